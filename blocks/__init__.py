@@ -1,0 +1,108 @@
+"""The block library."""
+
+from ..engine.diagram import Subsystem
+from ..engine.ports import Input, Output
+from .algebra import Callback, Expression, Gain, Mux, Product, Sum
+from .control import LQR, PD, PID, KalmanFilter
+from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
+from .environment import IMU, Wind
+from .filters import Butterworth, Derivative, LowPass, Statistic
+from .guidance import AttitudeError, ThrustAndAttitude, Trajectory, Waypoints
+from .integrators import DiscreteIntegrator, Integrator
+from .linear import DiscreteStateSpace, DiscreteTransferFunction, StateSpace, TransferFunction, c2d
+from .nonlinear import (
+    Backlash,
+    DeadZone,
+    Friction,
+    Quantizer,
+    RateLimiter,
+    Relay,
+    Saturation,
+    Switch,
+    WrapAngle,
+)
+from .quadrotor import Mixer, Quadrotor, Rotors
+from .sinks import Assert, Scope, Stop, XYScope
+from .sources import (
+    PRBS,
+    BandLimitedNoise,
+    Chirp,
+    Clock,
+    Constant,
+    Multisine,
+    Noise,
+    Pulse,
+    Ramp,
+    Sine,
+    Step,
+)
+from .tables import Breakpoints, FromFile, Lookup1D, Lookup2D
+
+__all__ = [
+    "IMU",
+    "LQR",
+    "PD",
+    "PID",
+    "PRBS",
+    "Assert",
+    "AttitudeError",
+    "Backlash",
+    "BandLimitedNoise",
+    "Breakpoints",
+    "Butterworth",
+    "Callback",
+    "Chirp",
+    "Clock",
+    "Constant",
+    "DeadZone",
+    "Delay",
+    "Derivative",
+    "DiscreteIntegrator",
+    "DiscreteStateSpace",
+    "DiscreteTransferFunction",
+    "Expression",
+    "Friction",
+    "FromFile",
+    "Gain",
+    "Input",
+    "Integrator",
+    "KalmanFilter",
+    "Lookup1D",
+    "Lookup2D",
+    "LowPass",
+    "Mixer",
+    "MovingAverage",
+    "Multisine",
+    "Mux",
+    "Noise",
+    "Output",
+    "Product",
+    "Pulse",
+    "Quadrotor",
+    "Quantizer",
+    "Ramp",
+    "RateLimiter",
+    "Relay",
+    "Rotors",
+    "Saturation",
+    "Scope",
+    "Sine",
+    "StateSpace",
+    "Statistic",
+    "Step",
+    "Stop",
+    "Subsystem",
+    "Sum",
+    "Switch",
+    "ThrustAndAttitude",
+    "Trajectory",
+    "TransferFunction",
+    "TransportDelay",
+    "UnitDelay",
+    "Waypoints",
+    "Wind",
+    "WrapAngle",
+    "XYScope",
+    "ZeroOrderHold",
+    "c2d",
+]

@@ -1,0 +1,73 @@
+"""What the library's blocks share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..engine.block import Block, Trait
+from ..engine.errors import DiagramError, shown
+from ..engine.fields import Signal
+from ..engine.timing import TOLERANCE
+from ..engine.tracing.traced import is_zero
+
+GRAVITY = 9.81
+XYZ = ("x", "y", "z")
+
+
+class Elementwise(Block, listed=False):
+    """A block that treats each element of a vector alike."""
+
+    traits = Trait.STRICT_SHAPES
+
+
+def scaled(gain: Signal, signal: Signal) -> Signal:
+    """gain × signal. A fixed gain of zero does not read the signal, so it closes no loop."""
+    return np.zeros(np.shape(gain))[()] if is_zero(gain) else gain * signal
+
+
+def has_reached(now: Signal, moment: Signal) -> Signal:
+    """now ≥ moment, for times that rounding may have parted."""
+    return now >= moment - abs(moment) * TOLERANCE
+
+
+def require(holds: Any, block: Block, field: str, remedy: str) -> None:
+    if not np.all(holds):
+        raise DiagramError(f"{field} = {shown(getattr(block, field))}: {remedy}", field)
+
+
+def require_ordered(block: Block, lower: str = "lower", upper: str = "upper") -> None:
+    low, high = getattr(block, lower), getattr(block, upper)
+    shapes = {np.shape(low), np.shape(high)} - {()}
+    require(len(shapes) < 2, block, lower, f"it should have the shape of {upper}")
+    require(low <= high, block, lower, f"it should not exceed {upper} = {shown(high)}")
+
+
+def require_length(block: Block, length: int, *fields: str, or_scalar: bool = False) -> None:
+    for field in fields:
+        shape = np.shape(getattr(block, field))
+        fits = shape == (length,) or (or_scalar and not shape)
+        require(fits, block, field, f"it should be a list of {length} numbers")
+
+
+def require_rising(block: Block, field: str) -> None:
+    values = getattr(block, field)
+    rises = np.ndim(values) == 1 and len(values) > 1 and np.all(np.diff(values) > 0)
+    require(rises, block, field, "it should be a list of two or more numbers that rise")
+
+
+def vector(signal: Signal, length: int, port: str) -> Signal:
+    """An input that must have `length` elements, or be a scalar that stands for each."""
+    if np.shape(signal) == (length,):
+        return signal
+    if np.shape(signal):
+        raise ValueError(f"input '{port}' should have {length} elements, not {np.shape(signal)}")
+    return signal * np.ones(length)
+
+
+def shaped_like(signal: Signal, *parameters: Signal) -> Signal:
+    """Zeros in the shape that a signal and the parameters of an element-wise block give."""
+    return sum(
+        (np.zeros(np.shape(value))[()] for value in parameters), np.zeros(np.shape(signal))[()]
+    )

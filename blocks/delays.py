@@ -1,0 +1,143 @@
+"""Blocks that remember past values of a signal."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from ..engine.block import Trait
+from ..engine.fields import Array, Duration, Signal
+from ..engine.timing import TOLERANCE, format_time
+from .common import Elementwise, require, shaped_like
+
+MAX_SAMPLES = 10_000_000
+Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+
+
+def _ring(length: int, fill: Signal) -> Signal:
+    return np.full((length, *np.shape(fill)), fill)
+
+
+def _slots(ring: Signal, count: Signal) -> Signal:
+    """Where sample number `count` is in a flattened ring. The ring moves no data."""
+    row = count - len(ring) * np.floor(count / len(ring))
+    width = math.prod(ring.shape[1:])
+    return (row * width + np.arange(width).reshape(ring.shape[1:])).astype(int)
+
+
+def _read(ring: Signal, count: Signal) -> Signal:
+    return np.take(ring, _slots(ring, count), mode="clip")
+
+
+def _written(ring: Signal, count: Signal, value: Signal) -> Signal:
+    np.put(ring, _slots(ring, count), value, mode="clip")
+    return ring
+
+
+class ZeroOrderHold(Elementwise):
+    """y = u at the last sample hit, in the unit of u."""
+
+    traits = Trait.STRICT_SHAPES | Trait.NEEDS_RATE
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return u
+
+
+class UnitDelay(Elementwise):
+    """y[k] = u[k−1], starting from `initial`, in the unit of u."""
+
+    initial: Array = 0.0
+
+    def initial_state(self) -> Signal:
+        return self.initial
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return u
+
+
+class Delay(Elementwise):
+    """y[k] = u[k − samples], and `initial` until then, in the unit of u."""
+
+    samples: Samples
+    initial: Array = 0.0
+
+    def initial_state(self, u: Signal) -> Signal:
+        return {"ring": _ring(self.samples, self.initial + shaped_like(u)), "count": 0.0}
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return _read(x["ring"], x["count"])
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return {"ring": _written(x["ring"], x["count"], u), "count": x["count"] + 1}
+
+
+class MovingAverage(Elementwise):
+    """y[k] = the mean of u[k − samples + 1 .. k], or of all so far, in the unit of u."""
+
+    samples: Samples
+
+    def initial_state(self, u: Signal) -> Signal:
+        return {"ring": _ring(self.samples, u), "count": 0.0, "total": u, "lap": u}
+
+    def _total(self, x: Signal, u: Signal) -> Signal:
+        # A running total keeps its rounding errors, so each lap replaces it with a fresh one.
+        running = x["total"] - _read(x["ring"], x["count"]) + u
+        return np.where(self._ends_lap(x), x["lap"] + u, running)
+
+    def _ends_lap(self, x: Signal) -> Signal:
+        return (x["count"] + 1) % self.samples == 0
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self._total(x, u) / np.minimum(x["count"] + 1, self.samples)
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return {
+            "total": self._total(x, u),
+            "lap": np.where(self._ends_lap(x), 0.0, x["lap"] + u),
+            "ring": _written(x["ring"], x["count"], u),
+            "count": x["count"] + 1,
+        }
+
+
+class TransportDelay(Elementwise):
+    """y(t) = u(t − delay), and `initial` until then, with `delay` in s and at least one step.
+
+    Between ticks a continuous input is interpolated, and one that changes only on ticks is held.
+    """
+
+    delay: Duration
+    initial: Array = 0.0
+
+    traits = Trait.STRICT_SHAPES | Trait.FLOWS
+
+    def check_timing(self, step: float, stop: float) -> None:
+        too_short = f"it is below one step. Use a step of {format_time(self.delay)} or less"
+        require(self.delay >= step * (1 - TOLERANCE), self, "delay", too_short)
+        too_long = f"it is over {MAX_SAMPLES:,} steps. Use a Delay at a slower sample time"
+        require(self.delay <= step * MAX_SAMPLES, self, "delay", too_long)
+
+    def _steps(self) -> float:
+        steps = float(self.delay) / self.context.step
+        return round(steps) if math.isclose(steps, round(steps), rel_tol=2 * TOLERANCE) else steps
+
+    def initial_state(self, u: Signal) -> Signal:
+        ring = _ring(math.floor(self._steps()) + 2, shaped_like(u))
+        return {"ring": ring, "count": 0.0, "updated": -1.0}
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        whole, part = divmod(self._steps(), 1)
+        ahead = self.context.stage - part
+        # The solver's stages come after this tick's update.
+        now = x["count"] - (x["updated"] == self.context.tick)
+        earlier, weight = now - whole - (ahead < 0), ahead + (ahead < 0)
+        held = _read(x["ring"], earlier)
+        between = (1 - weight) * held + weight * _read(x["ring"], earlier + 1)
+        value = np.where(self.context.continuous["u"], between, held)
+        return np.where(earlier < 0, self.initial, value)
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        ring = _written(x["ring"], x["count"], u)
+        return {"ring": ring, "count": x["count"] + 1, "updated": self.context.tick}

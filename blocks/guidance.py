@@ -1,0 +1,157 @@
+"""Where a vehicle should go, and the thrust and attitude that take it there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ..engine.block import Block
+from ..engine.fields import Array, Duration, Positive, Signal
+from .common import GRAVITY, XYZ, has_reached, require, require_length, require_rising, vector
+from .nonlinear import wrapped
+from .quadrotor import ANGLES
+
+
+class _Path(Block):
+    inputs = ()
+    outputs = ("position", "velocity", "acceleration", "yaw")
+    output_units = {"position": "m", "velocity": "m/s", "acceleration": "m/s²", "yaw": "rad"}
+    output_elements = dict.fromkeys(("position", "velocity", "acceleration"), XYZ)
+
+
+class Trajectory(_Path):
+    """position = center + a `shape` of `size` (m) and `period` (s), at a fixed `yaw` (rad).
+
+    The circle is size · (cos ωt, sin ωt, 0) and the eight size · (sin ωt, ½ sin 2ωt, 0), with
+    ω = 2π / period. The step moves by `size` along x at t = period.
+    """
+
+    shape: Literal["hover", "step", "circle", "figure8"] = "hover"
+    size: Annotated[float, Field(allow_inf_nan=False)] = 1.0
+    period: Duration = 10.0
+    center: Array = (0.0, 0.0, 0.0)
+    yaw: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+
+    def check_parameters(self) -> None:
+        require_length(self, 3, "center")
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        rate = 2 * np.pi / self.period
+        sin, cos = np.sin(rate * t), np.cos(rate * t)
+        # Rows: the offset, and its first and second derivatives by ωt.
+        motion = np.zeros((3, 3))
+        if self.shape == "step":
+            motion[0, 0] = has_reached(self.context.on_ticks(t), self.period)
+        elif self.shape == "circle":
+            motion[:, :2] = [[cos, sin], [-sin, cos], [-cos, -sin]]
+        elif self.shape == "figure8":
+            motion[:, :2] = [[sin, sin * cos], [cos, cos**2 - sin**2], [-sin, -4 * sin * cos]]
+        offset, velocity, acceleration = (self.size * rate**n * motion[n] for n in range(3))
+        return self.center + offset, velocity, acceleration, self.yaw
+
+
+class Waypoints(_Path):
+    """position = the path of least jerk through `points` (m), at rest at both ends.
+
+    It passes them at `times` (s), or by default at a mean `speed` (m/s). `yaw` (rad) is one angle, or
+    one for each point.
+    """
+
+    points: Array
+    times: Array | None = None
+    speed: Positive = 1.0
+    yaw: Array = 0.0
+
+    def check_parameters(self) -> None:
+        is_path = np.ndim(self.points) == 2 and self.points.shape[1] == 3 and len(self.points) > 1
+        require(is_path, self, "points", "it should be two or more points [x, y, z]")
+        require_length(self, len(self.points), "yaw", or_scalar=True)
+        if self.times is None:
+            moves = np.diff(self.points, axis=0).any(axis=1)
+            require(moves, self, "points", "a point is repeated. Give `times` to wait there")
+        else:
+            require_rising(self, "times")
+            require_length(self, len(self.points), "times")
+
+    def structural_fields(self) -> Collection[str]:
+        return ("points", "times", "speed", "yaw")
+
+    @functools.cached_property
+    def _pieces(self) -> tuple[Signal, Signal]:
+        """The times, and for each interval the coefficients of x, y, z and yaw, highest first."""
+        import scipy.interpolate
+
+        legs = np.linalg.norm(np.diff(self.points, axis=0), axis=1)
+        times = np.cumsum([0, *legs]) / self.speed if self.times is None else self.times
+        values = np.column_stack([self.points, np.unwrap(self.yaw + np.zeros(len(times)))])
+        at_rest = [(1, [0.0] * 4), (2, [0.0] * 4)]
+        spline = scipy.interpolate.make_interp_spline(times, values, 5, bc_type=(at_rest, at_rest))
+        terms = [
+            spline(times[:-1], n) / factorial for n, factorial in enumerate((1, 1, 2, 6, 24, 120))
+        ]
+        return times, np.stack(terms[::-1], axis=1)
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        times, pieces = self._pieces
+        inside = np.clip(t, times[0], times[-1])
+        piece = np.minimum(np.searchsorted(times, inside, side="right") - 1, len(pieces) - 1)
+        terms = np.take(pieces, piece * 24 + np.arange(24).reshape(6, 4), mode="clip")
+        elapsed, motion = inside - np.take(times, piece, mode="clip"), []
+        for degree in (5, 4, 3):
+            motion.append(np.polyval(terms, elapsed))
+            terms = terms[:-1] * np.arange(degree, 0, -1)[:, None]
+        return motion[0][:3], motion[1][:3], motion[2][:3], motion[0][3]
+
+
+class ThrustAndAttitude(Block):
+    """thrust · ẑ_body = mass · (acceleration + g ẑ), in N, kg and m/s², tilted at most `max_tilt` (rad).
+
+    `attitude` is the roll and pitch that do so, and the wanted `yaw`. Wire the vehicle's own yaw to
+    `heading`, so that it tilts the right way while it is still turning.
+    """
+
+    mass: Positive = 1.4
+    max_tilt: Annotated[float, Field(gt=0, lt=np.pi / 2)] = np.pi / 4
+
+    inputs = ("acceleration", "yaw")
+    optional_inputs = ("heading",)
+    outputs = ("thrust", "attitude")
+    output_units = {"thrust": "N", "attitude": "rad"}
+    output_elements = {"attitude": ANGLES}
+
+    def output(
+        self, t: Signal, x: Signal, acceleration: Signal, yaw: Signal, heading: Signal = None
+    ) -> Signal:
+        ax, ay, az = vector(acceleration, 3, "acceleration")
+        # Rotors cannot pull downward, and with no thrust they cannot steer.
+        up = np.maximum(az + GRAVITY, 0.1 * GRAVITY)
+        level, most = np.sqrt(ax**2 + ay**2), up * np.tan(self.max_tilt)
+        scale = np.where(level > most, most / level, 1.0)
+        heading = yaw if heading is None else heading
+        forward = scale * (np.cos(heading) * ax + np.sin(heading) * ay)
+        left = scale * (np.cos(heading) * ay - np.sin(heading) * ax)
+        upright = forward**2 + up**2
+        attitude = np.array([np.arctan2(-left, np.sqrt(upright)), np.arctan2(forward, up), yaw])
+        return self.mass * np.sqrt(upright + left**2), attitude
+
+
+class AttitudeError(Block):
+    """y = command − attitude (rad), each angle the short way round.
+
+    The yaw error is kept within `max_yaw`: rotors have little yaw torque, so a PD loop that chased a
+    large error would overshoot.
+    """
+
+    max_yaw: Annotated[float, Field(gt=0)] = np.pi
+
+    inputs = ("command", "attitude")
+    output_units = {"y": "rad"}
+    output_elements = {"y": ANGLES}
+
+    def output(self, t: Signal, x: Signal, command: Signal, attitude: Signal) -> Signal:
+        roll, pitch, yaw = wrapped(vector(command, 3, "command") - vector(attitude, 3, "attitude"))
+        return np.array([roll, pitch, np.clip(yaw, -self.max_yaw, self.max_yaw)])

@@ -1,0 +1,145 @@
+"""Limits, dead bands, switches and their like."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..engine.fields import Array, Limit, NonNegativeArray, PositiveArray, Signal
+from .common import Elementwise, require, require_ordered
+
+
+class Saturation(Elementwise):
+    """y = min(max(u, lower), upper), in the unit of u."""
+
+    lower: Limit = -np.inf
+    upper: Limit = np.inf
+
+    def check_parameters(self) -> None:
+        require_ordered(self)
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return np.clip(u, self.lower, self.upper)
+
+
+class DeadZone(Elementwise):
+    """y = u − min(max(u, lower), upper): 0 between the two, in the unit of u."""
+
+    lower: Limit
+    upper: Limit
+
+    def check_parameters(self) -> None:
+        require_ordered(self)
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return u - np.clip(u, self.lower, self.upper)
+
+
+class Relay(Elementwise):
+    """y = `on` from when u ≥ `upper`, and `off` from when u ≤ `lower`. Any units."""
+
+    lower: Array = 0.0
+    upper: Array = 0.0
+    on: Array = 1.0
+    off: Array = 0.0
+    starts_on: bool = False
+
+    def check_parameters(self) -> None:
+        require_ordered(self)
+
+    def initial_state(self) -> Signal:
+        return float(self.starts_on)
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return np.where(self.update(t, x, u), self.on, self.off)
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return (u >= self.upper) | ((x != 0) & (u > self.lower))
+
+
+class RateLimiter(Elementwise):
+    """y = u, but it rises at most `rising` and falls at most `falling` per second.
+
+    Both are positive; `falling` defaults to `rising`. It starts at `initial`, by default the input.
+    """
+
+    rising: Limit
+    falling: Limit | None = None
+    initial: Array | None = None
+
+    def check_parameters(self) -> None:
+        require(self.rising >= 0, self, "rising", "it should not be negative")
+        require(
+            self.falling is None or self.falling >= 0, self, "falling", "give it as a positive rate"
+        )
+
+    def initial_state(self) -> Signal:
+        return {"last": 0.0, "started": 0.0}
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        down = (self.rising if self.falling is None else self.falling) * self.sample_time
+        limited = np.clip(u, x["last"] - down, x["last"] + self.rising * self.sample_time)
+        return np.where(x["started"], limited, u if self.initial is None else self.initial)
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return {"last": self.output(t, x, u), "started": 1.0}
+
+
+class Quantizer(Elementwise):
+    """y = interval · round(u / interval), with halves rounded away from 0, in the unit of u."""
+
+    interval: PositiveArray
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self.interval * np.copysign(np.floor(abs(u / self.interval) + 0.5), u)
+
+
+class Backlash(Elementwise):
+    """y = the last y, moved just enough to stay within `width` / 2 of u, in the unit of u."""
+
+    width: NonNegativeArray
+    initial: Array = 0.0
+
+    def initial_state(self) -> Signal:
+        return self.initial
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return np.clip(x, u - self.width / 2, u + self.width / 2)
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self.output(t, x, u)
+
+
+class Friction(Elementwise):
+    """y = coulomb · sign(u) + viscous · u: the force (N) against a speed u (m/s), or a torque."""
+
+    coulomb: NonNegativeArray = 0.0
+    viscous: NonNegativeArray = 0.0
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self.coulomb * np.sign(u) + self.viscous * u
+
+
+class Switch(Elementwise):
+    """y = `above` where `condition` > threshold, else `below`. Any units."""
+
+    threshold: Array = 0.0
+
+    inputs = ("above", "condition", "below")
+
+    def output(
+        self, t: Signal, x: Signal, above: Signal, condition: Signal, below: Signal
+    ) -> Signal:
+        return np.where(condition > self.threshold, above, below)
+
+
+def wrapped(angle: Signal) -> Signal:
+    return angle - 2 * np.pi * np.rint(angle * (1 / (2 * np.pi)))
+
+
+class WrapAngle(Elementwise):
+    """y = u plus the whole turns that bring it between −π and π rad."""
+
+    output_units = {"y": "rad"}
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return wrapped(u)

@@ -1,0 +1,68 @@
+"""Blocks that show signals, or end the run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..engine.block import Block, Trait
+from ..engine.errors import StopRun
+from ..engine.fields import Signal
+from ..engine.ports import Recorder
+
+
+class Scope(Recorder):
+    """Records any number of inputs, and shows them against time (s): y = u(t).
+
+    `unit` labels the axis where the signals' own blocks give none.
+    """
+
+    unit: str = ""
+
+    def check_parameters(self) -> None:
+        if self.sample_time is not None:
+            raise ValueError("a scope takes no sample_time. Set the diagram's record_every")
+
+
+class XYScope(Scope):
+    """Records two inputs and shows y = f(x), as for a flight path. Both are in `unit`.
+
+    Vectors of equal length give a curve for each pair of elements.
+    """
+
+    inputs = ("x", "y")
+
+    def input_ports(self, wired: int | Collection[str]) -> tuple[str, ...]:
+        return ("x", "y")
+
+    def output(self, t: Signal, state: Signal, x: Signal, y: Signal) -> None:
+        if np.shape(x) != np.shape(y):
+            raise ValueError("x and y should have one shape")
+
+
+class Stop(Block):
+    """Ends the run at the first tick where u > 0 in any element. Its last row = that tick. No unit."""
+
+    outputs = ()
+    traits = Trait.ON_TICKS
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> None:
+        if np.any(u > 0):
+            raise StopRun
+
+
+class Assert(Block):
+    """Fails the run at the first tick where u > 0 is not true of every element: error = `message`.
+
+    No unit.
+    """
+
+    message: str = "the assertion failed"
+
+    outputs = ()
+    traits = Trait.ON_TICKS
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> None:
+        if not np.all(u > 0):
+            raise ValueError(self.message)

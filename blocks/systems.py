@@ -1,0 +1,113 @@
+"""The numbers of linear systems: other libraries' objects, sections, and discretisation."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.errors import DiagramError
+
+
+class Matrices(NamedTuple):
+    A: Any
+    B: Any
+    C: Any
+    D: Any
+
+
+def is_system(value: Any) -> bool:
+    """Whether a value is a linear system of scipy.signal or python-control."""
+    return hasattr(value, "dt") and any(hasattr(value, name) for name in ("A", "den", "gain"))
+
+
+def sample_time_of(system: Any, discrete: bool, kind: str) -> dict[str, float]:
+    """A system's sample time as a block's parameter. Refuses the wrong kind of system."""
+    if bool(system.dt) != discrete:
+        remedy = "Discretise it with c2d" if discrete else f"Use Discrete{kind}"
+        raise DiagramError(
+            f"{kind}: the system is {'continuous' if discrete else 'discrete'}. {remedy}"
+        )
+    return {"sample_time": system.dt} if discrete and system.dt is not True else {}
+
+
+def polynomials_of(system: Any) -> tuple[Any, Any] | None:
+    """The numerator and denominator, if the system is one ratio of polynomials."""
+    if (
+        not hasattr(system, "den")
+        or getattr(system, "ninputs", 1) * getattr(system, "noutputs", 1) > 1
+    ):
+        return None
+    is_nested = hasattr(system, "ninputs")
+    num, den = (system.num[0][0], system.den[0][0]) if is_nested else (system.num, system.den)
+    return (num, den) if np.ndim(num) == 1 else None
+
+
+def matrices_of(system: Any) -> Matrices:
+    import scipy.signal
+
+    if hasattr(system, "A"):
+        return _padded(Matrices(system.A, system.B, system.C, system.D))
+    if hasattr(system, "gain"):
+        return cascade(system.zeros, system.poles, system.gain)
+    if not hasattr(system, "ninputs"):
+        return _padded(Matrices(*scipy.signal.tf2ss(system.num, system.den)))
+    return _side_by_side(system.num, system.den)
+
+
+def _padded(system: Matrices) -> Matrices:
+    """A system without states gets one that nothing reads."""
+    rows, columns = np.shape(system.D)
+    if np.size(system.A):
+        return system
+    return Matrices(np.zeros((1, 1)), np.zeros((1, columns)), np.zeros((rows, 1)), system.D)
+
+
+def companion(num: Any, den: Any) -> Matrices:
+    """The observer form of num / den, which `TransferFunction` also runs."""
+    num, den = (np.trim_zeros(np.atleast_1d(np.asarray(p, float)), "f") for p in (num, den))
+    if len(num) > len(den):
+        raise DiagramError("the system has more zeros than poles. Add a fast pole for each")
+    b, a = np.pad(num, (len(den) - len(num), 0)) / den[0], den[1:] / den[0]
+    first = np.eye(1, len(a))
+    A = np.eye(len(a), k=1) - np.outer(a, first)
+    return _padded(Matrices(A, (b[1:] - b[0] * a)[:, None], first, b[:1, None]))
+
+
+def _side_by_side(nums: Any, dens: Any) -> Matrices:
+    import scipy.linalg
+
+    rows, columns = len(nums), len(nums[0])
+    parts = [companion(nums[i][j], dens[i][j]) for i, j in np.ndindex(rows, columns)]
+    A, B, C, D = (scipy.linalg.block_diag(*matrices) for matrices in zip(*parts, strict=True))
+    spread, collect = np.tile(np.eye(columns), (rows, 1)), np.repeat(np.eye(rows), columns, axis=1)
+    return Matrices(A, B @ spread, collect @ C, collect @ D @ spread)
+
+
+def cascade(zeros: Any, poles: Any, gain: float) -> Matrices:
+    """Second-order sections in series, which stay accurate where one long polynomial does not."""
+    import scipy.signal
+
+    if len(zeros) > len(poles):
+        raise DiagramError("the system has more zeros than poles. Add a fast pole for each")
+    A, B, C, D = np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0)), np.ones((1, 1))
+    sections = scipy.signal.zpk2sos(zeros, poles, 1.0, analog=True)
+    share = abs(gain) ** (1 / len(sections))
+    for section in sections:
+        a, b, c, d = companion(share * section[:3], section[3:])
+        A = np.block([[A, np.zeros((len(A), len(a)))], [b @ C, a]])
+        B, C, D = np.vstack([B, b @ D]), np.hstack([d @ C, c]), d @ D
+    return Matrices(A, B, np.sign(gain) * C, np.sign(gain) * D)
+
+
+def discretise(system: Matrices, sample_time: float, method: str) -> Matrices:
+    import scipy.linalg
+    import scipy.signal
+
+    if method not in ("zoh", "foh", "tustin"):
+        raise DiagramError(f"c2d: there is no method '{method}'. Choose from: zoh, foh, tustin")
+    # Balancing keeps the exponential of a companion matrix accurate.
+    A, (scale, _) = scipy.linalg.matrix_balance(system.A, permute=False, separate=True)
+    balanced = A, system.B / scale[:, None], system.C * scale, system.D
+    A, B, C, D, _ = scipy.signal.cont2discrete(balanced, sample_time, method)
+    return Matrices(A * scale[:, None] / scale, B * scale[:, None], C / scale, D)

@@ -1,0 +1,161 @@
+"""Blocks that look values up in a table: typed in, or read from a file."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..engine.block import Block
+from ..engine.errors import DiagramError
+from ..engine.fields import Array, Signal, Time
+from ..engine.timing import TOLERANCE
+from .common import Elementwise, require, require_rising
+
+Interpolation = Literal["linear", "hold"]
+
+
+def _per_column(lookup: Signal, values: Signal) -> Signal:
+    return lookup(values) if np.ndim(values) == 1 else np.stack([lookup(v) for v in values.T], -1)
+
+
+def _look_up(u: Signal, knots: Signal, values: Signal, interpolation: Interpolation) -> Signal:
+    if interpolation == "linear":
+        return _per_column(lambda column: np.interp(u, knots, column), values)
+    row = np.searchsorted(knots, u, side="right") - 1
+    return _per_column(lambda column: np.take(column, row, mode="clip"), values)
+
+
+def _require_rows(block: Block, knots: str) -> None:
+    values, count = vars(block)["values"], len(getattr(block, knots))
+    fits = np.ndim(values) in (1, 2) and len(values) == count
+    require(fits, block, "values", f"it should have a number or a row for each of {count} {knots}")
+
+
+class Lookup1D(Elementwise):
+    """y = the value at u, between `breakpoints` that rise; flat past their ends. Any units."""
+
+    breakpoints: Array
+    values: Array
+    interpolation: Interpolation = "linear"
+
+    def check_parameters(self) -> None:
+        require_rising(self, "breakpoints")
+        _require_rows(self, "breakpoints")
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return _look_up(u, self.breakpoints, self.values, self.interpolation)
+
+
+class Lookup2D(Elementwise):
+    """y = values[i][j] at (rows[i], columns[j]), bilinear between; flat past the ends. Any units."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    inputs = ("row", "column")
+
+    def check_parameters(self) -> None:
+        require_rising(self, "rows")
+        require_rising(self, "columns")
+        shape = len(self.rows), len(self.columns)
+        require(np.shape(self.values) == shape, self, "values", f"it should have the shape {shape}")
+
+    def output(self, t: Signal, x: Signal, row: Signal, column: Signal) -> Signal:
+        (i, down), (j, across) = _cell(row, self.rows), _cell(column, self.columns)
+        width = len(self.columns)
+
+        def along_row(start: Signal) -> Signal:
+            left, right = (np.take(self.values, start + k, mode="clip") for k in (0, 1))
+            return (1 - across) * left + across * right
+
+        return (1 - down) * along_row(i * width + j) + down * along_row((i + 1) * width + j)
+
+
+def _cell(u: Signal, knots: Signal) -> tuple[Signal, Signal]:
+    """The interval that holds u, and how far along it u is."""
+    inside = np.clip(u, knots[0], knots[-1])
+    index = np.minimum(np.searchsorted(knots, inside, side="right") - 1, len(knots) - 2)
+    start, width = (np.take(table, index, mode="clip") for table in (knots, np.diff(knots)))
+    return index, (inside - start) / width
+
+
+class _Playback(Block):
+    inputs = ()
+
+    def moment(self, t: Signal, interpolation: Interpolation) -> Signal:
+        return t if interpolation == "linear" else self.context.on_ticks(t) * (1 + TOLERANCE)
+
+
+class Breakpoints(_Playback):
+    """y = the value at t, between `times` (s) that rise; flat past their ends.
+
+    With `repeat` it starts again at the last time. Held values change on ticks.
+    """
+
+    times: Array
+    values: Array
+    interpolation: Interpolation = "linear"
+    repeat: bool = False
+
+    def check_parameters(self) -> None:
+        require_rising(self, "times")
+        _require_rows(self, "times")
+        require(not self.repeat or self.times[-1] > 0, self, "times", "to repeat, end after 0")
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        moment = self.moment(t, self.interpolation)
+        if self.repeat:
+            # The tick decides the lap, so that no solver stage sees the jump early.
+            moment = moment - self.times[-1] * np.floor(self.moment(t, "hold") / self.times[-1])
+        return _look_up(moment, self.times, self.values, self.interpolation)
+
+
+class FromFile(_Playback):
+    """y = a column of a log at t, in the log's unit. A run past the log's end is refused.
+
+    `column` is a name, a list of names, or the name of a saved vector. `time` names the time column
+    where that is not plain from its name. `start` is the log's time (s) at which the run begins: by
+    default 0, or the first row of a log with timestamps. Held values change on ticks.
+    """
+
+    path: Path
+    column: str | list[str]
+    interpolation: Interpolation = "linear"
+    time: str | None = None
+    start: Time | None = None
+
+    def structural_fields(self) -> tuple[str, ...]:
+        return ("start",)
+
+    @functools.cached_property
+    def _series(self) -> tuple[Signal, Signal]:
+        from .logs import read_log
+
+        log = read_log(self.path)
+        return log.times(self.time) - (self.start or 0.0), log.values(self.column)
+
+    def check_timing(self, step: float, stop: float) -> None:
+        times, _ = self._series
+        if times[0] > (times[1] - times[0]) * (1 + 1e-6):
+            first = times[0] + (self.start or 0.0)
+            raise DiagramError(
+                f"the log begins at {first:g} s, after the run. Set start={first:.15g}"
+            )
+        if np.isfinite(stop) and stop > self._end:
+            raise DiagramError(
+                f"the run ({stop:g} s) is longer than the log '{self.path.name}', which ends at "
+                f"{times[-1]:g} s. Lower stop"
+            )
+
+    @property
+    def _end(self) -> float:
+        return float(self._series[0][-1]) * (1 + 1e-9)
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        if self.context.on_ticks(t) > self._end:
+            raise ValueError(f"the run is longer than the log '{self.path.name}'. Lower stop")
+        return _look_up(self.moment(t, self.interpolation), *self._series, self.interpolation)

@@ -1,0 +1,1 @@
+"""Diagrams in YAML files, and the bundled examples."""

@@ -1,0 +1,1 @@
+"""What a block and a diagram are, and how they run."""

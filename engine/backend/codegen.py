@@ -1,0 +1,128 @@
+"""A plan as an LLVM module: the functions that the kernel calls, and the entry points."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+
+from ..timing import Clock
+from ..tracing.ops import MATH
+from .emit import Target, UnitWriter
+from .ir import Code, Module, Value
+from .plan import FAULT_CODE, Function, Plan
+from .schedule import ALWAYS, Guard
+
+CONTROL = ("tick", "flags", "memory", "tables", "x", "rows", "probe", "slope", "total")
+"""The integers and addresses behind the one pointer that an entry point takes."""
+_SHARED = dict.fromkeys(("memory", "tables", "x"), "ptr noalias")
+_UNIT = _SHARED | {"dx": "ptr noalias", "row": "ptr noalias", "tick": "i64", "stage": "double"}
+_SIGNATURES = {
+    "start": _SHARED,
+    "probe": _SHARED | {"row": "ptr", "tick": "i64"},
+    "outputs": _SHARED | {"rows": "ptr", "tick": "i64", "events": "i64"},
+    "update": _SHARED | {"tick": "i64"},
+    "derivative": _SHARED | {"dx": "ptr", "tick": "i64", "stage": "double"},
+}
+_INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
+"""Up to this size a function is merged into the loop, which holds the derivative four times."""
+_INLINED_MATH = 24
+_STATES_IN_REGISTERS = 64
+
+
+def run_module(plan: Plan, target: Target, kernel: str) -> str:
+    """Exports `begin(control)` and `advance(control, until)`. `kernel` names the scheduler."""
+    module = Module()
+    for name, function in plan.functions.items():
+        _function(module, plan, target, name, function)
+    code = Code(module, "failed", {"memory": "ptr"})
+    alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
+    code.finish((alive.any() ^ 1).cast("zext", "i64"), "", "alwaysinline")
+    code, control = _entry(module, "begin")
+    code.call("@start", "void", 1, *(control[name] for name in _SHARED))
+    code.finish(linkage="")
+    _advance(module, plan, target, kernel)
+    return str(module)
+
+
+def probe_module(plan: Plan, target: Target, function: Function) -> str:
+    """Exports `read_signals(control)`, which writes every signal to `rows`."""
+    module = Module()
+    _function(module, plan, target, "probe", function)
+    code, control = _entry(module, "read_signals")
+    code.call("@probe", "void", 1, *(control[name] for name in (*_SHARED, "rows", "tick")))
+    code.finish(linkage="")
+    return str(module)
+
+
+def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
+    code = Code(module, name, {"control": "ptr", "until": "i64"})
+    kinds = dict.fromkeys(CONTROL, "ptr") | {"tick": "i64", "flags": "i64"}
+    slots = enumerate(kinds.items())
+    return code, {key: code.parameter("control").at(i).load(1, kind) for i, (key, kind) in slots}
+
+
+def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
+    # A function of its own, to tell LLVM that the areas do not overlap.
+    pointers = dict.fromkeys(CONTROL[2:], "ptr noalias")
+    code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
+    args = {name: code.parameter(name) for name in code.parameters}
+    size = plan.sizes["x"] * target.lanes
+    if plan.sizes["x"] <= _STATES_IN_REGISTERS:
+        for name in ("probe", "slope", "total"):
+            args[name] = code.emit(f"alloca [{size} x double], align 64", "ptr")
+    step = code.constant(float(plan.program.settings.step))
+    values = list(args.values())
+    values[len(pointers) : len(pointers)] = code.constant(size, 1, "i64"), step
+    module.parts[kernel] = f'declare i64 @"{kernel}"({", ".join(value.kind for value in values)})'
+    code.finish(code.call(f'@"{kernel}"', "i64", 1, *values), hints="noinline")
+
+    code, control = _entry(module, "advance")
+    control["until"] = code.parameter("until")
+    code.parameter("control").store(code.call("@steps", "i64", 1, *(control[key] for key in args)))
+    code.finish(linkage="")
+
+
+def _function(module: Module, plan: Plan, target: Target, name: str, function: Function) -> None:
+    code = Code(module, name, _SIGNATURES[name])
+    args = {key: _argument(code, key, kind.split()[0]) for key, kind in _UNIT.items()}
+    if name == "outputs":
+        every = plan.program.settings.record_every
+        number = (args["tick"] + (every - 1)).binary("udiv", every)
+        # Not `inbounds`: `rows` is where row 0 would be, if the buffer still held it.
+        offset = number * (plan.sizes["row"] * target.lanes)
+        args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
+    ops = [plan.graph.nodes[index].op for unit in function.units for index in unit.nodes]
+    math_calls = sum(op in MATH for op in ops)
+    inline = len(ops) + 20 * math_calls <= _INLINED_COST.get(name, 0)
+    numbers = itertools.count()
+    for guard, units in itertools.groupby(function.units, operator.attrgetter("guard")):
+        with code.when(_is_due(code, guard)):
+            for unit in units:
+                body = Code(module, f"{name}.{next(numbers)}", _UNIT)
+                hot = guard == ALWAYS and name in _INLINED_COST and math_calls <= _INLINED_MATH
+                UnitWriter(body, plan, target, function.stored, hot).write(unit.nodes)
+                is_short = len(unit.nodes) < 8 and len(function.units) < 500
+                body.finish(hints="alwaysinline" if inline or is_short else "noinline")
+                code.call(f"@{body.name}", "void", 1, *args.values())
+    code.finish(linkage="", hints="alwaysinline" if inline else "noinline")
+
+
+def _argument(code: Code, name: str, kind: str) -> Value:
+    if name in code.parameters:
+        return code.parameter(name)
+    return Value(code, "null", kind) if kind == "ptr" else code.constant(0, 1, kind)
+
+
+def _is_due(code: Code, guard: Guard) -> Value:
+    if guard == ALWAYS:
+        return code.constant(1, 1, "i1")
+    tests = []
+    for item in sorted(guard, key=repr):
+        if isinstance(item, Clock):
+            tick = code.parameter("tick")
+            hit = tick.binary("urem", item.period).compare("eq", item.offset % item.period)
+            tests.append(hit & (tick > item.offset - 1) if item.offset >= item.period else hit)
+        else:
+            tests.append((code.parameter("events") & item).compare("ne", 0))
+    return functools.reduce(operator.or_, tests)

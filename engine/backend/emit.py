@@ -1,0 +1,263 @@
+"""The units of a plan as LLVM code.
+
+With one lane, a scalar is a `double` and an array's loop takes several elements at once. With
+several, each lane is another run: every value is a vector, and memory holds lane beside lane.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..tracing.graph import SHIFT, Node, Ref
+from .elementary import operation
+from .ir import Code, Value
+from .plan import FAULT_CODE, FAULT_POSITION, FAULT_TICK, Place, Plan
+from .schedule import is_loop, steps
+
+CALLBACK = "blockloop_call"
+"""A pointer to `call(number, tick, memory, inputs, outputs)`, which returns 1 if it succeeds."""
+CALL_FAILED = -1
+"""The fault code of a call that does not."""
+_ACCUMULATORS = 8
+
+
+@dataclass(frozen=True)
+class Target:
+    lanes: int
+    vector_width: int
+    """Floats in one of the machine's vector registers."""
+
+    @property
+    def stride(self) -> int:
+        """Elements of an array that a loop takes at once."""
+        return self.vector_width if self.lanes == 1 else 1
+
+
+class UnitWriter:
+    def __init__(
+        self, code: Code, plan: Plan, target: Target, stored: set[int], inline: bool
+    ) -> None:
+        self.code = code
+        self.plan = plan
+        self.graph = plan.graph
+        self.target = target
+        self.lanes = target.lanes
+        self.stored = stored
+        self.inline = inline
+        self._registers: dict[Ref, Value] = {}
+
+    def write(self, nodes: list[int]) -> None:
+        for step in steps(self.graph, nodes):
+            index, node = step[0], self.graph.nodes[step[0]]
+            if is_loop(node):
+                self._fused_loop(step)
+            elif node.op in ("join", "put", "poke", "matmul", "call", "check", "scan"):
+                getattr(self, f"_{node.op}")(node, self.plan.places.get(index))
+            else:
+                value = self._compute(node, lambda ref, span: self._scalar(ref))
+                self._registers[index << SHIFT] = value
+                if index in self.stored:
+                    self._store(self.plan.places[index], value)
+
+    def _pointer(self, place: Place, index: Value | int = 0) -> Value:
+        scale = 1 if place.area == "tables" else self.lanes
+        return self.code.parameter(place.area).at((index + place.offset) * scale)
+
+    def _load(self, place: Place, index: Value | int = 0, count: int = 1) -> Value:
+        if place.area == "tables":
+            return self._pointer(place, index).load(count).splat(count * self.lanes)
+        return self._pointer(place, index).load(count * self.lanes)
+
+    def _store(self, place: Place, value: Value, index: Value | int = 0) -> None:
+        self._pointer(place, index).store(value)
+
+    def _scalar(self, ref: Ref) -> Value:
+        if ref not in self._registers:
+            number, op = self.graph.value(ref), self.graph.node(ref).op
+            if number is not None:
+                value = self.code.constant(number, self.lanes)
+            elif op in ("tick", "stage"):
+                value = self.code.parameter(op)
+                value = (value.cast("sitofp", "double") if op == "tick" else value).splat(
+                    self.lanes
+                )
+            else:
+                value = self._load(self.plan.place(ref))
+            self._registers[ref] = value
+        return self._registers[ref]
+
+    def _compute(self, node: Node, operand: Callable[[Ref, int], Value]) -> Value:
+        if node.op != "take":
+            return operation(node.op, [operand(*pair) for pair in node.operands()], self.inline)
+        index = operand(node.args[1], node.spans[1])
+        if node.spans[0] == 1:
+            return operand(node.args[0], 1)
+        return self._element(self.plan.place(node.args[0]), node.spans[0], index).load()
+
+    def _element(self, start: Place, size: int, index: Value) -> Value:
+        """Pointers to an array's elements at a computed index, which is clamped."""
+        index = (index > 0.0).select(index, 0.0)
+        position = (index < size - 1.0).select(index, size - 1.0).cast("fptosi", "i64")
+        if self.lanes > 1 and start.area != "tables":
+            lanes = self.code.gather([self.code.constant(i, 1, "i64") for i in range(self.lanes)])
+            position = position * self.lanes + lanes
+        return self._pointer(start).at(position)
+
+    def _sweep(self, size: int, body: Callable[[Value | int, int], None]) -> None:
+        """Call `body(first element, count)` to cover an array."""
+        stride = self.target.stride
+        whole = size - size % stride
+        if whole > stride:
+            with self.code.loop(whole, stride) as index:
+                body(index, stride)
+        elif whole:
+            body(0, stride)
+        # An odd vector is slow to store, so the rest goes in powers of two.
+        while whole < size:
+            count = 1 << (size - whole).bit_length() - 1
+            body(whole, count)
+            whole += count
+
+    def _fused_loop(self, step: list[int]) -> None:
+        nodes = [self.graph.nodes[index] for index in step]
+        scalars = {ref: self._scalar(ref) for n in nodes for ref, span in n.operands() if span == 1}
+
+        def body(first: Value | int, count: int) -> None:
+            values: dict[Ref, Value] = {}
+
+            def operand(ref: Ref, span: int) -> Value:
+                if span == 1:
+                    return scalars[ref].splat(count * self.lanes)
+                return values.get(ref) or self._load(self.plan.place(ref), first, count)
+
+            for index, node in zip(step, nodes, strict=True):
+                values[index << SHIFT] = self._compute(node, operand)
+                if index in self.stored:
+                    self._store(self.plan.places[index], values[index << SHIFT], first)
+
+        self._sweep(nodes[0].size, body)
+
+    def _copy(self, ref: Ref, size: int, target: Place) -> None:
+        if size == 1:
+            self._store(target, self._scalar(ref))
+            return
+        source = self.plan.place(ref)
+        self._sweep(size, lambda i, count: self._store(target, self._load(source, i, count), i))
+
+    def _join(self, node: Node, place: Place) -> None:
+        for ref, span in node.operands():
+            self._copy(ref, span, place)
+            place = Place(place.area, place.offset + span)
+
+    def _put(self, node: Node, place: Place) -> None:
+        self._copy(node.args[0], node.size, place)
+        for index, value in zip(node.args[1::2], node.args[2::2], strict=True):
+            self._element(place, node.size, self._scalar(index)).store(self._scalar(value))
+
+    def _poke(self, node: Node, _: None) -> None:
+        index, value = map(self._scalar, node.args)
+        self._element(node.data[0], node.data[1], index).store(value)
+
+    def _in_memory(self, ref: Ref, span: int) -> Callable[[Value | int, int], Value]:
+        """A reader of an operand's elements. A single one may be in a register."""
+        if span == 1:
+            value = self._scalar(ref)
+            return lambda index, count: value
+        return functools.partial(self._load, self.plan.place(ref))
+
+    def _matmul(self, node: Node, place: Place) -> None:
+        """Each row of the result is a sum of scaled rows, which vectorises without reordering."""
+        rows, inner, columns = node.data
+        left, right = (self._in_memory(*operand) for operand in node.operands())
+        stride = self.target.stride
+
+        def tile(row: Value, first: Value | int, size: int) -> None:
+            pieces = [(start, min(stride, size - start)) for start in range(0, size, stride)]
+            sums = [self.code.constant(0.0, count * self.lanes) for _, count in pieces]
+            with self.code.loop(inner, 1, sums) as k:
+                factor, start_of_row = left(row * inner + k, 1), k * columns + first
+                for number, (start, count) in enumerate(pieces):
+                    term = right(start_of_row + start, count)
+                    sums[number] = factor.splat(term.width).intrinsic("fmuladd", term, sums[number])
+            for (start, _), total in zip(pieces, sums, strict=True):
+                self._store(place, total, row * columns + first + start)
+
+        width = _ACCUMULATORS * stride
+        whole = columns - columns % width
+        with self.code.loop(rows) as row:
+            if whole:
+                with self.code.loop(whole, width) as first:
+                    tile(row, first, width)
+            if whole < columns:
+                tile(row, whole, columns - whole)
+
+    def _call(self, node: Node, place: Place) -> None:
+        code = self.code
+        code.module.parts[CALLBACK] = f"@{CALLBACK} = global ptr null"
+        wanted = self._alive() & self._scalar(node.args[0]).compare("une", 0.0)
+        is_scalar = node.spans[1] == 1
+        if is_scalar:
+            self._store(place, self._scalar(node.args[1]))
+        inputs = self._pointer(place if is_scalar else self.plan.place(node.args[1]))
+        function = Value(code, f"@{CALLBACK}", "ptr").load(1, "ptr")
+        number, tick = code.constant(node.data, 1, "i64"), code.parameter("tick")
+        for lane in range(self.lanes):
+            with code.when(wanted.lane(lane)):
+                args = (
+                    code.parameter("memory").at(lane),
+                    inputs.at(lane),
+                    self._pointer(place).at(lane),
+                )
+                status = code.call(function.name, "i64", 1, number, tick, *args)
+                with code.when(status.compare("ne", 1), rare=True):
+                    args[0].store(code.constant(float(CALL_FAILED)))
+
+    def _alive(self) -> Value:
+        return self._load(Place("memory", FAULT_CODE)).compare("oeq", 0.0)
+
+    def _fail_if(self, condition: Value, code: int, position: Callable[[], Value | float]) -> None:
+        """Record a fault in each lane where `condition` holds and none is recorded yet."""
+        if self.lanes > 1:
+            condition = condition & self._alive()
+        with self.code.when(condition.any(), rare=True):
+            new = condition & self._alive()
+            tick = self.code.parameter("tick").cast("sitofp", "double").splat(self.lanes)
+            for slot, value in (
+                (FAULT_POSITION, position()),
+                (FAULT_TICK, tick),
+                (FAULT_CODE, code),
+            ):
+                place = Place("memory", slot)
+                self._store(place, new.select(value, self._load(place)))
+
+    def _check(self, node: Node, _: None) -> None:
+        self._fail_if(self._scalar(node.args[0]).compare("une", 0.0), node.data, lambda: 0.0)
+
+    def _scan(self, node: Node, _: None) -> None:
+        start, size, code = node.data
+        # Zero times a number is NaN just if the number is NaN or infinite.
+        total = self.code.constant(0.0, self.lanes)
+        stride = 4 * self.target.stride if self.lanes == 1 else 1
+        whole = size - size % stride if size > 32 else 0
+        if whole:
+            sums = [self.code.constant(0.0, stride * self.lanes)]
+            with self.code.loop(whole, stride, sums) as index:
+                sums[0] = self._load(start, index, stride).intrinsic("fmuladd", 0.0, sums[0])
+            is_nan = sums[0].compare("uno", 0.0)
+            total = (is_nan.any() if self.lanes == 1 else is_nan).select(float("nan"), 0.0)
+        for position in range(whole, size):
+            total = self._load(start, position).intrinsic("fmuladd", 0.0, total)
+
+        def first_position() -> Value:
+            found = [self.code.constant(0.0, self.lanes)]
+            with self.code.loop(size, 1, found) as count:
+                index = (size - 1) - count
+                is_finite = abs(self._load(start, index)) < float("inf")
+                found[0] = is_finite.select(
+                    found[0], index.cast("sitofp", "double").splat(self.lanes)
+                )
+            return found[0]
+
+        self._fail_if(total.compare("uno", 0.0), code, first_position)

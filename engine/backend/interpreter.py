@@ -1,0 +1,272 @@
+"""Runs a model by calling its blocks' methods with plain numbers: slow, but open to a debugger."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..block import Block, assemble
+from ..calls import Call, Calls
+from ..context import Context
+from ..errors import StopRun
+from ..model import Instance
+from ..recording import Columns
+from ..signals import Port
+from ..survey import Survey
+from .runner import Fault, Memory, not_finite
+
+# For each stage: how far into the step it is, and its weight.
+_STAGES = {
+    "euler": [(0.0, 1)],
+    "heun": [(0.0, 1), (1.0, 1)],
+    "rk4": [(0.0, 1), (0.5, 2), (0.5, 2), (1.0, 1)],
+}
+
+
+class _Failure(Exception):
+    def __init__(self, block: str, error: BaseException) -> None:
+        self.block, self.error = block, error
+
+
+class Interpreter:
+    def __init__(self, survey: Survey, columns: Columns, calls: Calls) -> None:
+        self.survey = survey
+        self.settings = survey.model.settings
+        self.instances = survey.model.instances
+        self.columns = columns
+        self.calls = calls
+        self.tick = 0
+        self.memory: Memory = {}
+        self.signals = {port: np.zeros(shape) for port, shape in survey.shapes.of.items()}
+        self.flowing = [
+            (name, part)
+            for name, template in survey.templates.items()
+            for part in template.methods.get("derivative", ())
+        ]
+        self._may_fail = {
+            name
+            for name, template in survey.templates.items()
+            if any(method == "output" for method, *_ in template.failures)
+        }
+        self._stale = True
+        self._stop: _Failure | None = None
+
+    def configure(self, values: Mapping[str, Any]) -> None:
+        self.blocks: dict[str, Block] = {
+            name: assemble(instance.kind, instance.values(self.settings))
+            for name, instance in self.instances.items()
+        }
+        self._stale = True
+
+    def restart(self) -> Fault | None:
+        self.tick, self._stale = 0, True
+        try:
+            with np.errstate(all="ignore"):
+                for instance in self.instances.values():
+                    self._start(instance)
+        except _Failure as failure:
+            return Fault(failure.block, failure.error, 0, False)
+        return None
+
+    def _start(self, instance: Instance) -> None:
+        name = instance.name
+        for part, value in self._call(instance, "initial_state", 0.0, {}).items():
+            self.memory[name, part] = value
+        for port in (Port(name, output) for output in instance.outputs):
+            before, fed = np.zeros(self.survey.shapes.of[port]), self.survey.fed_elements(port)
+            is_needed = instance.latched or (instance.held and instance.clock.offset)
+            if is_needed and not fed.all():
+                before = np.where(
+                    fed, 0.0, self._early_output(instance, 0.0, self.memory)[port.name]
+                )
+            if instance.held:
+                self.memory[name, f"held {port.name}"] = before
+            if instance.latched:
+                self.memory[name, f"last {port.name}"] = before
+
+    def record_into(self, rows: np.ndarray, first_row: int) -> None:
+        self.rows, self.first_row = rows, first_row
+
+    def advance(self, until: int, last: bool = False) -> Fault | None:
+        recorded = False
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    if self._stale:
+                        recorded, self._stop = False, None
+                        self._check_states()
+                        self._outputs(0.0, self.memory, on_tick=True)
+                    self._record(last and self.tick == until)
+                    self._stale, recorded = False, True
+                    if self._stop:
+                        raise self._stop
+                    if self.tick == until:
+                        return None
+                    memory = self._step(self._updated())
+                    self.memory, self.tick, self._stale = memory, self.tick + 1, True
+        except _Failure as failure:
+            return Fault(failure.block, failure.error, self.tick, recorded)
+
+    def _enabled(self, instance: Instance) -> bool:
+        return instance.gate is None or bool(self.signals[instance.gate])
+
+    def _outputs(self, stage: float, memory: Memory, on_tick: bool) -> None:
+        """Compute the outputs in data-flow order."""
+        final: dict[str, dict[str, np.ndarray]] = {}
+        done: set[Port] = set()
+        due = {
+            name: instance
+            for name, instance in self.instances.items()
+            if not instance.held or (on_tick and instance.clock.is_due(self.tick))
+        }
+        for port in self.survey.order:
+            instance, held = self.instances[port.block], (port.block, f"held {port.name}")
+            if port.block not in due:
+                value = memory[held]
+            elif instance.latched and not self._enabled(instance):
+                value = memory[port.block, f"last {port.name}"]
+            elif port.block in final or done.issuperset(instance.upstream()):
+                if port.block not in final:
+                    final[port.block] = self._final_output(instance, stage, memory)
+                value = final[port.block][port.name]
+            else:
+                value = self._early_output(instance, stage, memory, done)[port.name]
+            if instance.held:
+                memory[held] = value
+            self.signals[port] = value
+            done.add(port)
+        for name, instance in due.items():
+            if name not in final and (name in self._may_fail or not instance.outputs):
+                self._final_output(instance, stage, memory)
+
+    def _final_output(self, instance: Instance, stage: float, memory: Memory) -> Any:
+        try:
+            return self._call(instance, "output", stage, memory)
+        except _Failure as failure:
+            if self._enabled(instance) and not isinstance(failure.error, StopRun):
+                raise
+            if self._enabled(instance):
+                self._stop = failure
+        return {name: self.signals[Port(instance.name, name)] for name in instance.outputs}
+
+    def _early_output(
+        self, instance: Instance, stage: float, memory: Memory, done: Collection[Port] = ()
+    ) -> Any:
+        """The outputs while inputs that the wanted one does not depend on are still stale."""
+        for guess in (1.0, -1.0, 0.0):
+            with contextlib.suppress(_Failure):
+                return self._call(instance, "output", stage, memory)
+            for port in instance.upstream():
+                if port not in done:
+                    self.signals[port] = np.full_like(self.signals[port], guess)
+        return self._call(instance, "output", stage, memory)
+
+    def _record(self, is_last: bool) -> None:
+        every = self.settings.record_every
+        if is_last or self.tick % every == 0:
+            row = self.columns.gather(
+                self.signals, self.rows[-(-self.tick // every) - self.first_row]
+            )
+            for column in np.flatnonzero(~np.isfinite(row)):
+                error = not_finite(f"'{self.columns.labels[column]}'")
+                raise _Failure(self.columns.port_of(int(column)).block, error)
+
+    def _updated(self) -> Memory:
+        memory = dict(self.memory)
+        for name, instance in self.instances.items():
+            if not instance.clock.is_due(self.tick):
+                continue
+            for output in instance.outputs if instance.latched else ():
+                memory[name, f"last {output}"] = self.signals[Port(name, output)]
+            if "update" in instance.methods and self._enabled(instance):
+                for part, value in self._call(instance, "update", 0.0, self.memory).items():
+                    if not np.isfinite(value).all():
+                        raise _Failure(name, not_finite("its state"))
+                    memory[name, part] = value
+        return memory
+
+    def _step(self, memory: Memory) -> Memory:
+        if not self.flowing:
+            return memory
+        step, stages = float(self.settings.step), _STAGES[self.settings.solver]
+        total: dict[tuple[str, str], Any] = dict.fromkeys(self.flowing, 0.0)
+        slopes: Memory = {}
+        for stage, weight in stages:
+            probe = memory | {key: memory[key] + stage * step * k for key, k in slopes.items()}
+            self._outputs(stage, probe, on_tick=False)
+            slopes = {
+                (name, part): slope
+                for name, instance in self.instances.items()
+                if "derivative" in instance.methods and self._enabled(instance)
+                for part, slope in self._call(instance, "derivative", stage, probe).items()
+            }
+            total |= {key: total[key] + weight * slope for key, slope in slopes.items()}
+        scale = step / sum(weight for _, weight in stages)
+        return memory | {key: memory[key] + scale * total[key] for key in self.flowing}
+
+    def _check_states(self) -> None:
+        for key in self.flowing:
+            if not np.isfinite(self.memory[key]).all():
+                raise _Failure(key[0], not_finite("its state"))
+
+    def _call(
+        self, instance: Instance, method: str, stage: float, memory: Memory
+    ) -> dict[str, np.ndarray]:
+        """A method's results by name."""
+        name, block = instance.name, self.blocks[instance.name]
+        shapes = self.survey.templates[name].state
+        block.__dict__["context"] = self._context(instance, method, stage)
+        inputs = [
+            wire and np.array(wire.pick(self.signals[wire.port]))[()]
+            for wire in instance.wires.values()
+        ]
+        try:
+            if method == "initial_state":
+                zeros = [u if u is None else np.zeros_like(u)[()] for u in inputs]
+                returned = instance.start(block, zeros)
+            else:
+                state = {part: np.array(memory[name, part])[()] for part in shapes}
+                time = np.float64(self.settings.time(self.tick + stage))
+                returned = instance.call(block, method, time, state, inputs)
+            if method == "output":
+                shapes = {port: self.survey.shapes.of[Port(name, port)] for port in returned}
+            return {key: np.full(shapes[key], v, dtype=float) for key, v in returned.items()}
+        except Exception as error:
+            raise _Failure(name, error) from None
+
+    def _context(self, instance: Instance, method: str, stage: float) -> Context:
+        numbers = itertools.count()
+
+        def call(function: Any, shape: Any, *values: Any) -> Any:
+            key = instance.name, method, next(numbers)
+            made = Call(instance.name, key, function, shape, ())
+            return self.calls.invoke(made, self.tick, values)[()]
+
+        return Context(
+            name=instance.name,
+            method=method,
+            step=float(self.settings.step),
+            tick=self.tick,
+            stage=stage,
+            tick_time=self.settings.time(self.tick),
+            seed=self.settings.seed,
+            continuous={
+                port: float(wire is not None and wire.port in self.survey.continuous)
+                for port, wire in instance.wires.items()
+            },
+            in_loop=instance.in_loop,
+            call=call,
+        )
+
+    def read(self, port: Port) -> np.ndarray:
+        return np.array(self.signals[port])[()]
+
+    def dump(self) -> Memory:
+        return dict(self.memory)
+
+    def load(self, tick: int, memory: Memory) -> None:
+        self.tick, self.memory, self._stale = tick, dict(memory), True

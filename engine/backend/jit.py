@@ -1,0 +1,119 @@
+"""Turns LLVM IR into machine code in this process. No C compiler is involved."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import platformdirs
+
+from ..files import replacing
+
+_KERNEL_SOURCE = Path(__file__).with_name("kernel.py")
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_lock = threading.RLock()
+
+
+@functools.cache
+def _host() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def vector_width() -> int:
+    features = _host()[1].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+def _machine() -> Any:
+    cpu, features = _host()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+
+
+@functools.cache
+def _kernels() -> dict[str, list[str]]:
+    """numba's IR for each solver. It is made once for each version of its source and of LLVM."""
+    version = _KERNEL_SOURCE.read_bytes() + f"{llvmlite.__version__} {_host()}".encode()
+    name = f"kernel-{hashlib.sha256(version).hexdigest()[:20]}.json"
+    cached = platformdirs.user_cache_path("blockloop") / name
+    kernels: dict[str, list[str]]
+    with contextlib.suppress(OSError, ValueError):
+        kernels = json.loads(cached.read_text())
+        return kernels
+    # Loops stay plain here, to be unrolled or vectorised once their length is known.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
+    environment |= {"NUMBA_OPT": "1", "NUMBA_LOOP_VECTORIZE": "0"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = [sys.executable, "-P", str(_KERNEL_SOURCE)]
+    text = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    with contextlib.suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(cached) as draft:
+            draft.write_bytes(text)
+    kernels = json.loads(text)
+    return kernels
+
+
+def kernel_name(solver: str) -> str:
+    with _lock:
+        return _kernels()[solver][0]
+
+
+class MachineCode:
+    """The compiled `exports` of a module. With a `solver`, its kernel is linked in."""
+
+    def __init__(self, source: str, exports: tuple[str, ...], solver: str = "") -> None:
+        with _lock:
+            machine = _machine()
+            self._context = llvm.create_context()
+            module = llvm.parse_assembly(source, self._context)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            if solver:
+                kernel = llvm.parse_assembly(_kernels()[solver][1], self._context)
+                kernel.triple, kernel.data_layout = module.triple, module.data_layout
+                for function in kernel.functions:
+                    if not function.is_declaration:
+                        function.add_function_attribute("alwaysinline")
+                module.link_in(kernel)
+            for function in module.functions:
+                if not function.is_declaration and function.name not in exports:
+                    function.linkage = "internal"
+            _optimise(module, machine)
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+            self.module = module
+
+    def entry(self, name: str) -> Callable[[int, int], None]:
+        return _ENTRY(self._engine.get_function_address(name))
+
+    def set_pointer(self, name: str, function: Any) -> None:
+        if address := self._engine.get_global_value_address(name):
+            ctypes.c_void_p.from_address(address).value = ctypes.cast(
+                function, ctypes.c_void_p
+            ).value
+
+    def __del__(self) -> None:
+        # The engine must go before the context that owns its module.
+        if hasattr(self, "_engine"):
+            self._engine.close()
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)

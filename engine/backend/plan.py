@@ -1,0 +1,284 @@
+"""Lays a program out in memory, and lists what each generated function computes.
+
+The areas of memory are `x` (continuous states) and `dx` (their derivatives), `memory` (a fault
+record, parameters, discrete states, holds and scratch), `row` (the row being recorded) and
+`tables` (constants, shared between runs).
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import StopRun
+from ..program import Check, Program, Variable
+from ..recording import Columns
+from ..signals import Port
+from ..timing import Clock
+from ..tracing import arrays
+from ..tracing.graph import ELEMENT, LARGE, SHIFT, Node, Ref, Refs, nodes_of, run_of
+from .roll import Roller
+from .runner import not_finite
+from .schedule import (
+    ALWAYS,
+    LAST,
+    Demand,
+    Guard,
+    Unit,
+    changes,
+    either,
+    passed_through_memory,
+    schedule,
+)
+
+FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
+"""The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
+_INSPECT, _OUTPUTS, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(-1, 6)
+
+
+class Place(NamedTuple):
+    area: str
+    offset: int
+
+
+@dataclasses.dataclass
+class Function:
+    units: list[Unit]
+    stored: set[int]
+    """The nodes that it leaves in memory, for other units to read."""
+
+
+class Plan:
+    def __init__(self, program: Program, columns: Columns) -> None:
+        self.program = program
+        self.graph = program.graph
+        self.places: dict[int, Place] = {}
+        self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
+        self.causes: list[Check | Place] = []
+        """What each fault code means: a failed check, or NaN from that place on."""
+        self._tick: dict[int, Demand] = {}
+        for refs in program.parameters.values():
+            self._settle(refs, "memory")
+        flow = self._flow()
+        self._updates()
+        self._outputs(columns)
+        self.functions = self._functions(flow)
+
+    def _reserve(self, area: str, size: int) -> Place:
+        if size >= LARGE and area in ("memory", "tables"):
+            self.sizes[area] += -self.sizes[area] % 8
+        self.sizes[area] += size
+        return Place(area, self.sizes[area] - size)
+
+    def _settle(self, refs: Refs, area: str) -> None:
+        for index in nodes_of(refs):
+            self.places[index] = self._reserve(area, self.graph.nodes[index].size)
+
+    def place(self, ref: Ref) -> Place:
+        area, offset = self.places[ref >> SHIFT]
+        return Place(area, offset + (ref & ELEMENT))
+
+    def offsets(self, refs: Refs) -> np.ndarray:
+        """Where the elements of a variable are, within their area."""
+        flat = refs.ravel()
+        if flat.size >= LARGE:
+            return self.place(int(flat[0])).offset + np.arange(flat.size).reshape(refs.shape)
+        return np.array([self.place(ref).offset for ref in flat.tolist()]).reshape(refs.shape)
+
+    def _stores(self, refs: Refs, places: Iterable[Place]) -> list[int]:
+        """Nodes that write `refs`. One place serves a large array, whose places are consecutive."""
+        sources = [arrays.pack(self.graph, refs)] if refs.size >= LARGE else refs.ravel().tolist()
+        size = refs.size // len(sources)
+        stores = []
+        for ref, place in zip(sources, places, strict=False):
+            node = Node("store", (ref,), size, (size,) if size > 1 else (), place)
+            stores.append(self.graph.add(node) >> SHIFT)
+            self.places[stores[-1]] = place
+        return stores
+
+    def _assign(self, variable: Variable, value: Refs, area: str = "") -> list[int]:
+        places = (self.places[index] for index in nodes_of(variable.refs))
+        return self._stores(value, (Place(area or old, offset) for old, offset in places))
+
+    def _check(self, check: Check) -> int:
+        self.causes.append(check)
+        return self.graph.add(Node("check", (check.condition,), data=len(self.causes))) >> SHIFT
+
+    def _scan(self, start: Place, demand: Demand) -> None:
+        """Fail at NaN or infinity from `start` to the present end of its area."""
+        if size := self.sizes[start.area] - start.offset:
+            self.causes.append(start)
+            node = Node("scan", data=(start, size, len(self.causes)))
+            self._tick[self.graph.add(node) >> SHIFT] = demand
+
+    def _flow(self) -> list[int]:
+        """Lay out the continuous states. Returns the nodes that a solver stage must compute."""
+        states: list[Ref] = []
+        rates: list[Ref] = []
+        large = []
+        for state in self.program.states:
+            if state.derivative is not None and state.refs.size >= LARGE:
+                large.append((state, state.derivative))
+            elif state.derivative is not None:
+                states += state.refs.ravel().tolist()
+                rates += state.derivative.ravel().tolist()
+        roller = Roller(self.graph, changes(self.graph, (ref >> SHIFT for ref in rates)))
+        groups = roller.groups(rates)
+        for position in (position for group in groups for position in group):
+            self.places[states[position] >> SHIFT] = self._reserve("x", 1)
+        whole = self.graph.add(Node("state", size=max(len(states), 1), data="all small states"))
+        self.places[whole >> SHIFT] = Place("x", 0)
+        in_memory = {ref: whole + self.place(ref).offset for ref in states}
+        roots = []
+        for group in groups:
+            rolled = roller.roll(tuple(rates[position] for position in group), in_memory)
+            roots += self._stores(rolled, [Place("dx", self.place(states[group[0]]).offset)])
+        for state, rate in large:
+            self._settle(state.refs, "x")
+            roots += self._assign(state, rate, "dx")
+        self._scan(Place("x", 0), Demand(_INSPECT, ALWAYS))
+        return roots + [self._check(check) for check in self.program.checks if check.in_stages]
+
+    def _updates(self) -> None:
+        by_clock: dict[Clock, list[Variable]] = collections.defaultdict(list)
+        for state in self.program.states:
+            if state.derivative is None and not self._written_in_place(state):
+                by_clock[state.clock].append(state)
+        for clock, states in by_clock.items():
+            start = Place("memory", self.sizes["memory"])
+            for state in states:
+                self._settle(state.refs, "memory")
+            self._scan(start, Demand(_COMMITTED, frozenset([clock])))
+        for state in self.program.states:
+            commit = Demand(_COMMIT, frozenset([state.clock]))
+            if writes := self._written_in_place(state):
+                self._settle(state.refs, "memory")
+                self._pokes(state, writes, commit)
+            elif state.next is not None:
+                self._tick |= dict.fromkeys(self._assign(state, self._snapshot(state.next)), commit)
+
+    def _written_in_place(self, state: Variable) -> list[tuple[Ref, Ref]]:
+        """The (index, value) pairs of an update that changes a few elements of a large state."""
+        if state.next is None or state.refs.size < LARGE or state.derivative is not None:
+            return []
+        start = arrays.pack(self.graph, state.next)
+        base, writes = arrays.writes_of(self.graph, start, state.refs.size)
+        return writes if base == state.refs.flat[0] else []
+
+    def _pokes(self, state: Variable, writes: list[tuple[Ref, Ref]], commit: Demand) -> None:
+        target = self.place(int(state.refs.flat[0])), state.refs.size
+        for number, write in enumerate(writes):
+            index, value = (int(self._snapshot(np.array(ref))) for ref in write)
+            self._tick[
+                self.graph.add(Node("poke", (index, value), data=(*target, number))) >> SHIFT
+            ] = commit
+            difference = self.graph.scalar("sub", value, value)
+            check = Check(
+                state.block, "update", difference, not_finite("its state"), state.clock, False
+            )
+            self._tick[self._check(check)] = commit
+
+    def _snapshot(self, refs: Refs) -> Refs:
+        """`refs`, with states copied first: another state's update may overwrite them."""
+        if refs.size >= LARGE:
+            start = arrays.pack(self.graph, refs)
+            if self.graph.node(start).op == "state":
+                start = self.graph.add(Node("copy", (start,), refs.size, (refs.size,)))
+            return run_of(start, refs.size)
+        copies = [
+            self.graph.add(Node("copy", (ref,))) if self.graph.node(ref).op == "state" else ref
+            for ref in refs.ravel().tolist()
+        ]
+        return np.array(copies, dtype=np.int64).reshape(refs.shape)
+
+    def _outputs(self, columns: Columns) -> None:
+        for hold in self.program.holds:
+            self._settle(hold.refs, "memory")
+            self._tick |= dict.fromkeys(
+                nodes_of(hold.refs), Demand(_OUTPUTS, frozenset([hold.clock]))
+            )
+        for check in self.program.checks:
+            if check.method in ("output", "update"):
+                phase = _OUTPUTS if check.method == "output" else _UPDATE
+                # A stop must not hide NaN in the last row.
+                phase = _STOP if isinstance(check.error, StopRun) else phase
+                on_tick = dataclasses.replace(check, in_stages=False)
+                self._tick[self._check(on_tick)] = Demand(phase, frozenset([check.clock]))
+        every = frozenset([Clock(self.program.settings.record_every)])
+        recording: Guard = either(every, frozenset([LAST]))
+        for port, positions in columns.positions.items():
+            recorded = positions >= 0
+            refs, targets = self.program.signals[port][recorded], positions[recorded]
+            for run in np.split(np.arange(refs.size), np.flatnonzero(np.diff(targets) != 1) + 1):
+                places = (Place("row", column) for column in targets[run].tolist())
+                self._tick |= dict.fromkeys(
+                    self._stores(refs[run], places), Demand(_OUTPUTS, recording)
+                )
+        self.sizes["row"] = len(columns.labels)
+        self._scan(Place("row", 0), Demand(_RECORDED, recording))
+
+    def _functions(self, flow: list[int]) -> dict[str, Function]:
+        graph, program = self.graph, self.program
+        changing = changes(graph, [*flow, *self._tick])
+        # What cannot change within a step is computed before it, not in each stage.
+        in_stages = {
+            index for index in graph.ancestors(flow, opaque="hold") if changing[index] is None
+        }
+        before = {
+            ref >> SHIFT for index in in_stages.union(flow) for ref in graph.nodes[index].args
+        }
+        before = {index for index in before - in_stages if graph.nodes[index].args}
+        for index in before:
+            if graph.nodes[index].op != "hold":
+                self._tick[index] = Demand(_UPDATE, ALWAYS)
+        flow_units = schedule(graph, dict.fromkeys(flow, Demand(0, ALWAYS)), available=before)
+        tick_units = schedule(graph, self._tick, changing, compute_phase={_COMMIT: _UPDATE})
+        tick = self._function(tick_units, before)
+        start = [
+            index
+            for variable in (*program.states, *program.holds)
+            for index in self._assign(variable, variable.initial)
+        ]
+        start += [self._check(check) for check in program.checks if check.method == "initial_state"]
+        return {
+            "start": self._function(schedule(graph, dict.fromkeys(start, Demand(0, ALWAYS)))),
+            "outputs": Function([unit for unit in tick.units if unit.phase < _UPDATE], tick.stored),
+            "update": Function([unit for unit in tick.units if unit.phase >= _UPDATE], tick.stored),
+            "derivative": self._function(flow_units),
+        }
+
+    def _function(self, units: list[Unit], exported: Iterable[int] = ()) -> Function:
+        stored = passed_through_memory(self.graph, units).union(exported)
+        for index in sorted(stored - self.places.keys()):
+            node = self.graph.nodes[index]
+            self.places[index] = self._reserve(
+                "tables" if node.op == "table" else "memory", node.size
+            )
+        return Function(units, stored)
+
+    def table_memory(self) -> np.ndarray:
+        memory = aligned_zeros(self.sizes["tables"])
+        for index, (area, offset) in self.places.items():
+            if area == "tables":
+                memory[offset:][: self.graph.nodes[index].size] = self.graph.tables[index]
+        return memory
+
+    def probe(self) -> tuple[Function, dict[Port, np.ndarray]]:
+        """A function that writes every signal to `row`, and where it writes each."""
+        roots, positions, width = [], {}, 0
+        for port, refs in self.program.signals.items():
+            positions[port] = np.arange(width, width + refs.size).reshape(refs.shape)
+            roots += self._stores(refs, (Place("row", width + i) for i in range(refs.size)))
+            width += refs.size
+        units = schedule(self.graph, dict.fromkeys(roots, Demand(0, ALWAYS)))
+        return self._function(units), positions
+
+
+def aligned_zeros(size: int) -> np.ndarray:
+    """Floats that start on a cache line."""
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size]

@@ -1,0 +1,65 @@
+"""Turns many derivatives of one form, as in a chain of like blocks, into loops over memory."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..tracing import arrays
+from ..tracing.graph import LARGE, SHIFT, Graph, Ref, Refs
+from ..tracing.ops import ELEMENTWISE
+from .schedule import Guard
+
+_HEAVIEST = 200
+"""Operations in one derivative, counting a shared one each time that it is read."""
+
+
+class Roller:
+    def __init__(self, graph: Graph, changing: Mapping[int, Guard | None]) -> None:
+        self.graph = graph
+        self._forms: dict[int, int] = {}
+        numbers: dict[tuple[object, ...], int] = {}
+        weights: dict[int, int] = {}
+        for index, guard in changing.items():
+            node = graph.nodes[index]
+            if guard is None and node.op in ELEMENTWISE and not node.spans:
+                operands = [ref >> SHIFT for ref in node.args]
+                weight = 1 + sum(weights.get(operand, 0) for operand in operands)
+                if weight <= _HEAVIEST:
+                    form = (node.op, *map(self._form, node.args))
+                    self._forms[index] = numbers.setdefault(form, len(numbers))
+                    weights[index] = weight
+        self._rolled: dict[tuple[Ref, ...], Refs] = {}
+
+    def _form(self, ref: Ref) -> object:
+        return self._forms.get(ref >> SHIFT, self.graph.node(ref).op == "state")
+
+    def groups(self, rates: list[Ref]) -> list[list[int]]:
+        """The positions of `rates`, grouped by form; the rare forms stay alone and in place."""
+        by_form = collections.defaultdict(list)
+        forms = [(type(form), form) for form in map(self._form, rates)]
+        for position, form in enumerate(forms):
+            by_form[form].append(position)
+        groups = []
+        for position, form in enumerate(forms):
+            if len(by_form[form]) < LARGE:
+                groups.append([position])
+            elif by_form[form][0] == position:
+                groups.append(by_form[form])
+        return groups
+
+    def roll(self, column: tuple[Ref, ...], in_memory: Mapping[Ref, Ref]) -> Refs:
+        """One array for refs of one form. `in_memory` gives each state as an array's element."""
+        if len(set(column)) == 1:
+            return np.array(column)
+        if column[0] >> SHIFT not in self._forms:
+            return np.array([in_memory.get(ref, ref) for ref in column])
+        if column not in self._rolled:
+            nodes = [self.graph.node(ref) for ref in column]
+            operands = [
+                self.roll(args, in_memory) for args in zip(*(n.args for n in nodes), strict=True)
+            ]
+            self._rolled[column] = arrays.elementwise(self.graph, nodes[0].op, *operands)
+        return self._rolled[column]

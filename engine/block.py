@@ -1,0 +1,253 @@
+"""The base class of every block, the library's and the user's alike."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic.fields import FieldInfo
+
+from .context import Context
+from .errors import DiagramError, shown, suggest
+from .fields import REQUIRED, Delay, Duration, Field
+from .formula import has_formula
+
+defined_types: dict[str, type[Block]] = {}
+"""The latest block class of each name."""
+
+
+class Trait(enum.Flag):
+    """What the engine cannot tell from a block's methods."""
+
+    NONE = 0
+    FLOWS = enum.auto()
+    """Its output is never held, its `update` runs on every tick, and it takes no `sample_time`."""
+    SAMPLED = enum.auto()
+    """Its output is held and it inherits a rate, though it has no `update`."""
+    ON_TICKS = enum.auto()
+    """Without a `sample_time` it runs on every tick, and in no solver stage."""
+    NEEDS_RATE = enum.auto()
+    """It is refused without a `sample_time`."""
+    CONSTANT = enum.auto()
+    """It is a source that passes no rate on to the blocks that inherit one."""
+    STRICT_SHAPES = enum.auto()
+    """It works element by element: a scalar combines with any shape, and no other shapes mix."""
+
+
+class Block:
+    """A few pure NumPy methods, and annotated fields as their parameters.
+
+    Define `output`, and for a block with state `initial_state` with `derivative`, `update` or
+    both. Each but `initial_state` takes the time, the state and then the inputs.
+    """
+
+    inputs: Any = ("u",)
+    optional_inputs: Any = ()
+    """Ports after `inputs` that may stay unwired, and are then None."""
+    outputs: Any = ("y",)
+    default_output: ClassVar[str | None] = None
+    """The output that the block's bare name means, if it has several."""
+    output_units: ClassVar[Mapping[str, str]] = {}
+    output_elements: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """By output: the names of its elements, for legends."""
+    traits: ClassVar[Trait] = Trait.NONE
+
+    sample_time: Any = None
+    sample_offset: Any = 0.0
+    given_parameters: dict[str, Any]
+    """The constructor's arguments, as they were given."""
+
+    def initial_state(self, *args: Any, **kwargs: Any) -> Any:
+        """A number, an array, or a dict of them. It may take the inputs, to see their shapes."""
+        return 0.0
+
+    def output(self, *args: Any, **kwargs: Any) -> Any:
+        """The outputs; a tuple if there are several. By default the state."""
+        return args[1]
+
+    def derivative(self, *args: Any, **kwargs: Any) -> Any:
+        """The state's rate of change; of a dict state, a dict of the parts that flow."""
+        raise NotImplementedError
+
+    def update(self, *args: Any, **kwargs: Any) -> Any:
+        """The next state; of a dict state, a dict of the parts that change."""
+        raise NotImplementedError
+
+    def check_parameters(self) -> None:
+        """Raise ValueError if the parameters do not fit together."""
+
+    def check_timing(self, step: float, stop: float) -> None:
+        """Raise ValueError if the parameters do not fit the run, or the resolved sample time."""
+
+    def own_poles(self) -> Iterable[complex]:
+        """The poles of the block's continuous dynamics, which the solver must keep stable."""
+        return ()
+
+    def structural_fields(self) -> Collection[str]:
+        """Fields that are structural at their present values, though they would trace."""
+        return ()
+
+    def input_ports(self, wired: int | Collection[str]) -> tuple[str, ...]:
+        """All input ports in order, given the number of wires or the ports that they name."""
+        return (*port_names(self.inputs), *port_names(self.optional_inputs))
+
+    def running_type(self, wired: Collection[str]) -> type[Block]:
+        """The class whose methods run with these fields: a discrete twin, for example."""
+        return type(self)
+
+    @functools.cached_property
+    def context(self) -> Context:
+        return Context()
+
+    def __init_subclass__(cls, listed: bool = True) -> None:
+        if listed and not cls.__name__.startswith("_"):
+            defined_types[cls.__name__] = cls
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        fields, kind = fields_of(type(self)), type(self).__name__
+        given = dict(zip(fields, values, strict=False))
+        if len(values) > len(fields) - 2 or given.keys() & named:
+            raise DiagramError(f"{kind}: too many values. It takes {', '.join(fields)}")
+        given |= named
+        for name in given:
+            if name not in fields:
+                raise DiagramError(
+                    f"{kind} has no parameter '{name}'. {suggest(name, fields)}", name
+                )
+        for name, field in fields.items():
+            if name in given:
+                given[name] = _settle(kind, field, given[name], self.__dict__)
+            elif field.default is REQUIRED:
+                raise DiagramError(f"{kind} needs the parameter '{name}'. Give it a value", name)
+        self.__dict__.update({**_defaults(type(self)), **self.__dict__}, given_parameters=given)
+        if not has_formula(given):
+            try:
+                self.check_parameters()
+            except ValueError as error:
+                raise DiagramError(f"{kind}: {error}", getattr(error, "key", "")) from None
+
+    def with_parameters(self, **changes: Any) -> Self:
+        """A validated copy with some parameters changed."""
+        copy = object.__new__(type(self))
+        Block.__init__(copy, **{**self.given_parameters, **changes})
+        return copy
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(
+            f"cannot assign to '{name}': a block is frozen. Keep what changes in its state x, "
+            "and derive values from parameters in a functools.cached_property"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = (*fields_of(type(self)), "given_parameters")
+        return {name: self.__dict__[name] for name in kept}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and same(field_values(self), field_values(other))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={shown(v)}" for name, v in self.given_parameters.items())
+        return f"{type(self).__name__}({values})"
+
+
+def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
+    """Store a field's valid value, or its formula for later. Returns the value to remember."""
+    try:
+        value = field.read(value.copy() if isinstance(value, np.ndarray) else value)
+        into[field.name] = value if has_formula(value) else field.validate(value)
+    except ValueError as error:
+        raise DiagramError(f"{kind}: {field.name} = {shown(value)}: {error}", field.name) from None
+    return value
+
+
+_COMMON = {
+    "sample_time": Field("sample_time", Duration | None, None),
+    "sample_offset": Field("sample_offset", Delay, 0.0),
+}
+_PORTS = ("inputs", "optional_inputs", "outputs")
+
+
+def fields_of(kind: type[Block]) -> dict[str, Field]:
+    """The parameters of a block type, in the order of their declaration."""
+    if "_fields" not in vars(kind):
+        hints: dict[str, Any] = {}
+        for base in reversed(kind.__mro__):
+            if base is not Block:
+                scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+                hints |= inspect.get_annotations(base, globals=scope, eval_str=True)
+        fields = {
+            name: _field(kind, name, hint)
+            for name, hint in hints.items()
+            if ClassVar not in (hint, typing.get_origin(hint)) and name not in (*_PORTS, *_COMMON)
+        }
+        for name, common in _COMMON.items():
+            default = getattr(kind, name)
+            same_default = default == common.default
+            fields[name] = common if same_default else Field(name, common.annotation, default)
+        kind._fields = fields  # type: ignore[attr-defined]
+    found: dict[str, Field] = vars(kind)["_fields"]
+    return found
+
+
+def _field(kind: type[Block], name: str, hint: Any) -> Field:
+    if hasattr(Block, name):
+        raise DiagramError(f"{kind.__name__}: '{name}' is taken by Block. Rename the parameter")
+    default = getattr(kind, name, REQUIRED)
+    if isinstance(default, FieldInfo):
+        value = (
+            REQUIRED if default.is_required() else default.get_default(call_default_factory=True)
+        )
+        return Field(name, Annotated[hint, *default.metadata] if default.metadata else hint, value)
+    return Field(name, hint, default)
+
+
+def _defaults(kind: type[Block]) -> dict[str, Any]:
+    if "_defaults" not in vars(kind):
+        defaults: dict[str, Any] = {}
+        for name, field in fields_of(kind).items():
+            if field.default is None:
+                defaults[name] = None
+            elif field.default is not REQUIRED:
+                _settle(kind.__name__, field, field.default, defaults)
+        kind._defaults = defaults  # type: ignore[attr-defined]
+    found: dict[str, Any] = vars(kind)["_defaults"]
+    return found
+
+
+def field_values(block: Block) -> dict[str, Any]:
+    return {name: block.__dict__[name] for name in fields_of(type(block))}
+
+
+def assemble(kind: type[Block], values: Mapping[str, Any]) -> Block:
+    """An instance that holds `values` as they are, and nothing cached."""
+    block = object.__new__(kind)
+    block.__dict__.update(values)
+    return block
+
+
+def defines(kind: type[Block], method: str) -> bool:
+    return getattr(kind, method) is not getattr(Block, method)
+
+
+def port_names(ports: str | Iterable[str]) -> tuple[str, ...]:
+    return (ports,) if isinstance(ports, str) else tuple(ports)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality that looks inside lists, mappings and arrays."""
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return bool(np.array_equal(a, b))
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return bool(a == b)

@@ -1,0 +1,70 @@
+"""Calls from a running diagram into Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .context import Shape
+from .errors import shown
+
+
+@dataclass(frozen=True)
+class Call:
+    block: str
+    key: tuple[str, str, int]
+    """The block, the method and the number of the call within it."""
+    function: Callable[..., Any]
+    shape: Shape | None
+    """None if the first result decides it."""
+    input_shapes: tuple[Shape, ...]
+
+
+class ShapeFound(Exception):
+    """A function's first result is no scalar, so the diagram must be built again."""
+
+
+@dataclass
+class Calls:
+    shapes: dict[tuple[str, str, int], Shape] = field(default_factory=dict)
+    _last: dict[tuple[str, str, int], tuple[int, bytes, np.ndarray]] = field(default_factory=dict)
+
+    def shape_of(self, call: Call) -> Shape:
+        return self.shapes.get(call.key, ()) if call.shape is None else call.shape
+
+    def invoke(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+        """The function's result. It is not called again for the same tick and inputs."""
+        asked = tick, b"".join(np.asarray(value).tobytes() for value in values)
+        if call.key not in self._last or self._last[call.key][:2] != asked:
+            self._last[call.key] = (*asked, _numbers(call.function(*values)))
+        result, shape = self._last[call.key][2], self.shape_of(call)
+        if result.shape in ((), shape):
+            return np.broadcast_to(result, shape)
+        if call.shape is None and call.key not in self.shapes:
+            self.shapes[call.key] = result.shape
+            raise ShapeFound
+        raise ValueError(f"the function returned the shape {result.shape} in place of {shape}")
+
+    def guess_shapes(self, calls: Sequence[Call]) -> bool:
+        """Call each function of unknown shape with zeros. Returns whether one gave an array."""
+        unknown = [call for call in calls if call.shape is None and call.key not in self.shapes]
+        found = False
+        for call in {call.key: call for call in unknown}.values():
+            try:
+                self.invoke(call, 0, [np.zeros(shape)[()] for shape in call.input_shapes])
+            except Exception as error:
+                found |= isinstance(error, ShapeFound)
+        return found
+
+    def forget(self) -> None:
+        self._last.clear()
+
+
+def _numbers(result: Any) -> np.ndarray:
+    try:
+        return np.array(0.0 if result is None else result, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"the function returned {shown(result)} in place of numbers") from None

@@ -1,0 +1,60 @@
+"""What a block's methods can ask of the run, as `self.context`."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .fields import Signal
+from .tracing.ops import random
+
+Shape = tuple[int, ...]
+
+
+def _call_now(function: Callable[..., Any], shape: Shape | None, *values: Signal) -> Signal:
+    return function(*values)
+
+
+@dataclass
+class Context:
+    """The run as one call of one method sees it. The defaults serve a call from a test."""
+
+    name: str = ""
+    method: str = ""
+    step: float = math.nan
+    """The solver's step, in seconds."""
+    tick: Signal = 0
+    """The number of the present tick. It does not advance inside the solver's stages."""
+    stage: Signal = 0.0
+    """How far into the step the solver is, from 0 to 1."""
+    tick_time: Signal = None
+    seed: Signal = 0
+    continuous: Mapping[str, Signal] = field(default_factory=dict)
+    """By input port: 1 if its signal also changes between ticks, else 0."""
+    in_loop: bool = False
+    """Whether the block is in a loop that is algebraic unless some block gives up feedthrough."""
+    call: Callable[..., Signal] = _call_now
+    """`call(function, shape, *values)` runs any Python function, once per sample hit."""
+    draws: int = 0
+
+    def on_ticks(self, t: Signal) -> Signal:
+        """The time of the present tick, for outputs whose edges no solver stage may see early."""
+        return t if self.tick_time is None else self.tick_time
+
+    def uniform(self, shape: int | Shape = ()) -> Signal:
+        """Draws from (0, 1): a function of the seed, the block's name and the tick alone."""
+        self.draws += 1
+        label = f"{self.name}\n{self.method}\n{self.draws}".encode()
+        key = int.from_bytes(hashlib.blake2b(label, digest_size=6).digest())
+        keys = key + np.arange(np.prod(shape, dtype=int), dtype=float).reshape(shape)
+        return random(random(keys, self.seed), self.tick)
+
+    def normal(self, shape: int | Shape = ()) -> Signal:
+        """Standard normal draws, as repeatable as `uniform`."""
+        radius = np.sqrt(-2 * np.log(self.uniform(shape)))
+        return radius * np.cos(2 * np.pi * self.uniform(shape))

@@ -1,0 +1,142 @@
+"""Diagram parameters: how they are declared, and their values in one run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .errors import DiagramError, Origin, shown, suggest
+from .fields import to_array
+from .formula import evaluate, has_formula, map_leaves, read_formulas
+
+MAX_CHAIN = 100
+
+
+@dataclass
+class Parameter:
+    value: Any
+    range: tuple[float, float] | None = None
+
+    @classmethod
+    def declare(cls, value: Any, details: Mapping[str, Any]) -> Parameter:
+        parameter = cls(read_value(value))
+        for key, detail in details.items():
+            if key != "range":
+                raise ValueError(f"it has no key '{key}'. {suggest(key, ['value', 'range'])}")
+            bounds = to_array(detail)
+            if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
+                raise ValueError(f"its range {shown(detail)} should be [low, high]")
+            parameter.range = (float(bounds[0]), float(bounds[1]))
+        return parameter
+
+    def details(self) -> dict[str, Any]:
+        """What was declared, by the names that `Diagram.parameter` takes."""
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+
+def read_value(value: Any) -> Any:
+    """A parameter's value as plain numbers, text, formulas and lists of them."""
+
+    def check(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return map_leaves(item.tolist(), check)
+        if isinstance(item, float) and math.isnan(item):
+            raise ValueError("it holds NaN. Give a number")
+        if item is None or not (isinstance(item, int | float | str) or has_formula(item)):
+            raise ValueError("it should be a number, a list of numbers or text")
+        return item
+
+    return map_leaves(read_formulas(value), check)
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a value could change during a run: a float or a regular array of them."""
+    if isinstance(value, list | tuple):
+        return all(map(is_numeric, value)) and len({np.shape(item) for item in value}) == 1
+    return isinstance(value, int | float) or (
+        isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    )
+
+
+@dataclass
+class Scope:
+    """The names that formulas can use in one diagram: its own parameters, then the outer ones."""
+
+    prefix: str
+    names: set[str]
+    outer: Scope | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Short names for the overridden fields of one block."""
+
+    def find(self, name: str, asking: str = "") -> str:
+        """A parameter's full name. The parameter `asking` for its own name gets the outer one."""
+        if name in self.aliases:
+            return self.aliases[name]
+        known: list[str] = []
+        scope: Scope | None = self
+        while scope:
+            if name in scope.names and not (scope.prefix + name == asking and scope.outer):
+                return scope.prefix + name
+            known += sorted(scope.names)
+            scope = scope.outer
+        raise ValueError(f"there is no parameter '{name}'. {suggest(name, known)}")
+
+
+@dataclass
+class Definition:
+    value: Any
+    scope: Scope
+    origin: Origin
+    key: str
+
+
+@dataclass
+class Reader:
+    """Computes formulas, each parameter once, and notes the plain parameters behind them."""
+
+    definitions: dict[str, Definition]
+    """Every parameter of a flattened diagram, by its full name."""
+    plain: Callable[[str, Any], Any] = lambda name, value: value
+    """What to use for a parameter that is no formula, given its name and value."""
+    _known: dict[str, tuple[Any, set[str]]] = field(default_factory=dict)
+    _asking: list[str] = field(default_factory=list)
+
+    def read(self, value: Any, scope: Scope) -> tuple[Any, set[str]]:
+        """The value of `value`, and the plain parameters that it depends on."""
+        used: set[str] = set()
+
+        def lookup(name: str) -> Any:
+            found, sources = self.parameter(scope.find(name, *self._asking[-1:]))
+            used.update(sources)
+            return found
+
+        return evaluate(value, lookup), used
+
+    def parameter(self, name: str) -> tuple[Any, set[str]]:
+        if name not in self._known:
+            definition = self.definitions[name]
+            if has_formula(definition.value):
+                self._known[name] = self._derive(name, definition)
+            else:
+                self._known[name] = self.plain(name, definition.value), {name}
+        return self._known[name]
+
+    def _derive(self, name: str, definition: Definition) -> tuple[Any, set[str]]:
+        try:
+            if name in self._asking or len(self._asking) > MAX_CHAIN:
+                raise ValueError(
+                    f"it depends on itself, or on a chain of over {MAX_CHAIN} others "
+                    f"({' -> '.join([*self._asking[-5:], name])}). Give one of them a number"
+                )
+            self._asking.append(name)
+            found = self.read(definition.value, definition.scope)
+            self._asking.pop()
+        except DiagramError:
+            raise
+        except ValueError as error:
+            raise definition.origin.error(f"parameter '{name}': {error}", definition.key) from None
+        return found

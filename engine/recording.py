@@ -1,0 +1,190 @@
+"""Which signals a run records, and the memory for their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .errors import DiagramError, UnknownSignal, listed
+from .ports import Recorder
+from .settings import Settings
+from .signals import Port, SignalNames, Wire
+from .survey import Survey
+
+_ALWAYS_FITS = 1 << 26
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A scope: what it shows, by the name of each input, and its parameters."""
+
+    name: str
+    kind: str
+    wires: dict[str, Wire]
+    options: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a plot needs to know of an output."""
+
+    unit: str
+    elements: Sequence[str]
+    continuous: bool
+
+
+@dataclass
+class Columns:
+    """The columns of a recording. Each element of a signal is stored once."""
+
+    names: SignalNames
+    wires: list[Wire] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    positions: dict[Port, np.ndarray] = field(default_factory=dict)
+    """For each element of an output: its column, or -1."""
+    descriptions: dict[Port, Description] = field(default_factory=dict)
+    panels: list[Panel] = field(default_factory=list)
+
+    def add(self, wire: Wire, shape: tuple[int, ...]) -> None:
+        positions = self.positions.setdefault(wire.port, np.full(shape, -1))
+        elements = np.ravel(wire.pick(np.arange(positions.size).reshape(shape)))
+        for element in elements[positions.flat[elements] < 0].tolist():
+            positions.flat[element] = len(self.labels)
+            index = ",".join(map(str, np.unravel_index(element, shape))) if shape else ""
+            self.labels.append(f"{wire.base}[{index}]" if shape else wire.base)
+        self.wires.append(wire)
+
+    @property
+    def signals(self) -> list[str]:
+        return list(dict.fromkeys(wire.text for wire in self.wires))
+
+    def resolve(self, signal: str) -> Wire:
+        for wire in self.wires if "." in signal else ():
+            if wire.text == signal and "$" in wire.port.block:
+                return wire
+        try:
+            return self.names.resolve(signal)
+        except ValueError as error:
+            raise UnknownSignal(str(error)) from None
+
+    def of(self, wire: Wire) -> np.ndarray:
+        """The columns of a signal, in its shape."""
+        try:
+            known = wire.port in self.positions
+            found = np.asarray(wire.pick(self.positions[wire.port]) if known else -1)
+        except ValueError as error:
+            raise UnknownSignal(str(error)) from None
+        if (found < 0).any():
+            raise UnknownSignal(
+                f"'{wire.text}' was not recorded. Add it to `record`, or wire it to a Scope. "
+                f"Recorded: {listed(self.signals)}"
+            )
+        return found
+
+    def gather(self, values: dict[Port, np.ndarray], row: np.ndarray) -> np.ndarray:
+        """Fill a row from the values of the outputs."""
+        for port, positions in self.positions.items():
+            recorded = positions >= 0
+            row[positions[recorded]] = np.asarray(values[port])[recorded]
+        return row
+
+    def port_of(self, column: int) -> Port:
+        return next(port for port, columns in self.positions.items() if column in columns)
+
+
+def choose_columns(survey: Survey, with_scopes: bool = True) -> Columns:
+    model = survey.model
+    record = model.settings.record
+    columns = Columns(model.names)
+    for instance in model.instances.values():
+        if isinstance(instance.block, Recorder) and (with_scopes or record is None):
+            wires = {port: wire for port, wire in instance.wires.items() if wire}
+            options = instance.values(model.settings)
+            columns.panels.append(Panel(instance.name, instance.kind.__name__, wires, options))
+    wanted = [wire for panel in columns.panels for wire in panel.wires.values()]
+    everything = record == ("all",) or (record is None and not columns.panels)
+    try:
+        wanted += _everything(survey) if everything else map(model.names.resolve, record or ())
+        for wire in wanted:
+            columns.add(wire, survey.shapes.of[wire.port])
+    except ValueError as error:
+        raise model.origin.error(f"record: {error}", "record") from None
+    columns.descriptions = {port: _describe(survey, port) for port in columns.positions}
+    return columns
+
+
+def _everything(survey: Survey) -> list[Wire]:
+    """Each block's outputs; those beside a default output only where something reads them."""
+    model = survey.model
+    read = {port for instance in model.instances.values() for port in instance.upstream()}
+    ports = [
+        Port(name, output)
+        for name, instance in model.instances.items()
+        for output in instance.outputs
+        if "$" not in name
+        and (instance.kind.default_output in (None, output) or Port(name, output) in read)
+    ]
+    return [Wire(port, model.names.spell(port)) for port in ports]
+
+
+def _describe(survey: Survey, port: Port) -> Description:
+    kind = survey.model.instances[port.block].kind
+    unit, elements = kind.output_units.get(port.name, ""), kind.output_elements.get(port.name, ())
+    return Description(unit, elements, port in survey.continuous)
+
+
+def allocate(*shape: int) -> np.ndarray:
+    """Memory for recorded values, if the machine has it."""
+    needed = 8 * int(np.prod(shape, dtype=object))
+    if needed > _ALWAYS_FITS:
+        import psutil
+
+        available = psutil.virtual_memory().available
+        if needed > 0.8 * available:
+            raise DiagramError(
+                f"the recording needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} GB "
+                "is free. Record fewer signals, set record_every, or lower stop",
+                "record",
+            )
+    return np.empty(shape)
+
+
+class Rows:
+    """The rows of one run. Row n is tick n × record_every, or the last tick before that."""
+
+    def __init__(self, settings: Settings, width: int, start: int) -> None:
+        self.settings = settings
+        self.buffer = np.empty((0, width))
+        self.first = self._number(start)
+        """The number of the row at the start of the buffer."""
+        self.room = -1
+        """The last tick that may be written. After lending, none may be until `reserve`."""
+        self._lent = False
+
+    def _number(self, tick: int) -> int:
+        return -(-tick // self.settings.record_every)
+
+    def reserve(self, tick: int) -> None:
+        needed, (held, width) = self._number(tick) + 1 - self.first, self.buffer.shape
+        if needed > held or self._lent:
+            whole_run = self._number(self.settings.last_tick) + 1 - self.first
+            roomy = 2 * held if needed > held else held
+            grown = allocate(
+                max(needed, min(roomy, whole_run) if needed <= whole_run else roomy), width
+            )
+            kept = min(held, len(grown))
+            grown[:kept] = self.buffer[:kept]
+            self.buffer, self._lent = grown, False
+        self.room = (self.first + len(self.buffer) - 1) * self.settings.record_every
+
+    def lend(self, tick: int, is_last: bool) -> tuple[int, np.ndarray]:
+        """The first row's number and the rows through a tick. No later step will change them."""
+        end = self._number(tick) if is_last else tick // self.settings.record_every
+        self.room, self._lent = -1, True
+        return self.first, self.buffer[: max(0, end + 1 - self.first)]
+
+    def forget(self, count: int) -> None:
+        self.buffer = self.buffer[count : count + 1]
+        self.first += count

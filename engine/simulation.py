@@ -1,0 +1,286 @@
+"""Runs a diagram: all at once, or step by step with changes in between."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .backend.interpreter import Interpreter
+from .backend.machine import Machine
+from .backend.runner import Fault, Memory, Runner
+from .calls import Calls, ShapeFound
+from .diagram import Diagram
+from .errors import DiagramError, Interrupted, SimulationError, StopRun, UnknownSignal, shown
+from .flatten import flatten
+from .program import link
+from .recording import Rows, choose_columns
+from .result import Result
+from .settings import ENDLESS, MAX_TICKS
+from .signals import Wire
+from .survey import Survey
+from .timing import count_steps
+from .tuning import Tuner
+
+_SLICE = 0.02
+"""Seconds between returns to Python, which give Ctrl-C and progress their turn."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The whole state of a simulation: its tick, states, held outputs, seed and set values."""
+
+    tick: int
+    memory: Memory
+    parameters: dict[str, Any]
+    seed: int
+    step: float
+
+
+class Simulation:
+    """A diagram compiled once, to be advanced, read and changed.
+
+    `parameters` overrides diagram and block parameters, and `options` the diagram's step, stop,
+    solver, seed, record and record_every. With `compiled=False` the blocks' methods run as Python.
+    """
+
+    def __init__(
+        self,
+        diagram: Diagram,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        compiled: bool = True,
+        **options: Any,
+    ) -> None:
+        self.diagram = diagram.copy() if isinstance(diagram, Diagram) else diagram
+        self._options = options
+        self._compiled = compiled
+        self._calls = Calls()
+        self._build(copy.deepcopy(dict(parameters or {})))
+        self.reset()
+
+    def _build(self, overrides: dict[str, Any], tunable: str = "") -> None:
+        model = flatten(self.diagram, overrides, self._options)
+        survey = Survey(model, self._calls, interpreted=not self._compiled)
+        columns = choose_columns(survey)
+        tuner = Tuner(model, overrides)
+        if tunable:
+            tuner.refuse_if_structural(tunable)
+        runner: Runner
+        if self._compiled:
+            runner = Machine(link(survey), columns, self._calls)
+        else:
+            runner = Interpreter(survey, columns, self._calls)
+        runner.configure(tuner.values())
+        self.model, self.settings, self.columns = model, model.settings, columns
+        self.shapes = survey.shapes.of
+        self.order = survey.order
+        self._tuner, self._runner = tuner, runner
+        self._wires: dict[str, Wire] = {}
+        self._durations: dict[Any, int] = {}
+        self._ticks_per_slice = 1
+
+    @property
+    def tick(self) -> int:
+        return self._runner.tick
+
+    @property
+    def time(self) -> float:
+        """Seconds since the start."""
+        return float(self.settings.time(self.tick))
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has reached its stop, or a block has ended it."""
+        return self._ended is not None or self.tick >= self.settings.last_tick
+
+    def reset(self) -> None:
+        """Go back to time 0, keeping what was set."""
+        self._calls.forget()
+        self._rewind(0)
+        self._restart()
+
+    def _restart(self) -> None:
+        if fault := self._runner.restart():
+            raise self.model.instances[fault.block].error(fault.describe())
+
+    def _rewind(self, tick: int) -> None:
+        self._rows = Rows(self.settings, len(self.columns.labels), tick)
+        self._ended: Fault | None = None
+        self._current = False
+        """Whether the outputs of the present tick are computed."""
+
+    def advance(self, duration: Any = None) -> None:
+        """Run on for a time, by default one step. It stops before the new tick's updates."""
+        try:
+            ticks = self._durations[duration]
+        except (KeyError, TypeError):
+            ticks = self._count(duration)
+        self._run_to(self._runner.tick + ticks)
+
+    def _count(self, duration: Any) -> int:
+        try:
+            ticks = 1 if duration is None else count_steps(duration, self.settings.step)
+            if not 0 <= ticks <= MAX_TICKS - self.tick:
+                raise ValueError("time runs only forward, for up to 2**53 steps")
+        except ValueError as error:
+            raise DiagramError(f"cannot advance by {shown(duration)}: {error}") from None
+        self._durations = {duration: ticks}
+        return ticks
+
+    def run(self, progress: Callable[[float], object] | None = None) -> Result:
+        """Run on to the stop. `progress` gets the time reached, some fifty times a second."""
+        if self.settings.last_tick == ENDLESS:
+            raise self.model.origin.error("the run has no end. Give a stop, such as '10 s'", "stop")
+        self._run_to(max(self.tick, self.settings.last_tick), progress)
+        return self.result()
+
+    def _run_to(self, end: int, progress: Callable[[float], object] | None = None) -> None:
+        if self._ended:
+            return self._conclude(self._ended)
+        runner = self._runner
+        if end > self._rows.room:
+            self._rows.reserve(end)
+            runner.record_into(self._rows.buffer, self._rows.first)
+        try:
+            while end - runner.tick > self._ticks_per_slice:
+                started = time.perf_counter()
+                if fault := runner.advance(runner.tick + self._ticks_per_slice):
+                    return self._handle(fault, end)
+                self._current = True
+                growth = min(8, _SLICE / (time.perf_counter() - started + 1e-9))
+                self._ticks_per_slice = max(1, int(self._ticks_per_slice * growth))
+                if progress:
+                    progress(self.time)
+            fault = runner.advance(end)
+        except KeyboardInterrupt:
+            self._current = False
+            raise Interrupted(self.result()) from None
+        self._current = True
+        return self._handle(fault, end) if fault else None
+
+    def _handle(self, fault: Fault, end: int) -> None:
+        self._current = False
+        if isinstance(fault.error, ShapeFound) and self.tick == 0:
+            self._build(self._tuner.overrides)
+            self._rewind(0)
+            self._restart()
+            return self._run_to(end)
+        if isinstance(fault.error, KeyboardInterrupt):
+            raise Interrupted(self._rows_through(fault.tick - (not fault.recorded))) from None
+        if isinstance(fault.error, StopRun):
+            self._runner.advance(self.tick, last=True)
+        self._ended = fault
+        return self._conclude(fault)
+
+    def _conclude(self, fault: Fault) -> None:
+        if not isinstance(fault.error, StopRun):
+            when = float(self.settings.time(fault.tick))
+            message = f"block '{fault.block}' at t = {when:.12g} s: {fault.describe()}"
+            raise SimulationError(message, fault.block, when, self.result()) from fault.error
+
+    def result(self) -> Result:
+        """The rows so far, the present tick's among them."""
+        if self._ended and not isinstance(self._ended.error, StopRun):
+            return self._rows_through(self._ended.tick - (not self._ended.recorded))
+        if not self._ended:
+            self._refresh()
+            if self.tick % self.settings.record_every:
+                if fault := self._runner.advance(self.tick, last=True):
+                    self._handle(fault, self.tick)
+        return self._rows_through(self.tick, is_last=True)
+
+    def _rows_through(self, tick: int, is_last: bool = False) -> Result:
+        first, rows = self._rows.lend(tick, is_last)
+        return Result(self.columns, rows, self.settings, tick, first)
+
+    def take_rows(self) -> Result:
+        """The rows since the last call, which are then forgotten: an endless run stays small.
+
+        The present tick's row comes with the next call, unless the run has finished.
+        """
+        taken = self.result() if self.finished else self._rows_through(self.tick - 1)
+        self._rows.forget(len(taken.rows))
+        return taken
+
+    def _refresh(self) -> None:
+        if not self._current and not self._ended:
+            self._run_to(self.tick)
+
+    def __getitem__(self, signal: str) -> Any:
+        """The present value of any signal, recorded or not."""
+        if not self._current:
+            self._refresh()
+        wire = self._wires.get(signal)
+        try:
+            if wire is None:
+                wire = self._wires[signal] = self.model.names.resolve(signal)
+            value = self._runner.read(wire.port)
+            return wire.pick(value) if wire.indices else value
+        except ValueError as error:
+            raise UnknownSignal(str(error)) from None
+
+    def set(self, name: str, value: Any) -> None:
+        """Change a parameter or an Input block. The blocks that are due on this tick see it."""
+        changes = self._tuner.change(name, value)
+        if changes is None:
+            self._rebuild(self._tuner.overrides | {name: value}, name)
+        else:
+            self._runner.configure(changes)
+        self._current = False
+        if self._runner.tick == 0:
+            self._restart()
+
+    def _rebuild(self, overrides: dict[str, Any], tunable: str = "") -> None:
+        """Compile again, with a value that was built into the code as a parameter."""
+        tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
+        self._build(overrides, tunable)
+        if self.shapes != before["shapes"] or not self._fits(memory):
+            vars(self).update(before)
+            raise DiagramError(f"'{tunable}' would change a shape. Give it to a new Simulation")
+        self._runner.load(tick, memory)
+        self._rows.room = -1
+
+    def _fits(self, memory: Memory) -> bool:
+        self._runner.restart()
+        shapes = {key: value.shape for key, value in self._runner.dump().items()}
+        return shapes == {key: value.shape for key, value in memory.items()}
+
+    def snapshot(self) -> Snapshot:
+        """The whole state, for `restore`. It can be pickled."""
+        overrides, settings = copy.deepcopy(self._tuner.overrides), self.settings
+        return Snapshot(
+            self.tick, self._runner.dump(), overrides, settings.seed, float(settings.step)
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Continue from a snapshot of this diagram, bit for bit. Recording starts at its time."""
+        options = self._options | {"seed": snapshot.seed}
+        restored = self
+        if snapshot.seed != self.settings.seed or not self._tuner.matches(snapshot.parameters):
+            restored = Simulation(
+                self.diagram, snapshot.parameters, compiled=self._compiled, **options
+            )
+        tick, memory = restored.tick, restored._runner.dump()
+        if snapshot.step != float(self.settings.step) or not restored._fits(snapshot.memory):
+            restored._runner.load(tick, memory)
+            raise DiagramError(
+                "the snapshot is of another diagram or step. Restore it into its own"
+            )
+        vars(self).update(vars(restored))
+        self._calls.forget()
+        self._runner.load(snapshot.tick, snapshot.memory)
+        self._rewind(snapshot.tick)
+
+
+def simulate(
+    diagram: Diagram,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    compiled: bool = True,
+    **options: Any,
+) -> Result:
+    """Run a diagram to its stop. It takes the arguments of `Simulation`."""
+    return Simulation(diagram, parameters, compiled=compiled, **options).run()

@@ -1,0 +1,1 @@
+"""From plain NumPy methods to one expression graph."""

@@ -1,0 +1,152 @@
+"""Graph operations on arrays of refs: unrolled while small, loops over memory once large."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from .graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from .ops import fold, neutral_operand
+
+_UNROLLED_PRODUCTS = 256
+
+
+def elementwise(graph: Graph, op: str, *operands: Refs) -> Refs:
+    if not any(operand.ndim for operand in operands):
+        return np.array(graph.scalar(op, *map(int, operands)))
+    spread = np.broadcast_arrays(*operands)
+    shape, size = spread[0].shape, spread[0].size
+    if size < LARGE:
+        columns = [operand.ravel().tolist() for operand in spread]
+        flat = [graph.scalar(op, *args) for args in zip(*columns, strict=True)]
+        return np.array(flat, dtype=np.int64).reshape(shape)
+    values = [graph.values(operand) for operand in operands]
+    if all(value is not None for value in values):
+        return graph.lift(fold(op, *values))
+    uniform = [_is_uniform(operand) for operand in operands]
+    firsts = [int(operand.flat[0]) for operand in operands]
+    if all(uniform):
+        return np.full(shape, graph.scalar(op, *firsts))
+    constants = [
+        graph.value(ref) if one else None for ref, one in zip(firsts, uniform, strict=True)
+    ]
+    if (position := neutral_operand(op, constants)) is not None:
+        return spread[position].copy()
+    if op == "select" and np.array_equal(spread[1], spread[2]):
+        return spread[1].copy()
+    args = [firsts[i] if uniform[i] else pack(graph, spread[i]) for i in range(len(operands))]
+    spans = tuple(1 if one else size for one in uniform)
+    if op == "select" and spans == (1, size, size):
+        written = _conditional_put(graph, args[0], args[1], args[2], size)
+        if written is not None:
+            return run_of(written, size).reshape(shape)
+    return run_of(graph.add(Node(op, tuple(args), size, spans)), size).reshape(shape)
+
+
+def _is_uniform(refs: Refs) -> bool:
+    return bool((refs == refs.flat[0]).all())
+
+
+def _conditional_put(graph: Graph, condition: Ref, a: Ref, b: Ref, size: int) -> Ref | None:
+    """A choice between two writes to one array as a write of choices, which needs no copy."""
+    (base, first), (other, second) = writes_of(graph, a, size), writes_of(graph, b, size)
+    if base != other:
+        return None
+    source = run_of(base, size)
+
+    def read(index: Ref, writes: list[tuple[Ref, Ref]]) -> Ref:
+        value = int(take(graph, source, np.array(index)))
+        for place, written in writes:
+            same = ONE if place == index else graph.scalar("eq", place, index)
+            value = graph.scalar("select", same, written, value)
+        return value
+
+    indices = list(dict.fromkeys(index for index, _ in first + second))
+    values = [graph.scalar("select", condition, read(i, first), read(i, second)) for i in indices]
+    return int(put(graph, source, np.array(indices), np.array(values))[0])
+
+
+def writes_of(graph: Graph, start: Ref, size: int) -> tuple[Ref, list[tuple[Ref, Ref]]]:
+    """An array as another array and the (index, value) pairs written over it."""
+    node = graph.node(start)
+    if node.op != "put" or node.size != size:
+        return start, []
+    return node.args[0], list(zip(node.args[1::2], node.args[2::2], strict=True))
+
+
+def pack(graph: Graph, refs: Refs) -> Ref:
+    """The start of a run of consecutive elements that equal `refs`."""
+    flat = refs.ravel()
+    breaks = np.flatnonzero(np.diff(flat) != 1) + 1
+    if not breaks.size:
+        return int(flat[0])
+    if _is_uniform(flat):
+        return graph.add(Node("copy", (int(flat[0]),), flat.size, (1,)))
+    if (values := graph.values(flat)) is not None:
+        return graph.table(values)
+    indices, which = np.unique(flat >> SHIFT, return_inverse=True)
+    if breaks.size <= max(LARGE, 2 * indices.size):
+        starts = np.concatenate([[0], breaks])
+        return _join(graph, flat[starts].tolist(), np.diff(starts, append=flat.size).tolist())
+    sizes = [graph.nodes[index].size for index in indices.tolist()]
+    source = run_of(_join(graph, (indices << SHIFT).tolist(), sizes), sum(sizes))
+    positions = np.cumsum([0, *sizes])[which] + (flat & ELEMENT)
+    args = (int(source[0]), graph.table(positions.astype(float)))
+    return graph.add(Node("take", args, flat.size, (source.size, flat.size)))
+
+
+def _join(graph: Graph, starts: list[Ref], spans: list[int]) -> Ref:
+    if len(starts) == 1:
+        return starts[0]
+    return graph.add(Node("join", tuple(starts), sum(spans), tuple(spans)))
+
+
+def take(graph: Graph, source: Refs, index: Refs) -> Refs:
+    """`source.flat[index]`, with the index clamped."""
+    if (known := graph.values(index)) is not None:
+        clamped = np.clip(np.nan_to_num(known), 0, source.size - 1).astype(int)
+        return np.asarray(source.ravel()[clamped])
+    start = pack(graph, source)
+    if index.size >= LARGE:
+        node = Node("take", (start, pack(graph, index)), index.size, (source.size, index.size))
+        return run_of(graph.add(node), index.size).reshape(index.shape)
+    nodes = [Node("take", (start, ref), 1, (source.size, 1)) for ref in index.ravel().tolist()]
+    return np.array([graph.add(node) for node in nodes], dtype=np.int64).reshape(index.shape)
+
+
+def put(graph: Graph, target: Refs, indices: Refs, values: Refs) -> Refs:
+    """A copy of `target` with `values` at the flat `indices`, which are clamped."""
+    base, pairs = writes_of(graph, pack(graph, target), target.size)
+    pairs += zip(indices.ravel().tolist(), values.ravel().tolist(), strict=True)
+    args = (base, *(ref for pair in pairs for ref in pair))
+    node = Node("put", args, target.size, (target.size,) + (1,) * (len(args) - 1))
+    return run_of(graph.add(node), target.size).reshape(target.shape)
+
+
+def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
+    """The product of two matrices. Terms with a constant zero are left out."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    left, right = _nonzero(graph, a), _nonzero(graph, b)
+    terms = int(left.sum(axis=0) @ right.sum(axis=1))
+    if terms <= max(_UNROLLED_PRODUCTS, min(rows * inner * columns // 16, 100_000)):
+        product = np.full((rows, columns), ZERO)
+        add = functools.partial(graph.scalar, "add")
+        for i, j in np.ndindex(rows, columns) if terms else ():
+            used = np.flatnonzero(left[i] & right[:, j])
+            pairs = zip(a[i, used].tolist(), b[used, j].tolist(), strict=True)
+            product[i, j] = functools.reduce(add, (graph.scalar("mul", *p) for p in pairs), ZERO)
+        return product
+    if columns == 1 and rows > 1:
+        # The back ends run along the rows of the second matrix, so make those long.
+        return matmul(graph, b.T, a.T).T
+    spans = (a.size, b.size)
+    args = (pack(graph, a), pack(graph, b))
+    node = Node("matmul", args, rows * columns, spans, (rows, inner, columns))
+    return run_of(graph.add(node), rows * columns).reshape(rows, columns)
+
+
+def _nonzero(graph: Graph, refs: Refs) -> np.ndarray:
+    values = graph.values(refs)
+    mask: np.ndarray = refs != ZERO if values is None else values != 0
+    return mask

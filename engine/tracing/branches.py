@@ -1,0 +1,91 @@
+"""Traces a method once for each way through its `if`s, and joins the results with selects."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+
+from . import arrays
+from .graph import Ref, Refs
+from .standins import Globals
+from .traced import Path, Tracer, Untraceable
+
+MAX_PATHS = 1024
+Outcome = dict[str, Refs]
+_RAISE = dis.opmap["RAISE_VARARGS"]
+
+
+def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
+    """A `raise` on some of the paths goes to `tracer.failures`; one on all of them is raised."""
+    paths = 0
+
+    def walk(script: list[bool]) -> Outcome | None:
+        nonlocal paths
+        paths += 1
+        if paths > MAX_PATHS:
+            raise Untraceable(
+                f"its `if`s on signals make over {MAX_PATHS} paths. Write the choices with np.where"
+            )
+        path = tracer.path = Path(script)
+        outcome: Outcome | None = None
+        try:
+            outcome = call()
+        except Exception as error:
+            if not path.taken or not is_users_raise(error):
+                raise
+            tracer.fail_if(True, error)
+        conditions, choices = list(path.taken), list(path.taken.values())
+        for depth in reversed(range(len(script), len(conditions))):
+            otherwise = walk([*choices[:depth], False])
+            outcome = _join(tracer, conditions[depth], outcome, otherwise)
+        return outcome
+
+    outcome = walk([])
+    if outcome is None:
+        raise tracer.failures[-1][1]
+    return outcome
+
+
+def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) -> Outcome | None:
+    if a is None or b is None:
+        return b if a is None else a
+    if a.keys() != b.keys():
+        raise Untraceable("its branches return different keys. Return the same ones in each")
+    for name in a:
+        if len({a[name].shape, b[name].shape} - {()}) > 1:
+            raise Untraceable(
+                f"its branches return the shapes {a[name].shape} and {b[name].shape}. "
+                "Return one shape in all"
+            )
+    chosen = tracer.wrap(condition).refs
+    return {
+        name: arrays.elementwise(tracer.graph, "select", chosen, a[name], b[name]) for name in a
+    }
+
+
+def is_users_raise(error: BaseException) -> bool:
+    """Whether a `raise` or `assert` statement in a block's own code is behind an error."""
+    trace: TracebackType | None = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or not isinstance(trace.tb_frame.f_globals, Globals):
+        return False
+    return trace.tb_frame.f_code.co_code[trace.tb_lasti] == _RAISE
+
+
+def users_line(error: BaseException) -> str:
+    """Where in the user's code an error arose, as a traceback shows it. Empty for library code."""
+    library = __name__.split(".")[0] + "."
+    frames = [
+        (frame.f_code.co_filename, number)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if isinstance(frame.f_globals, Globals)
+        and not str(frame.f_globals["__name__"]).startswith(library)
+    ]
+    if not frames:
+        return ""
+    file, number = frames[-1]
+    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'

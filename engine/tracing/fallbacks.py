@@ -1,0 +1,79 @@
+"""What can still be learned about a block when tracing it fails."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..block import assemble
+from ..context import Context, Shape
+from . import arrays
+from .branches import Outcome
+from .graph import ONE, Refs
+from .template import Template, Tracing
+from .traced import Traced
+from .unknown import Unknown
+
+
+class Guessing(Tracing):
+    """Finds what shapes it can, taking each scalar as a signal whose shape is not known yet."""
+
+    def value(self, op: str, name: str, shape: Shape) -> Any:
+        return super().value(op, name, shape) if shape else Unknown(self.tracer)
+
+    def trace(self, method: str) -> None:
+        self.template.methods.setdefault(method, {})
+        with contextlib.suppress(Exception):
+            super().trace(method)
+
+    def fit(self, method: str, part: str, refs: Refs) -> None:
+        pass
+
+
+class Sampling(Tracing):
+    """Finds the shapes and the feedthrough of a block that only runs on numbers."""
+
+    live_input = ""
+
+    def run(self, grown: Mapping[str, Shape]) -> Template:
+        traceable = self.block
+        self.fields = self.instance.values(self.owner.model.settings)
+        self.block, self.time = assemble(self.instance.kind, self.fields), 0.0
+        template = super().run(grown)
+        outputs = dict(template.outputs)
+        self.block = assemble(type(traceable), self.fields)
+        for name, shape in self.shapes.items():
+            if shape is not None:
+                self.live_input = name
+                reads = self.owner.leaf("input", shape, self.live_input).refs.flat[0]
+                for port in self._fed_outputs(outputs):
+                    outputs[port] = arrays.elementwise(
+                        self.owner.graph, "add", outputs[port], reads
+                    )
+        # What is hidden from the graph may vary at any time.
+        for port, refs in outputs.items():
+            outputs[port] = self.tracer.refs(Traced(self.tracer, refs) + self.owner.time)
+        template.methods["output"] = outputs
+        template.failures.append(("output", ONE, ValueError()))
+        return template
+
+    def _fed_outputs(self, outputs: Outcome) -> list[str]:
+        try:
+            self.trace("output")
+        except Exception:
+            return list(outputs)
+        traced = self.template.outputs
+        return [port for port in outputs if self.owner.graph.values(traced[port]) is None]
+
+    def value(self, op: str, name: str, shape: Shape) -> Any:
+        if op == "own":
+            initial = self.owner.graph.values(self.template.methods["initial_state"][name])
+            return np.full(shape, initial)[()]
+        return super().value(op, name, shape) if name == self.live_input else np.ones(shape)[()]
+
+    def context(self, method: str) -> Context:
+        step = float(self.owner.model.settings.step)
+        return Context(step=step, continuous=dict.fromkeys(self.shapes, 0))

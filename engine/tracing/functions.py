@@ -1,0 +1,250 @@
+"""NumPy's reductions, choices and searches on traced arrays. Each takes the tracer first."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from . import arrays
+from .graph import LARGE
+from .traced import Tracer, Untraceable, is_boolean, is_live, plain
+from .ufuncs import Rule, select
+
+
+def reduction(combine: Any, start: Any = None) -> Rule:
+    def reduce(
+        tracer: Tracer, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False
+    ) -> Any:
+        axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+        kept = [1 if i in axes else size for i, size in enumerate(a.shape)]
+        rest = [size for i, size in enumerate(a.shape) if i not in axes]
+        terms = np.moveaxis(a, axes, range(len(axes))).reshape(-1, *rest)
+        if combine in (np.add, np.multiply):
+            terms = terms.astype(float)
+        leftovers = [] if start is None else [start]
+        # Halving keeps a long reduction to a few loops.
+        while len(terms) > 1 and terms.size >= LARGE:
+            half = len(terms) // 2
+            leftovers += list(terms[2 * half :])
+            terms = combine(terms[:half], terms[half : 2 * half])
+        total = functools.reduce(combine, [*leftovers, *terms])
+        return np.reshape(total, kept) if keepdims else total
+
+    return reduce
+
+
+def _mean(tracer: Tracer, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    total = np.sum(a, axis=axis, keepdims=keepdims)
+    return total / (a.size / np.size(total))
+
+
+def _var(tracer: Tracer, a: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
+    total = np.sum((a - np.mean(a, axis=axis, keepdims=True)) ** 2, axis=axis, keepdims=keepdims)
+    return total / (a.size / np.size(total) - ddof)
+
+
+def _where(tracer: Tracer, condition: Any, *choices: Any) -> Any:
+    if len(choices) != 2:
+        raise Untraceable("the size of this result would depend on a signal. Use np.where(c, a, b)")
+    return select(tracer, condition, *choices)
+
+
+def _clip(
+    tracer: Tracer, a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None
+) -> Any:
+    for bound, other, limit in ((a_min, min, np.maximum), (a_max, max, np.minimum)):
+        bound = other if bound is None else bound
+        if bound is not None:
+            a = limit(a, bound)
+    return a
+
+
+def _select(tracer: Tracer, conditions: Any, choices: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
+        default = select(tracer, condition, choice, default)
+    return default
+
+
+def _position_of(extreme: Any) -> Rule:
+    def position(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
+        a = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
+        is_best = (a == extreme(a, axis=-1, keepdims=True)) | np.isnan(a)
+        return np.min(np.where(is_best, np.arange(a.shape[-1]), np.inf), axis=-1)
+
+    return position
+
+
+def _sort(tracer: Tracer, a: Any, axis: int = -1) -> Any:
+    items = list(np.moveaxis(a, axis, 0))
+    for sweep in range(len(items)):
+        for i in range(sweep % 2, len(items) - 1, 2):
+            low, high = items[i : i + 2]
+            swap = (high < low) | np.isnan(low)
+            items[i : i + 2] = np.where(swap, high, low), np.where(swap, low, high)
+    return np.moveaxis(np.stack(items), 0, axis)
+
+
+def _median(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
+    ordered = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, 0), axis=0)
+    middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    return np.where(np.isnan(ordered[-1]), np.nan, middle)
+
+
+def _take(tracer: Tracer, a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
+    if not is_live(indices):
+        fixed = np.asarray(plain(indices)).astype(int)
+        return tracer.wrap(np.take(tracer.refs(a), fixed, axis, mode=mode))  # type: ignore[call-overload]
+    a = tracer.array(a)
+    if axis is not None or mode == "raise":
+        if axis or mode != "raise":
+            raise Untraceable("np.take at a signal takes no axis. Index the array")
+        return (a.ravel() if axis is None else a)[indices]
+    return tracer.wrap(arrays.take(tracer.graph, a.refs, _inside(tracer, indices, a.size, mode)))
+
+
+def _put(tracer: Tracer, a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    flat = a.flatten()
+    if mode == "raise":
+        flat[ind] = v
+    else:
+        indices = _inside(tracer, ind, a.size, mode)
+        values = np.resize(tracer.refs(v), indices.shape)
+        flat = tracer.wrap(arrays.put(tracer.graph, flat.refs, indices, values))
+    a[...] = flat.reshape(a.shape)
+
+
+def _inside(tracer: Tracer, indices: Any, size: int, mode: str) -> Any:
+    # `take` and `put` clamp by themselves.
+    return tracer.refs(indices - size * np.floor(indices / size) if mode == "wrap" else indices)
+
+
+def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
+    a, size = tracer.array(a), len(a)
+
+    def is_before(position: Any) -> Any:
+        knot = np.take(a, position, mode="clip")
+        return ~(v <= knot) if side == "left" else ~(v < knot)
+
+    if size > 4 and not is_live(a):
+        knots = plain(a)
+        spacing = (knots[-1] - knots[0]) / (size - 1)
+        if np.all(abs(knots - np.linspace(knots[0], knots[-1], size)) < spacing / 4):
+            # Evenly spaced: only the nearest knot is in doubt.
+            nearest = np.fmax(np.fmin(np.rint((v - knots[0]) * (1 / spacing)), size - 1), 0)
+            return nearest + is_before(nearest)
+    if size <= 16:
+        return sum(is_before(position) * 1.0 for position in range(size))
+    count: Any = 0.0
+    for power in reversed(range(math.ceil(math.log2(size + 1)))):
+        count = np.where(is_before(count + (2**power - 1)), count + 2**power, count)
+    return np.minimum(count, size)
+
+
+def _interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    xp, fp = tracer.array(xp), tracer.array(fp)
+    widths = xp[1:] - xp[:-1]
+    slopes = np.append((fp[1:] - fp[:-1]) / np.where(widths == 0, 1.0, widths), 0.0)
+    inside = np.clip(x, xp[0], xp[-1])
+    segment = np.searchsorted(xp, inside, side="right") - 1
+    start, slope, value = (_take(tracer, table, segment, mode="clip") for table in (xp, slopes, fp))
+    y = slope * (inside - start) + value
+    y = y if left is None else np.where(x < xp[0], left, y)
+    return y if right is None else np.where(x > xp[-1], right, y)
+
+
+def _isclose(tracer: Tracer, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b))
+
+
+def _nan_to_num(
+    tracer: Tracer, x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    most = np.finfo(float).max
+    x = np.where(x == np.inf, most if posinf is None else posinf, x)
+    x = np.where(x == -np.inf, -most if neginf is None else neginf, x)
+    return np.where(np.isnan(x), nan, x)
+
+
+def _array(
+    tracer: Tracer, value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any
+) -> Any:
+    if dtype is not None and np.dtype(dtype) != value.dtype:
+        value = value.astype(dtype)
+    value = np.reshape(value, (1,) * (ndmin - np.ndim(value)) + np.shape(value))
+    return value.copy() if copy else value
+
+
+def _full(tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return tracer.wrap(np.full(shape, tracer.refs(fill_value)), is_boolean(fill_value))
+
+
+def _diff(tracer: Tracer, a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
+    a = np.moveaxis(a, axis, 0)
+    if ends:
+        a = np.hstack([ends.get("prepend", []), a, ends.get("append", [])])
+    for _ in range(n):
+        a = a[1:] - a[:-1]
+    return np.moveaxis(a, 0, axis)
+
+
+def _polyval(tracer: Tracer, p: Any, x: Any) -> Any:
+    return functools.reduce(
+        lambda total, term: total * x + term, p[1:], p[0] + np.zeros(np.shape(x))
+    )
+
+
+def _sinc(tracer: Tracer, x: Any) -> Any:
+    return np.where(x == 0, 1.0, np.sin(np.pi * x) / (np.pi * x))
+
+
+def _round(tracer: Tracer, a: Any, decimals: int = 0) -> Any:
+    return np.rint(a * 10.0**decimals) / 10.0**decimals
+
+
+FUNCTIONS: dict[Any, Rule] = {
+    np.sum: reduction(np.add, 0.0),
+    np.prod: reduction(np.multiply, 1.0),
+    **dict.fromkeys((np.min, np.amin), reduction(np.minimum)),
+    **dict.fromkeys((np.max, np.amax), reduction(np.maximum)),
+    np.any: reduction(np.logical_or, False),
+    np.all: reduction(np.logical_and, True),
+    np.count_nonzero: lambda _, a, axis=None: np.sum(a != 0, axis=axis),
+    np.ptp: lambda _, a, axis=None: np.max(a, axis=axis) - np.min(a, axis=axis),
+    np.mean: _mean,
+    np.var: _var,
+    np.std: lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
+    np.where: _where,
+    np.clip: _clip,
+    np.select: _select,
+    np.argmin: _position_of(np.min),
+    np.argmax: _position_of(np.max),
+    np.sort: _sort,
+    np.median: _median,
+    np.take: _take,
+    np.put: _put,
+    np.searchsorted: _searchsorted,
+    np.interp: _interp,
+    np.isclose: _isclose,
+    np.allclose: lambda *args, **kwargs: np.all(_isclose(*args, **kwargs)),
+    np.nan_to_num: _nan_to_num,
+    **dict.fromkeys((np.round, np.around), _round),
+    np.fix: lambda _, x: np.trunc(x),
+    np.real: lambda _, x: x,
+    np.sinc: _sinc,
+    np.diff: _diff,
+    np.polyval: _polyval,
+    np.array: _array,
+    **dict.fromkeys(
+        (np.asarray, np.asanyarray, np.ascontiguousarray), functools.partial(_array, copy=False)
+    ),
+    np.full: _full,
+    np.full_like: lambda tracer, a, fill_value, **_: _full(tracer, np.shape(a), fill_value * 1.0),
+    **dict.fromkeys(
+        (np.zeros_like, np.empty_like), lambda tracer, a, **_: _full(tracer, a.shape, 0)
+    ),
+    np.ones_like: lambda tracer, a, **_: _full(tracer, a.shape, 1),
+}
