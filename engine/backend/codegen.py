@@ -7,6 +7,7 @@ import itertools
 import operator
 
 from ..timing import Clock
+from ..tracing.graph import LARGE
 from ..tracing.ops import MATH
 from .emit import Target, UnitWriter
 from .ir import Code, Module, Value
@@ -27,7 +28,6 @@ _SIGNATURES = {
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
 _INLINED_MATH = 24
-_STATES_IN_REGISTERS = 64
 
 
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
@@ -39,8 +39,9 @@ def run_module(plan: Plan, target: Target, kernel: str) -> str:
     alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
     code.finish((alive.any() ^ 1).cast("zext", "i64"), "", "alwaysinline")
     code, control = _entry(module, "begin")
-    code.call("@start", "void", 1, *(control[name] for name in _SHARED))
+    code.call("@start", "i64", 1, *(control[name] for name in _SHARED))
     code.finish(linkage="")
+    _vector_sums(module, plan, target)
     _advance(module, plan, target, kernel)
     return str(module)
 
@@ -50,7 +51,7 @@ def probe_module(plan: Plan, target: Target, function: Function) -> str:
     module = Module()
     _function(module, plan, target, "probe", function)
     code, control = _entry(module, "read_signals")
-    code.call("@probe", "void", 1, *(control[name] for name in (*_SHARED, "rows", "tick")))
+    code.call("@probe", "i64", 1, *(control[name] for name in (*_SHARED, "rows", "tick")))
     code.finish(linkage="")
     return str(module)
 
@@ -62,18 +63,60 @@ def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
     return code, {key: code.parameter("control").at(i).load(1, kind) for i, (key, kind) in slots}
 
 
+def _size(plan: Plan, name: str) -> tuple[int, int]:
+    """The operations in a function, and how many of them are transcendental."""
+    nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
+    return sum(1 if node.size == 1 else 10 for node in nodes), sum(node.op in MATH for node in nodes)
+
+
+def _is_inlined(plan: Plan, name: str) -> bool:
+    if name not in _INLINED_COST:
+        return False
+    operations, math_calls = _size(plan, name)
+    return operations + 20 * math_calls <= _INLINED_COST[name]
+
+
+def _in_registers(plan: Plan) -> bool:
+    """Whether the solver works on single states, where otherwise it loops over them."""
+    units = plan.functions["derivative"].units
+    has_loops = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
+    return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
+
+
+def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
+    """The two sums of state vectors that the integrators are written in."""
+    for name, order in (("add_scaled", "yahb"), ("add_scaled_sum", "yhab")):
+        code = Code(module, name, {key: "double" if key == "h" else "ptr" for key in order})
+
+        def body(first: Value | int, count: int, code: Code = code) -> None:
+            y, a, b = (code.parameter(key).at(first * target.lanes) for key in "yab")
+            width = count * target.lanes
+            h = code.parameter("h").splat(width)
+            if code.name == "add_scaled":
+                y.store(h.intrinsic("fmuladd", b.load(width), a.load(width)))
+            else:
+                y.store(h.intrinsic("fmuladd", a.load(width) + b.load(width), y.load(width)))
+
+        if _in_registers(plan):
+            for state in range(plan.sizes["x"]):
+                body(state, 1)
+        else:
+            code.sweep(plan.sizes["x"], target.stride, body)
+        code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
+
+
 def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     # A function of its own, to tell LLVM that the areas do not overlap.
     pointers = dict.fromkeys(CONTROL[2:], "ptr noalias")
     code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
     args = {name: code.parameter(name) for name in code.parameters}
     size = plan.sizes["x"] * target.lanes
-    if plan.sizes["x"] <= _STATES_IN_REGISTERS:
+    if _in_registers(plan):
         for name in ("probe", "slope", "total"):
             args[name] = code.emit(f"alloca [{size} x double], align 64", "ptr")
     step = code.constant(float(plan.program.settings.step))
     values = list(args.values())
-    values[len(pointers) : len(pointers)] = code.constant(size, 1, "i64"), step
+    values.insert(len(pointers), step)
     module.parts[kernel] = f'declare i64 @"{kernel}"({", ".join(value.kind for value in values)})'
     code.finish(code.call(f'@"{kernel}"', "i64", 1, *values), hints="noinline")
 
@@ -92,20 +135,19 @@ def _function(module: Module, plan: Plan, target: Target, name: str, function: F
         # Not `inbounds`: `rows` is where row 0 would be, if the buffer still held it.
         offset = number * (plan.sizes["row"] * target.lanes)
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
-    ops = [plan.graph.nodes[index].op for unit in function.units for index in unit.nodes]
-    math_calls = sum(op in MATH for op in ops)
-    inline = len(ops) + 20 * math_calls <= _INLINED_COST.get(name, 0)
+    inline = _is_inlined(plan, name)
+    inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
     numbers = itertools.count()
     for guard, units in itertools.groupby(function.units, operator.attrgetter("guard")):
         with code.when(_is_due(code, guard)):
             for unit in units:
                 body = Code(module, f"{name}.{next(numbers)}", _UNIT)
-                hot = guard == ALWAYS and name in _INLINED_COST and math_calls <= _INLINED_MATH
+                hot = inline_math and guard == ALWAYS
                 UnitWriter(body, plan, target, function.stored, hot).write(unit.nodes)
                 is_short = len(unit.nodes) < 8 and len(function.units) < 500
                 body.finish(hints="alwaysinline" if inline or is_short else "noinline")
                 code.call(f"@{body.name}", "void", 1, *args.values())
-    code.finish(linkage="", hints="alwaysinline" if inline else "noinline")
+    code.finish(code.constant(0, 1, "i64"), "", "alwaysinline" if inline else "noinline")
 
 
 def _argument(code: Code, name: str, kind: str) -> Value:

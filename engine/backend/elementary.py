@@ -123,9 +123,8 @@ def _defined(name: str, body: Callable[..., Value], args: Sequence[Value], hints
 def _unless(rare: Value, usual: Value, name: str, *args: Value) -> Value:
     """`usual`, but the library's function in the lanes that are `rare`."""
     code = usual.code
-    wanted = rare.any().intrinsic("expect", 0)
     before = code.label
-    with code.when(wanted):
+    with code.when(rare.any(), rare=True):
         exact = _defined(
             f"library.{name}", functools.partial(_library, name), args, "cold noinline"
         )

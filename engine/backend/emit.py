@@ -105,21 +105,6 @@ class UnitWriter:
             position = position * self.lanes + lanes
         return self._pointer(start).at(position)
 
-    def _sweep(self, size: int, body: Callable[[Value | int, int], None]) -> None:
-        """Call `body(first element, count)` to cover an array."""
-        stride = self.target.stride
-        whole = size - size % stride
-        if whole > stride:
-            with self.code.loop(whole, stride) as index:
-                body(index, stride)
-        elif whole:
-            body(0, stride)
-        # An odd vector is slow to store, so the rest goes in powers of two.
-        while whole < size:
-            count = 1 << (size - whole).bit_length() - 1
-            body(whole, count)
-            whole += count
-
     def _fused_loop(self, step: list[int]) -> None:
         nodes = [self.graph.nodes[index] for index in step]
         scalars = {ref: self._scalar(ref) for n in nodes for ref, span in n.operands() if span == 1}
@@ -137,14 +122,18 @@ class UnitWriter:
                 if index in self.stored:
                     self._store(self.plan.places[index], values[index << SHIFT], first)
 
-        self._sweep(nodes[0].size, body)
+        self.code.sweep(nodes[0].size, self.target.stride, body)
 
     def _copy(self, ref: Ref, size: int, target: Place) -> None:
         if size == 1:
             self._store(target, self._scalar(ref))
             return
         source = self.plan.place(ref)
-        self._sweep(size, lambda i, count: self._store(target, self._load(source, i, count), i))
+
+        def body(first: Value | int, count: int) -> None:
+            self._store(target, self._load(source, first, count), first)
+
+        self.code.sweep(size, self.target.stride, body)
 
     def _join(self, node: Node, place: Place) -> None:
         for ref, span in node.operands():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 _SUFFIX = {"double": "f64", "i64": "i64", "i1": "i1", "ptr": "p0"}
+_UNROLL = 2
 
 
 def vector(kind: str, width: int) -> str:
@@ -219,10 +220,9 @@ class Code:
 
     @contextlib.contextmanager
     def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
-        if rare:
-            condition = condition.intrinsic("expect", 0)
         then, done = self._fresh("then"), self._fresh("done")
-        self.lines.append(f"br {condition}, label %{then}, label %{done}")
+        self.lines.append(f"br {condition}, label %{then}, label %{done}{', !prof !0' * rare}")
+        self.module.parts["!0"] = '!0 = !{!"branch_weights", i32 1, i32 100000}'
         self._begin(then)
         yield
         self.lines.append(f"br label %{done}")
@@ -243,14 +243,26 @@ class Code:
         ]
         yield counter
         following = counter.binary("add nuw nsw", step)
-        self.lines.append(f"br {following < stop}, label %{head}, label %{done}, !llvm.loop !0")
-        self.module.parts["!0"] = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.disable_nonforced"}'
+        self.lines.append(f"br {following < stop}, label %{head}, label %{done}")
         self.lines[position:position] = [
             f"{value.name} = phi {vector(value.kind, value.width)} "
             f"[{first.name}, %{before}], [{later.name}, %{self.label}]"
             for value, first, later in zip(inside, firsts, [following, *carried], strict=True)
         ]
         self._begin(done)
+
+    def sweep(self, size: int, stride: int, body: Callable[[Value | int, int], None]) -> None:
+        """Cover an array with calls of `body(first element, count)`."""
+        done = size - size % (_UNROLL * stride) if size >= 2 * _UNROLL * stride else 0
+        if done:
+            with self.loop(done, _UNROLL * stride) as index:
+                for part in range(_UNROLL):
+                    body(index + part * stride, stride)
+        # An odd vector is slow to store, so the rest goes in powers of two.
+        while done < size:
+            count = min(stride, 1 << (size - done).bit_length() - 1)
+            body(done, count)
+            done += count
 
     def finish(
         self, result: Value | None = None, linkage: str = "internal", hints: str = ""

@@ -23,6 +23,10 @@ from ..files import replacing
 
 _KERNEL_SOURCE = Path(__file__).with_name("kernel.py")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_PASSES = """
+    always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg new_gvn
+    dead_store_elimination
+"""
 _lock = threading.RLock()
 
 
@@ -54,9 +58,9 @@ def _kernels() -> dict[str, list[str]]:
     with contextlib.suppress(OSError, ValueError):
         kernels = json.loads(cached.read_text())
         return kernels
-    # Loops stay plain here, to be unrolled or vectorised once their length is known.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-    environment |= {"NUMBA_OPT": "1", "NUMBA_LOOP_VECTORIZE": "0"}
+    # A higher level would peel the loop, and with it copy each diagram's code.
+    environment["NUMBA_OPT"] = "1"
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-P", str(_KERNEL_SOURCE)]
     text = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
@@ -92,7 +96,8 @@ class MachineCode:
             for function in module.functions:
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
-            _optimise(module, machine)
+            passes, builder = _passes()
+            passes.run(module, builder)
             self._engine = llvm.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
             self.module = module
@@ -112,8 +117,13 @@ class MachineCode:
             self._engine.close()
 
 
-def _optimise(module: Any, machine: Any) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+@functools.cache
+def _passes() -> Any:
+    """The graph is already folded, merged and vectorised, so a few passes do what -O2 would.
+
+    They are made once: llvmlite leaks each pass manager.
+    """
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES.split():
+        getattr(passes, f"add_{name}_pass")()
+    return passes, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options())

@@ -1,8 +1,8 @@
 """The multirate scheduler and the integrators, in numba. They know nothing of any one diagram.
 
 Run as a script, this prints their LLVM IR. `jit` keeps that and links it with each diagram's code,
-which supplies the four external functions. So a step has no call left in it, and a run needs
-no `import numba`.
+which supplies the external functions. So a step has no call left in it, and a run needs no
+`import numba`.
 """
 
 from __future__ import annotations
@@ -13,58 +13,55 @@ from typing import Any
 
 import llvmlite.binding
 import numba
-from numba.types import CPointer, ExternalFunction, float64, int64, void
+from numba.types import CPointer, ExternalFunction, float64, int64
 
 FRESH, LAST = 1, 2
 _floats = CPointer(float64)
+_run = _floats, _floats, _floats
+"""A run's memory, the constant tables, and the continuous state."""
 
-# Each starts with: the run's memory, the constant tables, and the continuous state.
-outputs = ExternalFunction("outputs", void(_floats, _floats, _floats, _floats, int64, int64))
-update = ExternalFunction("update", void(_floats, _floats, _floats, int64))
-derivative = ExternalFunction(
-    "derivative", void(_floats, _floats, _floats, _floats, int64, float64)
-)
+# numba has no true void, so those without a result return 0.
+outputs = ExternalFunction("outputs", int64(*_run, _floats, int64, int64))
+update = ExternalFunction("update", int64(*_run, int64))
+derivative = ExternalFunction("derivative", int64(*_run, _floats, int64, float64))
 failed = ExternalFunction("failed", int64(_floats))
+add_scaled = ExternalFunction("add_scaled", int64(_floats, _floats, float64, _floats))
+"""add_scaled(y, a, h, b) is y = a + h b, over a state vector."""
+add_scaled_sum = ExternalFunction("add_scaled_sum", int64(_floats, float64, _floats, _floats))
+"""add_scaled_sum(y, h, a, b) is y += h (a + b)."""
 
 _inlined: Callable[[Callable[..., None]], Any] = numba.njit(inline="always", error_model="numpy")
 
 
 @_inlined
-def euler(memory: Any, tables: Any, x: Any, work: Any, size: int, tick: int, h: float) -> None:
+def euler(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
     _, slope, _ = work
     derivative(memory, tables, x, slope, tick, 0.0)
-    for i in range(size):
-        x[i] += h * slope[i]
+    add_scaled(x, x, h, slope)
 
 
 @_inlined
-def heun(memory: Any, tables: Any, x: Any, work: Any, size: int, tick: int, h: float) -> None:
+def heun(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
     probe, slope, total = work
     derivative(memory, tables, x, total, tick, 0.0)
-    for i in range(size):
-        probe[i] = x[i] + h * total[i]
+    add_scaled(probe, x, h, total)
     derivative(memory, tables, probe, slope, tick, 1.0)
-    for i in range(size):
-        x[i] += h / 2 * (total[i] + slope[i])
+    add_scaled_sum(x, h / 2, total, slope)
 
 
 @_inlined
-def rk4(memory: Any, tables: Any, x: Any, work: Any, size: int, tick: int, h: float) -> None:
+def rk4(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
     probe, slope, total = work
     derivative(memory, tables, x, total, tick, 0.0)
-    for i in range(size):
-        probe[i] = x[i] + h / 2 * total[i]
+    add_scaled(probe, x, h / 2, total)
     derivative(memory, tables, probe, slope, tick, 0.5)
-    for i in range(size):
-        total[i] += 2 * slope[i]
-        probe[i] = x[i] + h / 2 * slope[i]
+    add_scaled(probe, x, h / 2, slope)
+    add_scaled(total, total, 2.0, slope)
     derivative(memory, tables, probe, slope, tick, 0.5)
-    for i in range(size):
-        total[i] += 2 * slope[i]
-        probe[i] = x[i] + h * slope[i]
+    add_scaled(probe, x, h, slope)
+    add_scaled(total, total, 2.0, slope)
     derivative(memory, tables, probe, slope, tick, 1.0)
-    for i in range(size):
-        x[i] += h / 6 * (total[i] + slope[i])
+    add_scaled_sum(x, h / 6, total, slope)
 
 
 def scheduler(solver: Any) -> Any:
@@ -82,7 +79,6 @@ def scheduler(solver: Any) -> Any:
         probe: Any,
         slope: Any,
         total: Any,
-        size: int,
         h: float,
         tick: int,
         until: int,
@@ -91,22 +87,25 @@ def scheduler(solver: Any) -> Any:
         due, events = flags & FRESH, flags & FRESH
         while True:
             if due:
-                outputs(
-                    memory, tables, x, rows, tick, events | (flags & LAST if tick == until else 0)
-                )
+                last = flags & LAST if tick == until else 0
+                outputs(memory, tables, x, rows, tick, events | last)
             if tick == until or failed(memory):
                 return tick
             update(memory, tables, x, tick)
-            solver(memory, tables, x, (probe, slope, total), size, tick, h)
+            solver(memory, tables, x, (probe, slope, total), tick, h)
             tick, due, events = tick + 1, 1, 0
 
-    signature = int64(*[_floats] * 7, int64, float64, int64, int64, int64)
+    signature = int64(*[_floats] * 7, float64, int64, int64, int64)
     return numba.cfunc(signature, error_model="numpy")(run)
 
 
 if __name__ == "__main__":
-    for external in (outputs, update, derivative, failed):
+    for external in (outputs, update, derivative, failed, add_scaled, add_scaled_sum):
         # numba links what it compiles, though nothing runs here.
         llvmlite.binding.add_symbol(external.symbol, 1)
     compiled = {solver.__name__: scheduler(solver) for solver in (euler, heun, rk4)}
-    print(json.dumps({name: [f.native_name, f.inspect_llvm()] for name, f in compiled.items()}))
+    kernels = {
+        name: [function.native_name, function.inspect_llvm().replace("noinline", "nounwind")]
+        for name, function in compiled.items()
+    }
+    print(json.dumps(kernels))

@@ -121,7 +121,7 @@ class Machine:
 
     def _variables(self) -> list[tuple[Variable, np.ndarray, np.ndarray]]:
         return [
-            (v, self._areas[self.plan.place(int(v.refs.flat[0])).area], self.plan.offsets(v.refs))
+            (v, self._areas[self.plan.area(v)], self.plan.offsets(v.refs))
             for v in (*self.program.states, *self.program.holds)
         ]
 
@@ -147,7 +147,7 @@ def explain(plan: Plan, columns: Columns, code: int, position: int, tick: int) -
     block = next(
         state.block
         for state in plan.program.states
-        if plan.place(int(state.refs.flat[0])).area == place.area
+        if plan.area(state) == place.area
         and place.offset in plan.offsets(state.refs)
     )
     return Fault(block, not_finite("its state"), tick, cause.area != "x")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,9 @@ class Plan:
         area, offset = self.places[ref >> SHIFT]
         return Place(area, offset + (ref & ELEMENT))
 
+    def area(self, variable: Variable) -> str:
+        return self.place(int(variable.refs.flat[0])).area
+
     def offsets(self, refs: Refs) -> np.ndarray:
         """Where the elements of a variable are, within their area."""
         flat = refs.ravel()
@@ -89,20 +92,32 @@ class Plan:
             return self.place(int(flat[0])).offset + np.arange(flat.size).reshape(refs.shape)
         return np.array([self.place(ref).offset for ref in flat.tolist()]).reshape(refs.shape)
 
-    def _stores(self, refs: Refs, places: Iterable[Place]) -> list[int]:
-        """Nodes that write `refs`. One place serves a large array, whose places are consecutive."""
-        sources = [arrays.pack(self.graph, refs)] if refs.size >= LARGE else refs.ravel().tolist()
-        size = refs.size // len(sources)
-        stores = []
-        for ref, place in zip(sources, places, strict=False):
-            node = Node("store", (ref,), size, (size,) if size > 1 else (), place)
-            stores.append(self.graph.add(node) >> SHIFT)
-            self.places[stores[-1]] = place
+    def _stores(self, refs: Refs, area: str, offsets: Any) -> list[int]:
+        """Nodes that write `refs` to `offsets`: one loop for each long run of those."""
+        refs, offsets, stores = refs.ravel(), np.ravel(offsets), []
+        order = np.argsort(offsets)
+        for run in np.split(order, np.flatnonzero(np.diff(offsets[order]) != 1) + 1):
+            size = run.size if run.size >= LARGE else 1
+            sources = [arrays.pack(self.graph, refs[run])] if size > 1 else refs[run].tolist()
+            for ref, offset in zip(sources, offsets[run].tolist(), strict=False):
+                node = Node("store", (ref,), size, (size,) if size > 1 else (), (area, offset))
+                stores.append(self.graph.add(node) >> SHIFT)
+                self.places[stores[-1]] = Place(area, offset)
         return stores
 
-    def _assign(self, variable: Variable, value: Refs, area: str = "") -> list[int]:
-        places = (self.places[index] for index in nodes_of(variable.refs))
-        return self._stores(value, (Place(area or old, offset) for old, offset in places))
+    def _assign(self, assignments: Iterable[tuple[Variable, Refs]]) -> list[int]:
+        """Nodes that give variables new values."""
+        by_area = collections.defaultdict(list)
+        for variable, value in assignments:
+            by_area[self.area(variable)].append((value.ravel(), self.offsets(variable.refs).ravel()))
+        stores = []
+        for area, pairs in by_area.items():
+            # A large value keeps its own loop, so that it is not copied first.
+            small = [pair for pair in pairs if pair[0].size < LARGE]
+            joined = [tuple(map(np.concatenate, zip(*small, strict=True)))] if small else []
+            for refs, offsets in joined + [pair for pair in pairs if pair[0].size >= LARGE]:
+                stores += self._stores(refs, area, offsets)
+        return stores
 
     def _check(self, check: Check) -> int:
         self.causes.append(check)
@@ -136,10 +151,11 @@ class Plan:
         roots = []
         for group in groups:
             rolled = roller.roll(tuple(rates[position] for position in group), in_memory)
-            roots += self._stores(rolled, [Place("dx", self.place(states[group[0]]).offset)])
+            offsets = self.place(states[group[0]]).offset + np.arange(len(group))
+            roots += self._stores(np.broadcast_to(rolled, len(group)), "dx", offsets)
         for state, rate in large:
             self._settle(state.refs, "x")
-            roots += self._assign(state, rate, "dx")
+            roots += self._stores(rate, "dx", self.offsets(state.refs))
         self._scan(Place("x", 0), Demand(_INSPECT, ALWAYS))
         return roots + [self._check(check) for check in self.program.checks if check.in_stages]
 
@@ -159,7 +175,7 @@ class Plan:
                 self._settle(state.refs, "memory")
                 self._pokes(state, writes, commit)
             elif state.next is not None:
-                self._tick |= dict.fromkeys(self._assign(state, self._snapshot(state.next)), commit)
+                self._tick |= dict.fromkeys(self._assign([(state, self._snapshot(state.next))]), commit)
 
     def _written_in_place(self, state: Variable) -> list[tuple[Ref, Ref]]:
         """The (index, value) pairs of an update that changes a few elements of a large state."""
@@ -212,12 +228,8 @@ class Plan:
         recording: Guard = either(every, frozenset([LAST]))
         for port, positions in columns.positions.items():
             recorded = positions >= 0
-            refs, targets = self.program.signals[port][recorded], positions[recorded]
-            for run in np.split(np.arange(refs.size), np.flatnonzero(np.diff(targets) != 1) + 1):
-                places = (Place("row", column) for column in targets[run].tolist())
-                self._tick |= dict.fromkeys(
-                    self._stores(refs[run], places), Demand(_OUTPUTS, recording)
-                )
+            stores = self._stores(self.program.signals[port][recorded], "row", positions[recorded])
+            self._tick |= dict.fromkeys(stores, Demand(_OUTPUTS, recording))
         self.sizes["row"] = len(columns.labels)
         self._scan(Place("row", 0), Demand(_RECORDED, recording))
 
@@ -238,11 +250,7 @@ class Plan:
         flow_units = schedule(graph, dict.fromkeys(flow, Demand(0, ALWAYS)), available=before)
         tick_units = schedule(graph, self._tick, changing, compute_phase={_COMMIT: _UPDATE})
         tick = self._function(tick_units, before)
-        start = [
-            index
-            for variable in (*program.states, *program.holds)
-            for index in self._assign(variable, variable.initial)
-        ]
+        start = self._assign((v, v.initial) for v in (*program.states, *program.holds))
         start += [self._check(check) for check in program.checks if check.method == "initial_state"]
         return {
             "start": self._function(schedule(graph, dict.fromkeys(start, Demand(0, ALWAYS)))),
@@ -272,7 +280,7 @@ class Plan:
         roots, positions, width = [], {}, 0
         for port, refs in self.program.signals.items():
             positions[port] = np.arange(width, width + refs.size).reshape(refs.shape)
-            roots += self._stores(refs, (Place("row", width + i) for i in range(refs.size)))
+            roots += self._stores(refs, "row", positions[port])
             width += refs.size
         units = schedule(self.graph, dict.fromkeys(roots, Demand(0, ALWAYS)))
         return self._function(units), positions

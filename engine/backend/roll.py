@@ -34,12 +34,12 @@ class Roller:
         self._rolled: dict[tuple[Ref, ...], Refs] = {}
 
     def _form(self, ref: Ref) -> object:
-        return self._forms.get(ref >> SHIFT, self.graph.node(ref).op == "state")
+        return self._forms.get(ref >> SHIFT, "state" if self.graph.node(ref).op == "state" else "other")
 
     def groups(self, rates: list[Ref]) -> list[list[int]]:
         """The positions of `rates`, grouped by form; the rare forms stay alone and in place."""
         by_form = collections.defaultdict(list)
-        forms = [(type(form), form) for form in map(self._form, rates)]
+        forms = list(map(self._form, rates))
         for position, form in enumerate(forms):
             by_form[form].append(position)
         groups = []

@@ -1,0 +1,28 @@
+"""Timing and reporting, shared by the benchmarks."""
+
+import time
+
+
+def best_times(*jobs, repeats=5):
+    """The least seconds of each job. They take turns, so that a busy spell hits them alike."""
+    best = [float("inf")] * len(jobs)
+    for _ in range(repeats):
+        for number, job in enumerate(jobs):
+            started = time.perf_counter()
+            job()
+            best[number] = min(best[number], time.perf_counter() - started)
+    return best
+
+
+def table(title, *columns):
+    """Print the head of a Markdown table. Returns a function that prints a row."""
+
+    def row(*cells):
+        texts = [f"{cell:,.3g}" if isinstance(cell, float) and cell < 1000 else cell for cell in cells]
+        texts = [f"{text:,.0f}" if isinstance(text, float) else str(text) for text in texts]
+        print(f"| {' | '.join(texts)} |", flush=True)
+
+    print(f"\n## {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+    return row
