@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The editable install links file by file, so it is redone when a folder gains or loses one.
-FOLDERS := $(shell find blocks cli diagrams engine -type d ! -name __pycache__)
+FOLDERS := $(shell find analysis blocks cli diagrams engine -type d ! -name __pycache__)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/installed
 	$(BIN)/blockloop run quadrotor_pd
@@ -19,6 +19,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+docs: .venv/installed
+	$(BIN)/blockloop blocks --markdown > docs/blocks.md
 
 .venv/installed: pyproject.toml $(FOLDERS)
 	test -d .venv || $(PYTHON) -m venv .venv

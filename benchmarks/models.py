@@ -43,7 +43,9 @@ class DoublePendulum(bl.Block):
         upper = torque - x[3] ** 2 * s - 2 * 9.81 * np.sin(x[0]) - x[2]
         lower = x[2] ** 2 * s - 9.81 * np.sin(x[1]) - x[3]
         determinant = 2 - c * c
-        return np.array([*x[2:], (upper - c * lower) / determinant, (2 * lower - c * upper) / determinant])
+        return np.array(
+            [*x[2:], (upper - c * lower) / determinant, (2 * lower - c * upper) / determinant]
+        )
 
 
 def double_pendulum():
@@ -91,7 +93,9 @@ WORKLOADS = {
     "double pendulum": Workload(double_pendulum, "double_pendulum.c", 500_000),
     "servo": Workload(servo, "servo.c", 2_000_000),
     **{
-        f"state space of {n}": Workload(lambda n=n: state_space(n), "state_space.c", 5_000_000 // n, n)
+        f"state space of {n}": Workload(
+            lambda n=n: state_space(n), "state_space.c", 5_000_000 // n, n
+        )
         for n in (10, 100)
     },
 }

@@ -18,7 +18,9 @@ def table(title, *columns):
     """Print the head of a Markdown table. Returns a function that prints a row."""
 
     def row(*cells):
-        texts = [f"{cell:,.3g}" if isinstance(cell, float) and cell < 1000 else cell for cell in cells]
+        texts = [
+            f"{cell:,.3g}" if isinstance(cell, float) and cell < 1000 else cell for cell in cells
+        ]
         texts = [f"{text:,.0f}" if isinstance(text, float) else str(text) for text in texts]
         print(f"| {' | '.join(texts)} |", flush=True)
 

@@ -19,8 +19,8 @@ from .common import Elementwise, require
 class Gain(Elementwise):
     """y = gain · u, in any unit.
 
-    A flat list multiplies element by element, and `[[...]]` as a matrix. A matrix with one row gives
-    a scalar, and one with one column takes a scalar.
+    A flat list multiplies element by element, and `[[...]]` as a matrix. A matrix with one row
+    gives a scalar, and one with one column takes a scalar.
     """
 
     gain: Array
@@ -35,7 +35,7 @@ class Gain(Elementwise):
 def matrix_times(matrix: Signal, u: Signal) -> Signal:
     """matrix @ u, where a single row or column is a scalar signal."""
     rows, columns = np.shape(matrix)
-    y = matrix[:, 0] * u if columns == 1 and not np.ndim(u) else matrix @ u
+    y = matrix @ (np.atleast_1d(u) if columns == 1 else u)
     return y[0] if rows == 1 else y
 
 
@@ -85,22 +85,22 @@ class Mux(Variadic):
 class Expression(Elementwise):
     """y = expr, such as `mu * (1 - x**2) * v - x`, in any unit.
 
-    Its inputs are the names that it uses, in order of first use. `t` is the time unless it is wired,
-    `pi` is π, and `$name` is a diagram parameter. It takes `+ - * / ** @ % //`, comparisons,
+    Its inputs are the names that it uses, in order of first use. `t` is the time unless it is
+    wired, `pi` is π, and `$name` is a diagram parameter. It takes `+ - * / ** @ % //`, comparisons,
     `and or not`, `a if c else b`, `[a, b]`, `x[0]`, and NumPy's common functions by name.
     """
 
     expr: Annotated[str, VERBATIM]
-    values: dict[str, Array] = {}
+    _values: dict[str, Array] = {}
     """The values of the `$names`."""
 
     def __init__(self, expr: Any = None, **named: Any) -> None:
         given = named if expr is None else {"expr": expr, **named}
         names = PARAMETER.findall(expr) if isinstance(expr, str) else []
-        super().__init__(**({"values": {name: name for name in names}} if names else {}) | given)
+        super().__init__(**({"_values": {name: name for name in names}} if names else {}) | given)
         self._parse()
         # Derived from `expr`, so there is nothing to save.
-        self.given_parameters.pop("values", None)
+        self.given_parameters.pop("_values", None)
 
     def _parse(self) -> Any:
         try:
@@ -109,7 +109,7 @@ class Expression(Elementwise):
             require(False, self, "expr", str(error))
 
     def check_parameters(self) -> None:
-        missing = {name for name in self._parse().names if name[0] == "$"} - self.values.keys()
+        missing = {name for name in self._parse().names if name[0] == "$"} - self._values.keys()
         require(not missing, self, "expr", f"it cannot gain the parameters {missing} by override")
 
     def _variables(self) -> list[str]:
@@ -122,7 +122,7 @@ class Expression(Elementwise):
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
         wired = dict(zip(self.input_ports(len(inputs)), inputs, strict=True))
-        return parse_arithmetic(self.expr).evaluate(({"t": t} | self.values | wired).__getitem__)
+        return parse_arithmetic(self.expr).evaluate(({"t": t} | self._values | wired).__getitem__)
 
 
 class Callback(Variadic):

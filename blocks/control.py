@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class PID(Elementwise):
 
 
 class _ContinuousPID(PID):
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return -np.atleast_1d(self.bandwidth) if np.any(self.kd) else ()
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
@@ -90,7 +90,8 @@ class _SampledPID(PID):
 class PD(Elementwise):
     """y = kp · error + kd · rate, kept from `lower` to `upper`.
 
-    `rate` is the error's rate of change, per second. The inputs `kp` and `kd` replace the parameters.
+    `rate` is the error's rate of change, per second. The inputs `kp` and `kd` replace the
+    parameters.
     """
 
     kp: Array = 0.0

@@ -44,7 +44,7 @@ class Wind(Block):
 
 
 class IMU(Block):
-    """acceleration = Rᵀ(v′ + g ẑ) (m/s²) and rates = ω (rad/s) in body axes, each with bias and noise.
+    """acceleration = Rᵀ(v′ + g ẑ) (m/s²) and rates = ω (rad/s), in body axes with bias and noise.
 
     v′ is the mean over the last sample. `*_noise` is the standard deviation of one sample, `*_bias`
     the bias at the start, and `*_drift` that of its random walk after one second.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 import numpy as np
@@ -33,7 +33,7 @@ class LowPass(Elementwise):
 
 
 class _ContinuousLowPass(LowPass):
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return -2 * np.pi * np.ravel(self.cutoff)
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
@@ -81,7 +81,7 @@ class _ContinuousButterworth(Butterworth):
         corner = 2 * np.pi * self.cutoff
         return systems.cascade(*scipy.signal.butter(self.order, corner, self.kind, True, "zpk"))
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return np.linalg.eigvals(self.matrices.A)
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
@@ -118,7 +118,7 @@ class Derivative(Elementwise):
 
 
 class _ContinuousDerivative(Derivative):
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return -np.ravel(self.filter)
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:

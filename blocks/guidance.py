@@ -57,8 +57,8 @@ class Trajectory(_Path):
 class Waypoints(_Path):
     """position = the path of least jerk through `points` (m), at rest at both ends.
 
-    It passes them at `times` (s), or by default at a mean `speed` (m/s). `yaw` (rad) is one angle, or
-    one for each point.
+    It passes them at `times` (s), or by default at a mean `speed` (m/s). `yaw` (rad) is one angle,
+    or one for each point.
     """
 
     points: Array
@@ -108,7 +108,7 @@ class Waypoints(_Path):
 
 
 class ThrustAndAttitude(Block):
-    """thrust · ẑ_body = mass · (acceleration + g ẑ), in N, kg and m/s², tilted at most `max_tilt` (rad).
+    """thrust (N) · ẑ_body = mass (kg) · (acceleration + g ẑ), tilted at most `max_tilt` (rad).
 
     `attitude` is the roll and pitch that do so, and the wanted `yaw`. Wire the vehicle's own yaw to
     `heading`, so that it tilts the right way while it is still turning.
@@ -142,8 +142,8 @@ class ThrustAndAttitude(Block):
 class AttitudeError(Block):
     """y = command − attitude (rad), each angle the short way round.
 
-    The yaw error is kept within `max_yaw`: rotors have little yaw torque, so a PD loop that chased a
-    large error would overshoot.
+    The yaw error is kept within `max_yaw`: rotors have little yaw torque, so a PD loop that chased
+    a large error would overshoot.
     """
 
     max_yaw: Annotated[float, Field(gt=0)] = np.pi

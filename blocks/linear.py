@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class TransferFunction(_Ratio):
     It also takes one system of scipy.signal or python-control in place of `num` and `den`.
     """
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return np.roots(np.atleast_1d(self.den))
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
@@ -188,7 +188,7 @@ class StateSpace(_Space):
     It also takes one system of scipy.signal or python-control in place of the matrices.
     """
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return np.linalg.eigvals(self.matrices.A)
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:

@@ -5,7 +5,6 @@ World z is up; body x is forward and y left. Angles are roll, pitch and yaw, app
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -48,12 +47,12 @@ def attitude_of(quaternion: Signal) -> Signal:
 
 
 class Quadrotor(Block):
-    """A rigid body: m v′ = R·(0, 0, thrust) − m g ẑ − drag · v + force, J ω′ = torque + moment − ω × Jω.
+    """m v′ = R (0, 0, thrust) − m g ẑ − drag · v + force, and J ω′ = torque + moment − ω × Jω.
 
     `mass` is in kg, `inertia` is the three principal moments in kg·m², and `drag` is in N·s/m.
     `position` (m), `velocity` (m/s), `attitude` (rad) and `rates` (rad/s) are initial values.
-    `thrust` and the world `force` are in N; `torque` and the body `moment` in N·m. The quaternion is
-    (w, x, y, z).
+    `thrust` and the world `force` are in N; `torque` and the body `moment` in N·m. The quaternion
+    is (w, x, y, z).
     """
 
     mass: Positive = 1.4
@@ -79,7 +78,7 @@ class Quadrotor(Block):
         require_length(self, 3, "inertia", "position", "velocity", "attitude", "rates")
         require_length(self, 3, "drag", or_scalar=True)
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return -np.ravel(self.drag) / self.mass
 
     def initial_state(self) -> Signal:
@@ -164,9 +163,9 @@ class _Airframe(Block):
 class Mixer(_Airframe):
     """The four speeds ω (rad/s) for a `thrust` = k_f Σω² (N) and a body `torque` (N·m).
 
-    Asked for more than the rotors give, it keeps roll and pitch torque first, then thrust, then yaw.
-    `frame` is `x` or `+`, `arm` is in m, `k_f` in N·s² and `k_m` in N·m·s². The rotors are numbered
-    anticlockwise from the front (+) or the front left (x).
+    Asked for more than the rotors give, it keeps roll and pitch torque first, then thrust, then
+    yaw. `frame` is `x` or `+`, `arm` is in m, `k_f` in N·s² and `k_m` in N·m·s². The rotors are
+    numbered anticlockwise from the front (+) or the front left (x).
     """
 
     inputs = ("thrust", "torque")
@@ -192,9 +191,9 @@ class Mixer(_Airframe):
 class Rotors(_Airframe):
     """Four rotors: ω′ = (command − ω) / lag, thrust = k_f Σ efficiency · ω², and the body torque.
 
-    Commands are kept from `min_speed` to `max_speed` (rad/s), and `lag` is in s. `efficiency` scales
-    each rotor's thrust (N) and torque (N·m). The speeds start at `initial`, by default those that
-    carry 1.4 kg. The frame is as for `Mixer`.
+    Commands are kept from `min_speed` to `max_speed` (rad/s), and `lag` is in s. `efficiency`
+    scales each rotor's thrust (N) and torque (N·m). The speeds start at `initial`, by default those
+    that carry 1.4 kg. The frame is as for `Mixer`.
     """
 
     lag: Duration = 0.02
@@ -210,7 +209,7 @@ class Rotors(_Airframe):
         super().check_parameters()
         require_length(self, 4, "efficiency", "initial", or_scalar=True)
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Signal:
         return [-1 / self.lag]
 
     def _limited(self, speeds: Signal) -> Signal:

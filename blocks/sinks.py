@@ -42,7 +42,7 @@ class XYScope(Scope):
 
 
 class Stop(Block):
-    """Ends the run at the first tick where u > 0 in any element. Its last row = that tick. No unit."""
+    """Ends the run at the first tick where u > 0 in any element. That tick is recorded. No unit."""
 
     outputs = ()
     traits = Trait.ON_TICKS
@@ -53,10 +53,7 @@ class Stop(Block):
 
 
 class Assert(Block):
-    """Fails the run at the first tick where u > 0 is not true of every element: error = `message`.
-
-    No unit.
-    """
+    """Fails the run with `message` at the first tick where not all of u > 0. No unit."""
 
     message: str = "the assertion failed"
 

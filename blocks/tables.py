@@ -50,7 +50,7 @@ class Lookup1D(Elementwise):
 
 
 class Lookup2D(Elementwise):
-    """y = values[i][j] at (rows[i], columns[j]), bilinear between; flat past the ends. Any units."""
+    """y = values[i][j] at (rows[i], columns[j]); bilinear between, flat outside. Any units."""
 
     rows: Array
     columns: Array

@@ -26,7 +26,8 @@ def block_types() -> dict[str, type[Block]]:
             entry.load()
         except Exception as error:
             raise DiagramError(
-                f"the installed blocks '{entry.value}' fail to load: {error!r}. Mend or uninstall them"
+                f"the installed blocks '{entry.value}' fail to load: {error!r}. Mend or "
+                "uninstall them"
             ) from error
     return defined_types | LIBRARY
 

@@ -154,11 +154,14 @@ class _Parser:
                 raise self.refuse(key, "a key should be a plain name")
             if key.value in table:
                 first = table.lines[key.value]
-                twice = f"'{key.value}' is given twice, on line {first} and line {key.start_mark.line + 1}"
+                twice = (
+                    f"'{key.value}' is given twice, on line {first} and line "
+                    f"{key.start_mark.line + 1}"
+                )
                 raise self.refuse(key, f"{twice}. Rename or remove one")
             event = next(self.stream)
             value = self.value(event, depth + 1)
-            if key.value == "<<" and isinstance(value, Table):
+            if key.value == "<<" and not key.style and isinstance(value, Table):
                 merged.append(value)
                 continue
             table[key.value] = value

@@ -60,7 +60,8 @@ class _Loader:
         table, origin = _respelled(content, TOP_KEYS, path, line)
         if table.get("format", FORMAT) != FORMAT:
             raise origin.error(
-                f"this release reads format {FORMAT}, not {shown(table['format'])}. Upgrade blockloop",
+                f"this release reads format {FORMAT}, not {shown(table['format'])}. Upgrade "
+                "blockloop",
                 "format",
             )
         for key in table:

@@ -56,7 +56,7 @@ def _content(diagram: Diagram, folder: Path) -> dict[str, Any]:
 
 def _entry(name: str, entry: Entry, folder: Path) -> Any:
     kind = type(entry.block)
-    values = {"type": kind.__name__}
+    values: dict[str, Any] = {"type": kind.__name__}
     try:
         if LIBRARY.get(kind.__name__, kind) is not kind:
             raise ValueError(f"its class has the name of the library's {kind.__name__}. Rename it")

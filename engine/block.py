@@ -85,7 +85,7 @@ class Block:
     def check_timing(self, step: float, stop: float) -> None:
         """Raise ValueError if the parameters do not fit the run, or the resolved sample time."""
 
-    def own_poles(self) -> Iterable[complex]:
+    def own_poles(self) -> Any:
         """The poles of the block's continuous dynamics, which the solver must keep stable."""
         return ()
 
@@ -135,7 +135,8 @@ class Block:
     def with_parameters(self, **changes: Any) -> Self:
         """A validated copy with some parameters changed."""
         copy = object.__new__(type(self))
-        Block.__init__(copy, **{**self.given_parameters, **changes})
+        hidden = {name: value for name, value in field_values(self).items() if name[0] == "_"}
+        Block.__init__(copy, **{**hidden, **self.given_parameters, **changes})
         return copy
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .fields import Signal
+from .timing import EVERY_TICK, Clock
 from .tracing.ops import random
 
 Shape = tuple[int, ...]
@@ -33,6 +34,7 @@ class Context:
     stage: Signal = 0.0
     """How far into the step the solver is, from 0 to 1."""
     tick_time: Signal = None
+    clock: Clock = EVERY_TICK
     seed: Signal = 0
     continuous: Mapping[str, Signal] = field(default_factory=dict)
     """By input port: 1 if its signal also changes between ticks, else 0."""
@@ -47,12 +49,15 @@ class Context:
         return t if self.tick_time is None else self.tick_time
 
     def uniform(self, shape: int | Shape = ()) -> Signal:
-        """Draws from (0, 1): a function of the seed, the block's name and the tick alone."""
+        """Draws from (0, 1): a function of the seed, the block's name and the hit alone."""
         self.draws += 1
         label = f"{self.name}\n{self.method}\n{self.draws}".encode()
         key = int.from_bytes(hashlib.blake2b(label, digest_size=6).digest())
         keys = key + np.arange(np.prod(shape, dtype=int), dtype=float).reshape(shape)
-        return random(random(keys, self.seed), self.tick)
+        # Counted by hit, so that a sampled block's draws do not depend on the step.
+        period, offset = self.clock
+        hit = self.tick if period == 1 else np.floor((self.tick - offset % period) / period)
+        return random(random(keys, self.seed), hit)
 
     def normal(self, shape: int | Shape = ()) -> Signal:
         """Standard normal draws, as repeatable as `uniform`."""

@@ -144,7 +144,8 @@ def allocate(*shape: int) -> np.ndarray:
         available = psutil.virtual_memory().available
         if needed > 0.8 * available:
             raise DiagramError(
-                f"the recording needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} GB "
+                f"the recording needs {needed / 1e9:,.1f} GB of memory, and "
+                f"{available / 1e9:.1f} GB "
                 "is free. Record fewer signals, set record_every, or lower stop",
                 "record",
             )

@@ -110,7 +110,8 @@ class Shapes:
 
     def _first_cause(self) -> DiagramError:
         """A block that fails leaves its outputs scalar, which can make its readers fail too."""
-        doubtful, waiting = set(), list(self._errors)
+        doubtful: set[str] = set()
+        waiting = list(self._errors)
         while waiting:
             source = waiting.pop()
             for reader in self._feeds[source].keys() - doubtful:

@@ -109,8 +109,6 @@ class Simulation:
     def _rewind(self, tick: int) -> None:
         self._rows = Rows(self.settings, len(self.columns.labels), tick)
         self._ended: Fault | None = None
-        self._current = False
-        """Whether the outputs of the present tick are computed."""
 
     def advance(self, duration: Any = None) -> None:
         """Run on for a time, by default one step. It stops before the new tick's updates."""
@@ -149,20 +147,16 @@ class Simulation:
                 started = time.perf_counter()
                 if fault := runner.advance(runner.tick + self._ticks_per_slice):
                     return self._handle(fault, end)
-                self._current = True
                 growth = min(8, _SLICE / (time.perf_counter() - started + 1e-9))
                 self._ticks_per_slice = max(1, int(self._ticks_per_slice * growth))
                 if progress:
                     progress(self.time)
             fault = runner.advance(end)
         except KeyboardInterrupt:
-            self._current = False
-            raise Interrupted(self.result()) from None
-        self._current = True
+            raise Interrupted(self._rows_through(runner.tick - runner.stale)) from None
         return self._handle(fault, end) if fault else None
 
     def _handle(self, fault: Fault, end: int) -> None:
-        self._current = False
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
             self._build(self._tuner.overrides)
             self._rewind(0)
@@ -187,9 +181,9 @@ class Simulation:
             return self._rows_through(self._ended.tick - (not self._ended.recorded))
         if not self._ended:
             self._refresh()
-            if self.tick % self.settings.record_every:
-                if fault := self._runner.advance(self.tick, last=True):
-                    self._handle(fault, self.tick)
+            is_between_rows = self.tick % self.settings.record_every
+            if is_between_rows and (fault := self._runner.advance(self.tick, last=True)):
+                self._handle(fault, self.tick)
         return self._rows_through(self.tick, is_last=True)
 
     def _rows_through(self, tick: int, is_last: bool = False) -> Result:
@@ -206,12 +200,12 @@ class Simulation:
         return taken
 
     def _refresh(self) -> None:
-        if not self._current and not self._ended:
+        if self._runner.stale and not self._ended:
             self._run_to(self.tick)
 
     def __getitem__(self, signal: str) -> Any:
         """The present value of any signal, recorded or not."""
-        if not self._current:
+        if self._runner.stale:
             self._refresh()
         wire = self._wires.get(signal)
         try:
@@ -229,7 +223,6 @@ class Simulation:
             self._rebuild(self._tuner.overrides | {name: value}, name)
         else:
             self._runner.configure(changes)
-        self._current = False
         if self._runner.tick == 0:
             self._restart()
 

@@ -23,7 +23,7 @@ def check_timing(instance: Instance, settings: Settings) -> None:
         block.check_timing(step, settings.stop)
     except ValueError as error:
         raise instance.error(error, getattr(error, "key", "")) from None
-    poles = np.array(list(block.own_poles()), dtype=complex)
+    poles = np.ravel(block.own_poles()).astype(complex)
     # Rounding leaves an undamped pole slightly to either side of the axis.
     stable = poles[poles.real < -1e-9 * np.abs(poles)]
     order = _ORDERS[settings.solver]

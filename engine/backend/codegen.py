@@ -66,7 +66,9 @@ def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
     nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
-    return sum(1 if node.size == 1 else 10 for node in nodes), sum(node.op in MATH for node in nodes)
+    return sum(1 if node.size == 1 else 10 for node in nodes), sum(
+        node.op in MATH for node in nodes
+    )
 
 
 def _is_inlined(plan: Plan, name: str) -> bool:

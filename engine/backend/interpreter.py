@@ -52,7 +52,7 @@ class Interpreter:
             for name, template in survey.templates.items()
             if any(method == "output" for method, *_ in template.failures)
         }
-        self._stale = True
+        self.stale = True
         self._stop: _Failure | None = None
 
     def configure(self, values: Mapping[str, Any]) -> None:
@@ -60,10 +60,10 @@ class Interpreter:
             name: assemble(instance.kind, instance.values(self.settings))
             for name, instance in self.instances.items()
         }
-        self._stale = True
+        self.stale = True
 
     def restart(self) -> Fault | None:
-        self.tick, self._stale = 0, True
+        self.tick, self.stale = 0, True
         try:
             with np.errstate(all="ignore"):
                 for instance in self.instances.values():
@@ -96,18 +96,18 @@ class Interpreter:
         try:
             with np.errstate(all="ignore"):
                 while True:
-                    if self._stale:
+                    if self.stale:
                         recorded, self._stop = False, None
                         self._check_states()
                         self._outputs(0.0, self.memory, on_tick=True)
                     self._record(last and self.tick == until)
-                    self._stale, recorded = False, True
+                    self.stale, recorded = False, True
                     if self._stop:
                         raise self._stop
                     if self.tick == until:
                         return None
-                    memory = self._step(self._updated())
-                    self.memory, self.tick, self._stale = memory, self.tick + 1, True
+                    self.stale = True
+                    self.memory, self.tick = self._step(self._updated()), self.tick + 1
         except _Failure as failure:
             return Fault(failure.block, failure.error, self.tick, recorded)
 
@@ -253,6 +253,7 @@ class Interpreter:
             tick=self.tick,
             stage=stage,
             tick_time=self.settings.time(self.tick),
+            clock=instance.clock,
             seed=self.settings.seed,
             continuous={
                 port: float(wire is not None and wire.port in self.survey.continuous)
@@ -269,4 +270,4 @@ class Interpreter:
         return dict(self.memory)
 
     def load(self, tick: int, memory: Memory) -> None:
-        self.tick, self.memory, self._stale = tick, dict(memory), True
+        self.tick, self.memory, self.stale = tick, dict(memory), True

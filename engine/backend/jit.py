@@ -49,12 +49,11 @@ def _machine() -> Any:
 
 
 @functools.cache
-def _kernels() -> dict[str, list[str]]:
-    """numba's IR for each solver. It is made once for each version of its source and of LLVM."""
+def _kernels() -> Any:
+    """By solver, its kernel's name and IR. numba runs once for each version of the source."""
     version = _KERNEL_SOURCE.read_bytes() + f"{llvmlite.__version__} {_host()}".encode()
     name = f"kernel-{hashlib.sha256(version).hexdigest()[:20]}.json"
     cached = platformdirs.user_cache_path("blockloop") / name
-    kernels: dict[str, list[str]]
     with contextlib.suppress(OSError, ValueError):
         kernels = json.loads(cached.read_text())
         return kernels
@@ -74,7 +73,7 @@ def _kernels() -> dict[str, list[str]]:
 
 def kernel_name(solver: str) -> str:
     with _lock:
-        return _kernels()[solver][0]
+        return str(_kernels()[solver][0])
 
 
 class MachineCode:

@@ -42,7 +42,7 @@ class Machine:
         self._address = ctypes.addressof(self._control)
         self._make_room()
         self._offsets = {name: self.plan.offsets(refs) for name, refs in program.parameters.items()}
-        self._stale = True
+        self.stale = True
         self._readers: dict[Port, tuple[str, Any]] = {}
         self._probed = False
 
@@ -51,7 +51,7 @@ class Machine:
         kept = self._areas.get("memory", memory)
         memory[: kept.size] = kept
         self._areas |= {"memory": memory, "tables": self.plan.table_memory()}
-        self._header = memoryview(memory)
+        self._header = memory.data
         for slot, name in enumerate(codegen.CONTROL):
             if name in self._areas and name != "rows":
                 self._control[slot] = self._areas[name].ctypes.data
@@ -66,10 +66,10 @@ class Machine:
         for name, value in values.items():
             if name in self._offsets:
                 memory[self._offsets[name]] = value
-        self._stale = True
+        self.stale = True
 
     def restart(self) -> Fault | None:
-        self._control[_TICK], self._stale = 0, True
+        self._control[_TICK], self.stale = 0, True
         self._begin(self._address, 0)
         return self._fault()
 
@@ -78,17 +78,17 @@ class Machine:
         self._control[_ROWS] = rows.ctypes.data - 8 * rows.shape[1] * first_row
 
     def advance(self, until: int, last: bool = False) -> Fault | None:
-        self._control[_FLAGS] = (FRESH | LAST) if last else FRESH if self._stale else 0
+        self._control[_FLAGS] = (FRESH | LAST) if last else FRESH if self.stale else 0
         self._probed = False
         self._advance(self._address, until)
-        self._stale = False
+        self.stale = False
         return self._fault() if self._header[FAULT_CODE] else None
 
     def _fault(self) -> Fault | None:
         header = self._areas["memory"][:HEADER]
         code, position, tick = header.astype(int).tolist()
         header[:] = 0
-        self._stale = True
+        self.stale = True
         if code == CALL_FAILED:
             return self._caller.take_fault(self.tick)
         return explain(self.plan, self.columns, code, position, tick) if code else None
@@ -131,7 +131,7 @@ class Machine:
     def load(self, tick: int, memory: Memory) -> None:
         for variable, area, offsets in self._variables():
             area[offsets] = memory[variable.block, variable.name]
-        self._control[_TICK], self._stale = tick, True
+        self._control[_TICK], self.stale = tick, True
 
 
 def explain(plan: Plan, columns: Columns, code: int, position: int, tick: int) -> Fault:
@@ -147,14 +147,13 @@ def explain(plan: Plan, columns: Columns, code: int, position: int, tick: int) -
     block = next(
         state.block
         for state in plan.program.states
-        if plan.area(state) == place.area
-        and place.offset in plan.offsets(state.refs)
+        if plan.area(state) == place.area and place.offset in plan.offsets(state.refs)
     )
     return Fault(block, not_finite("its state"), tick, cause.area != "x")
 
 
 class _Caller:
-    """What the machine code calls to run Python. ctypes would swallow an exception, so it is kept."""
+    """What machine code calls to run Python. It keeps the exception that ctypes would swallow."""
 
     def __init__(self, program: Program, calls: Calls, lanes: int = 1) -> None:
         self.program, self.calls, self.lanes = program, calls, lanes

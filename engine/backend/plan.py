@@ -109,7 +109,9 @@ class Plan:
         """Nodes that give variables new values."""
         by_area = collections.defaultdict(list)
         for variable, value in assignments:
-            by_area[self.area(variable)].append((value.ravel(), self.offsets(variable.refs).ravel()))
+            by_area[self.area(variable)].append(
+                (value.ravel(), self.offsets(variable.refs).ravel())
+            )
         stores = []
         for area, pairs in by_area.items():
             # A large value keeps its own loop, so that it is not copied first.
@@ -157,7 +159,8 @@ class Plan:
             self._settle(state.refs, "x")
             roots += self._stores(rate, "dx", self.offsets(state.refs))
         self._scan(Place("x", 0), Demand(_INSPECT, ALWAYS))
-        return roots + [self._check(check) for check in self.program.checks if check.in_stages]
+        checks = [check for check in self.program.checks if check.in_stages and roots]
+        return roots + [self._check(check) for check in checks]
 
     def _updates(self) -> None:
         by_clock: dict[Clock, list[Variable]] = collections.defaultdict(list)
@@ -175,7 +178,9 @@ class Plan:
                 self._settle(state.refs, "memory")
                 self._pokes(state, writes, commit)
             elif state.next is not None:
-                self._tick |= dict.fromkeys(self._assign([(state, self._snapshot(state.next))]), commit)
+                self._tick |= dict.fromkeys(
+                    self._assign([(state, self._snapshot(state.next))]), commit
+                )
 
     def _written_in_place(self, state: Variable) -> list[tuple[Ref, Ref]]:
         """The (index, value) pairs of an update that changes a few elements of a large state."""

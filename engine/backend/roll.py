@@ -34,7 +34,9 @@ class Roller:
         self._rolled: dict[tuple[Ref, ...], Refs] = {}
 
     def _form(self, ref: Ref) -> object:
-        return self._forms.get(ref >> SHIFT, "state" if self.graph.node(ref).op == "state" else "other")
+        return self._forms.get(
+            ref >> SHIFT, "state" if self.graph.node(ref).op == "state" else "other"
+        )
 
     def groups(self, rates: list[Ref]) -> list[list[int]]:
         """The positions of `rates`, grouped by form; the rare forms stay alone and in place."""

@@ -42,6 +42,9 @@ def not_finite(what: str) -> FloatingPointError:
 
 
 class Runner(Protocol):
+    stale: bool
+    """Whether the outputs of the present tick are still to be computed."""
+
     @property
     def tick(self) -> int: ...
 

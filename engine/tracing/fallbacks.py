@@ -48,7 +48,7 @@ class Sampling(Tracing):
         for name, shape in self.shapes.items():
             if shape is not None:
                 self.live_input = name
-                reads = self.owner.leaf("input", shape, self.live_input).refs.flat[0]
+                reads = self.owner.leaf("input", shape, self.live_input).refs.reshape(-1)[0, ...]
                 for port in self._fed_outputs(outputs):
                     outputs[port] = arrays.elementwise(
                         self.owner.graph, "add", outputs[port], reads

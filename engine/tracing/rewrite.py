@@ -28,8 +28,8 @@ class Rewriter:
             return np.array(flat, dtype=np.int64).reshape(refs.shape)
         parts = [np.ravel(self._copies[index]) for index in indices]
         starts = np.cumsum([0] + [part.size for part in parts])
-        copied: Refs = np.concatenate(parts)
-        return copied[starts[np.searchsorted(indices, refs >> SHIFT)] + (refs & ELEMENT)]
+        positions = starts[np.searchsorted(indices, refs >> SHIFT)] + (refs & ELEMENT)
+        return np.asarray(np.concatenate(parts)[positions])
 
     def _element(self, ref: Ref) -> Ref:
         copy = self._copies[ref >> SHIFT]

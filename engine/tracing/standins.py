@@ -28,7 +28,9 @@ class Globals(dict[str, Any]):
     """A module's globals as its copied functions see them."""
 
     def __init__(self, real: dict[str, Any], stand_ins: StandIns) -> None:
-        super().__init__(__builtins__=stand_ins.builtins, __name__=real.get("__name__"))
+        # The import machinery reads these without `__missing__`.
+        identity = {key: real.get(key) for key in ("__name__", "__package__", "__spec__")}
+        super().__init__(identity, __builtins__=stand_ins.builtins)
         self.real = real
         self.stand_ins = stand_ins
 

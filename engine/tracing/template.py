@@ -139,6 +139,7 @@ class BlockTracer:
             tick=0 if at_start else self._tick,
             stage=0.0 if at_start else self._stage,
             tick_time=0.0 if at_start else self._tick_time,
+            clock=instance.clock,
             seed=self._seed,
             continuous=_Continuous(self),
             in_loop=instance.in_loop,
@@ -146,7 +147,7 @@ class BlockTracer:
         )
 
     def _call_node(self, shape: Shape, inputs: list[Refs]) -> Traced:
-        flat = np.concatenate([refs.ravel() for refs in inputs] or [[ZERO]])
+        flat = np.concatenate([refs.ravel() for refs in inputs] or [run_of(ZERO, 1)])
         wanted = self.graph.scalar("select", self._enabled, self.tracer.condition(), ZERO)
         args, size = (wanted, arrays.pack(self.graph, flat)), int(np.prod(shape))
         start = self.graph.add(Node("call", args, size, (1, flat.size), len(self.calls) - 1))

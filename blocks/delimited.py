@@ -1,0 +1,174 @@
+"""Finds the table in a text file: its separator, its header, and how it writes numbers."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_SAMPLE = 400
+"""Lines that are looked at to find the table."""
+_NUMBER = re.compile(r"[-+−]?[\d.,' \xa0\u202f]*\d[.,]?(?:[eE][-+]?\d+)?")
+_STAMP = re.compile(r".*\d(?::\d\d|[-/.]\w+[-/.]\d).*")
+_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
+_PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+class Unclear(ValueError):
+    """A cell that cannot be read, or could be read in two ways."""
+
+    def __init__(self, message: str, row: int) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def read(path: Path) -> tuple[Any, bool]:
+    """The table, as text and indexed by line, and whether its decimal mark is a comma."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
+    lines = text.split("\n", _SAMPLE)[:_SAMPLE]
+    separator, header, first = _layout(lines)
+    names = _cells(lines[header].lstrip("#% "), separator)
+    for line in lines[header + 1 : first]:
+        units = zip(names, _cells(line, separator), strict=False)
+        names = [
+            f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in units
+        ] or names
+    width = max(
+        len(names), *(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
+    )
+    try:
+        table = pd.read_csv(
+            io.StringIO(text.split("\n", first)[first]),
+            sep=r"\s+" if separator == " " else separator,
+            names=range(width),
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        ).apply(lambda cells: cells.fillna("").str.strip())
+    except pd.errors.ParserError as error:
+        raise ValueError(f"counting from line {first + 1}: {str(error).strip()}") from None
+    table.index += first + 1
+    is_header = table[0].isin(names[:1]) & (
+        table[min(1, width - 1)] == names[min(1, len(names) - 1)]
+    )
+    table = table[(table != "").any(axis=1) & ~table[0].str.startswith("#") & ~is_header]
+    for line in table.index[(table.iloc[:, len(names) :] != "").any(axis=1)][:1]:
+        raise ValueError(
+            f"line {line} has more cells than the header. If the commas are decimal, separate the "
+            "cells with semicolons"
+        )
+    table = table.iloc[:, : len(names)].set_axis(names, axis=1)
+    return _without_footer(table), _has_decimal_comma(table, separator)
+
+
+def _cells(line: str, separator: str, keep_blank: bool = False) -> list[str]:
+    spaced = " ".join(line.split()) if separator == " " else line
+    cells = next(csv.reader([spaced[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1] and not keep_blank:
+        cells.pop()
+    return cells
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _STAMP.fullmatch(cell))
+
+
+def _layout(lines: list[str]) -> tuple[str, int, int]:
+    """The separator, the header's line and the first line of data."""
+    best: tuple[tuple[bool, int], str, int, int] | None = None
+    for separator in _SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        is_data = [sum(map(_is_value, row)) >= min(2, len(row)) > 0 for row in rows]
+        widths = collections.Counter(
+            len(row) for row, data in zip(rows, is_data, strict=True) if data
+        )
+        if not widths:
+            continue
+        width, count = widths.most_common(1)[0]
+        first = next(i for i, row in enumerate(rows) if is_data[i] and len(row) >= width)
+        above = [i for i in range(first) if len(rows[i]) >= width and not is_data[i]]
+        # A row of units may stand between the header and the data.
+        while len(above) > 1 and _is_units(rows[above[-1]]):
+            above.pop()
+        if above and (best is None or (width > 1, count) > best[0]):
+            first = next(i for i in range(above[-1] + 1, len(rows)) if any(map(_is_value, rows[i])))
+            best = (width > 1, count), separator, above[-1], first
+    if best is None:
+        raise ValueError(
+            "it has no header with rows of numbers below. Add a line like 'time,speed'"
+        )
+    return best[1:]
+
+
+def _is_units(cells: list[str]) -> bool:
+    units = ("s", "sec", "seconds", "second", "ms", "us", "µs", "ns", "min", "h")
+    return any(cell.strip("()[]").casefold() in units for cell in cells[:1]) or all(
+        cell[:1] in "([" for cell in cells
+    )
+
+
+def _without_footer(table: Any) -> Any:
+    """Closing rows that start with words, such as a total, are no data."""
+    end = len(table)
+    while (
+        end
+        and not _is_value(table.iloc[end - 1, 0])
+        and table.iloc[end - 1, 0]
+        and _is_value(table.iloc[0, 0])
+    ):
+        end -= 1
+    return table.iloc[:end]
+
+
+def _has_decimal_comma(table: Any, separator: str) -> bool:
+    """Whether some number can be read only with a decimal comma. 1,234 alone cannot say."""
+    cells = table.iloc[:2000].to_numpy().ravel()
+    numbers = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
+    grouped = re.compile(_THOUSANDS.format(",", r"\."))
+    return any(not grouped.fullmatch(cell) for cell in numbers)
+
+
+def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:
+    """A column as floats, with NaN for each cell that is no number."""
+    if cells.dtype.kind in "biuf":
+        numbers: np.ndarray = cells.to_numpy(dtype=float, na_value=np.nan)
+        return numbers
+    text = (
+        cells.astype(str)
+        .str.replace("−", "-")
+        .str.replace("[' \xa0\u202f](?:(\\d{3}))", r"\1", regex=True)
+    )
+    group, mark = (".", ",") if decimal_comma else (",", ".")
+    grouped = text.str.fullmatch(_THOUSANDS.format(re.escape(group), re.escape(mark)))
+    if grouped.any():
+        # Points in the column show that its commas group thousands, and the other way round.
+        if not text.str.contains(mark, regex=False).any():
+            row = int(np.argmax(grouped))
+            raise Unclear(
+                f"in {text.iloc[row]} the '{group}' may mark decimals or thousands. Save it "
+                "without grouping, with a decimal point",
+                row,
+            )
+        text = text.where(~grouped, text.str.replace(group, "", regex=False))
+    text = text.str.replace(mark, ".", regex=False).str.lower().replace({"true": "1", "false": "0"})
+    numbers = (
+        text.where(text.str.fullmatch(_PLAIN), "nan")
+        .astype("float64[pyarrow]")
+        .to_numpy(float, na_value=np.nan)
+    )
+    plain = text.where(text.str.fullmatch(_PLAIN), "nan").astype("float64[pyarrow]")
+    return np.asarray(plain.to_numpy(float, na_value=np.nan))

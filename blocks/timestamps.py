@@ -1,0 +1,73 @@
+"""Dates and times of day in a log, as seconds from its first row."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from .delimited import Unclear
+
+_DAY = 86_400
+
+
+def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
+    """`time_of_day` is the second column, where the date has its own."""
+    if cells.dtype.kind in "mM":
+        return _checked(cells, _elapsed(cells))
+    text = cells.astype(str) if time_of_day is None else cells.astype(str) + " " + time_of_day
+    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if re.fullmatch(r"\d+:\d\d(\.\d+)?", text.iloc[0]) and "." not in text.iloc[0]:
+        raise Unclear(f"{text.iloc[0]} may be hours or minutes. Write h:mm:ss, or seconds", 0)
+    if re.fullmatch(r"\d+(:\d\d)+(\.\d+)?", text.iloc[0]):
+        return _clock_times(text)
+    readings = [_elapsed(_dates(text, day_first)) for day_first in (False, True)]
+    whole = [seconds for seconds in readings if not np.isnan(seconds).any()]
+    rising = [seconds for seconds in whole if (np.diff(seconds) > 0).all()] or whole
+    if len(rising) == 2 and not np.array_equal(rising[0], rising[1]):
+        row = int(np.argmax(rising[0] != rising[1]))
+        raise Unclear(
+            f"{text.iloc[row]} may have its day or its month first. Write 2027-01-31", row
+        )
+    return _checked(text, min(rising or readings, key=lambda seconds: np.isnan(seconds).sum()))
+
+
+def _dates(text: Any, day_first: bool) -> Any:
+    first = text.iloc[0]
+    with warnings.catch_warnings(action="ignore"):
+        guessed = guess_datetime_format(first, dayfirst=day_first or "." in first[:3])
+        spelling = "ISO8601" if re.match(r"\d{4}[-/]", first) else guessed or "mixed"
+        dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True, dayfirst=day_first)
+        if dates.isna().any() and spelling not in ("ISO8601", "mixed"):
+            # Whole seconds are often written without their fraction.
+            other = (
+                spelling.replace(".%f", "") if "%f" in spelling else spelling.replace("%S", "%S.%f")
+            )
+            others = pd.to_datetime(text, format=other, errors="coerce", utc=True)
+            dates = dates.dt.as_unit("ns").fillna(others)
+    return dates
+
+
+def _clock_times(text: Any) -> np.ndarray:
+    padded = text.where(text.str.count(":") > 1, "0:" + text)
+    seconds = _checked(text, _elapsed(pd.to_timedelta(padded, errors="coerce")))
+    # Past midnight the clock starts again.
+    seconds = seconds + _DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * _DAY)
+    return seconds
+
+
+def _elapsed(times: Any) -> np.ndarray:
+    seconds: np.ndarray = (times - times.iloc[0]).dt.total_seconds().to_numpy(float)
+    return seconds
+
+
+def _checked(cells: Any, seconds: np.ndarray) -> np.ndarray:
+    for row in np.flatnonzero(np.isnan(seconds))[:1].tolist():
+        cell = str(cells.iloc[row]).strip()
+        cause = f"'{cell}' is no time like the others" if cell else "it has a gap"
+        raise Unclear(f"{cause}. Correct it, or delete the row", row)
+    return seconds

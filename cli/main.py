@@ -1,0 +1,29 @@
+"""The `blockloop` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from ..engine.errors import DiagramError, SimulationError
+from . import browse, check, run
+
+app = typer.Typer(
+    help="Simulate block diagrams at the speed of C.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run.run, check.check, browse.examples, browse.blocks, browse.schema):
+    app.command()(command)
+
+
+def main() -> None:
+    # A name in any script must not stop a console that cannot show it.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (DiagramError, SimulationError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,62 @@
+"""The arguments that several commands share, and what turns them into a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..diagrams.catalog import load_plugin
+from ..diagrams.document import parse, scalar
+from ..diagrams.loading import load
+from ..engine.diagram import Diagram
+from ..engine.errors import DiagramError
+
+
+def option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Source = Annotated[
+    str, typer.Argument(metavar="FILE_OR_EXAMPLE", help="A YAML file, or a name from 'examples'.")
+]
+Sets = Annotated[
+    list[str] | None, option("Set a parameter, such as kp=500 or pid.ki=40.", "NAME=VALUE", "--set")
+]
+Plugins = Annotated[list[Path] | None, option("Load your own block types.", "FILE.py", "--plugin")]
+Stop = Annotated[str | None, option("When the run ends, such as '10 s'.", "TIME")]
+Step = Annotated[str | None, option("The solver's step, such as '1 ms'.", "TIME")]
+Solver = Annotated[str | None, option("euler, heun or rk4.", "NAME")]
+Seed = Annotated[int | None, option("The seed of all random numbers.", "N")]
+Record = Annotated[list[str] | None, option("Record a signal, or 'all'.", "SIGNAL")]
+RecordEvery = Annotated[
+    str | None, option("Keep only a row each TIME.", "TIME", "--record-every", "--record_every")
+]
+Out = Annotated[Path | None, option("Save to a .csv, .npz, .mat or .parquet file.", "FILE")]
+
+
+def open_diagram(source: str, plugins: Iterable[Path] | None) -> Diagram:
+    for plugin in plugins or ():
+        load_plugin(plugin)
+    return load(source)
+
+
+def assignments(items: Iterable[str] | None, flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, equals, text = item.partition("=")
+        if not equals or not text.strip():
+            raise DiagramError(f"{flag} {item}: write NAME=VALUE, with no space around the =")
+        found[name.strip()] = text.strip()
+    return found
+
+
+def read_value(text: str) -> Any:
+    """A value as it would be read in a YAML file."""
+    return parse(text, Path("the command line")) if text[0] in "[\"'" else scalar(text)
+
+
+def overrides(sets: Iterable[str] | None) -> dict[str, Any]:
+    return {name: read_value(text) for name, text in assignments(sets, "--set").items()}

@@ -1,0 +1,55 @@
+"""What the commands print: tables, rates and progress."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from ..engine.model import Instance, Model
+from ..engine.timing import format_time
+
+_QUIET_SECONDS = 0.5
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    cells = [[f"{v:.6g}" if isinstance(v, float) else str(v) for v in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def rate_of(model: Model, instance: Instance) -> str:
+    if not instance.held:
+        return (
+            "continuous" if instance.flows else "follows its inputs" if instance.wires else "source"
+        )
+    period, offset = (format_time(ticks * model.settings.step) for ticks in instance.clock)
+    return (
+        period
+        + f" from {offset}" * bool(instance.clock.offset)
+        + " (inherited)" * instance.inherited
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(total: float, label: str) -> Iterator[Callable[[float], None]]:
+    """A function to call with the work done. The bar appears once the work proves long."""
+    started = time.monotonic()
+    bar: Any = None
+    with contextlib.ExitStack() as stack:
+
+        def show(done: float) -> None:
+            nonlocal bar
+            if bar is None and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                bar.add_task(label, total=total)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done)
+
+        yield show

@@ -1,0 +1,119 @@
+"""The conventions that every block of the library keeps."""
+
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+from helpers import close, diagram, run
+
+import blockloop as bl
+from blockloop import blocks as b
+from blockloop.diagrams.catalog import EXAMPLES, LIBRARY
+from blockloop.diagrams.document import parse
+from blockloop.diagrams.reference import json_schema
+from blockloop.engine.block import Trait, fields_of
+from blockloop.engine.fields import REQUIRED
+
+SCHEMA = jsonschema.Draft7Validator(json.loads(json.dumps(json_schema(LIBRARY))))
+VALUES = {
+    **dict.fromkeys(("A", "B", "C", "Q", "R", "gain", "value", "width", "interval", "rising"), 0.5),
+    **dict.fromkeys(("breakpoints", "times", "rows", "columns", "frequencies"), (0.0, 0.1)),
+    "lower": -0.1,
+    "upper": 0.2,
+    "period": 0.04,
+    "delay": 0.025,
+    "samples": 3,
+    "order": 3,
+    "num": [1, 2],
+    "den": [2, 1],
+    "cutoff": 3,
+    "kind": "rms",
+    "expr": "a * sin(b)",
+    "values": [[1, 2], [3, 5]],
+    "points": [[0, 0, 0], [1, 1, 0]],
+    "column": "y",
+    "function": np.sin,
+    "diagram": diagram(None, None, u=b.Input(), y=(b.Output(), "u")),
+}
+WIDTHS = {"torque": 3, "acceleration": 3, "velocity": 3, "attitude": 3, "rates": 3}
+
+
+@pytest.fixture(params=LIBRARY)
+def block(request, tmp_path):
+    kind = LIBRARY[request.param]
+    (tmp_path / "log.csv").write_text("time,y\n0,1\n1,3\n")
+    values = VALUES | {"path": tmp_path / "log.csv"}
+    needed = {name: values[name] for name, f in fields_of(kind).items() if f.default is REQUIRED}
+    return kind(**needed, **({"sample_time": 0.02} if Trait.NEEDS_RATE in kind.traits else {}))
+
+
+def around(block, phase=0.3):
+    d = diagram(0.01, 0.1)
+    ports = block.input_ports(2 if isinstance(block, b.Mux) else 1)
+    ports = [port for port in ports if port not in block.optional_inputs]
+    ports = ["a", "b"] if isinstance(block, b.Expression) else ports
+    for number, port in enumerate(ports):
+        width = WIDTHS.get(port)
+        phases = np.add(phase, number) + (np.arange(width) if width else 0)
+        d.add(f"in_{port}", b.Sine(0.4, 4, phases, 0.5))
+    d.add("y", block, {port: f"in_{port}" for port in ports})
+    return d
+
+
+def test_its_docstring_gives_an_equation_and_units(block):
+    text = type(block).__doc__
+    assert re.search("[=>]", text)
+    assert re.search(r"[Uu]nit|\b(s|Hz|rad|N|m|seconds?)\b", text)
+
+
+def test_compiled_equals_interpreted(block):
+    assert np.isfinite(run(around(block), record="all").rows).all()
+
+
+def test_it_survives_yaml_and_fits_the_schema(block, tmp_path):
+    d, path = around(block), tmp_path / "saved.yaml"
+    if isinstance(block, b.Callback):
+        with pytest.raises(bl.DiagramError, match="holds no code"):
+            bl.save(d, path)
+        return
+    bl.save(d, path)
+    assert bl.load(path) == d
+    SCHEMA.validate(parse(path.read_text(), path))
+    assert np.array_equal(bl.simulate(bl.load(path)).rows, bl.simulate(d).rows)
+
+
+def test_it_works_on_each_element_of_a_vector(block):
+    mixes = (b.LQR, b.KalmanFilter)
+    if Trait.STRICT_SHAPES in block.traits and block.inputs and not isinstance(block, mixes):
+        phases = np.linspace(0, 3, 40)
+        together = bl.simulate(around(block, phases), record="y")["y"]
+        for element in (0, 39):
+            close(together[:, element], bl.simulate(around(block, phases[element]))["y"])
+
+
+def test_bad_parameters_are_refused(block):
+    for name in fields_of(type(block)).keys() - {"_values"}:
+        for value in (np.nan, object()):
+            with pytest.raises(bl.DiagramError, match=f"{name}|Diagram"):
+                block.with_parameters(**{name: value})
+    with pytest.raises(bl.DiagramError, match="no parameter 'colour'"):
+        block.with_parameters(colour=1)
+
+
+def test_its_numbers_can_be_parameters(block):
+    d = around(block)
+    overrides = {
+        f"y.{name}": getattr(block, name)
+        for name in fields_of(type(block))
+        if isinstance(getattr(block, name), float | np.ndarray)
+    }
+    close(bl.simulate(d, overrides).rows, bl.simulate(d).rows, atol=1e-10)
+
+
+def test_the_schema_takes_the_examples_and_catches_a_typo():
+    for path in EXAMPLES.values():
+        SCHEMA.validate(parse(path.read_text(), path))
+    assert not SCHEMA.is_valid({"blocks": {"g": {"type": "Gain", "gian": 2}}})
+    assert not SCHEMA.is_valid({"blocks": {"g": {"type": "Gain", "gain": "two"}}})

@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import close, diagram
+
+import blockloop as bl
+from blockloop import blocks as b
+
+
+def play(tmp_path, text, stop=2, column="speed", **options):
+    (tmp_path / "log.csv").write_bytes(text.encode())
+    return bl.simulate(diagram(0.5, stop, y=b.FromFile(tmp_path / "log.csv", column, **options)))[
+        "y"
+    ]
+
+
+def rows(*times, head="time,speed"):
+    return "\n".join([head, *(f"{t},{v}" for t, v in zip(times, (1.5, 2, -1), strict=True))])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rows(0, 0.5, 2),
+        "\ufeffTime;Speed\r\n0;1,5\r\n0,5;2\r\n2;-1\r\n",
+        "time\tspeed\n0\t1.5\n0.5\t2\n2\t−1",
+        "  t   speed\n  0   1.5\n  .5  2\n  2   -1e0\n",
+        'time,speed\n"0","1,5"\n"0,5","2"\n"2","-1"\n',
+        "Rig 4, run 7\nDate,2027-01-02\n\ntime,speed,note\n0,1.5,ok\n\n,,\n0.5,2,\n2,-1,end\n\n",
+        "sep=;\ntime;speed;\n0;1.5;\n0.5;2;\n2;-1;\nTotal;2.5;\n",
+        "# made by a script\n# time, speed\n0, 1.5\n# paused\n0.5, 2\n2, -1\n",
+        rows(0, 500, 2000, head="Time [ms],Speed (m/s)"),
+        rows(0, 500, 2000, head="time_ms,speed"),
+        rows(0, 500, 2000, head="time,speed\nms,m/s"),
+        rows(1798761600, 1798761600.5, 1798761602, head="timestamp,speed"),
+        rows("2027-01-02T23:59:59Z", "2027-01-02T23:59:59.5Z", "2027-01-03T01:00:01+01:00"),
+        rows("02.01.2027 10:00:00", "02.01.2027 10:00:00.5", "02.01.2027 10:00:02"),
+        rows("01/31/2027 23:59:59.0", "01/31/2027 23:59:59.5", "02/01/2027 00:00:01.0"),
+        rows("23:59:59", "23:59:59.5", "00:00:01"),
+        rows(*(f"2027-01-02,10:00:0{s}" for s in (0, 0.5, 2)), head="Date,Time,speed"),
+    ],
+)
+def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
+    close(play(tmp_path, text), [1.5, 2, 1, 0, -1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,speed\n0,1\n\n1,\n2,3", "line 4: 'speed' has a gap"),
+        ("time,speed\n0,1\n1,NaN\n2,3", "line 3: 'speed' has a gap"),
+        ("time,speed\n0,1\n1,fast\n2,3", "line 3: 'speed' holds 'fast'"),
+        (rows(0, 3, 2), "line 4: time runs backwards"),
+        (rows(0, 2, 2), "line 4: time stands still"),
+        (rows(0, 1, 2, head="time,sped"), "no column 'speed'. Did you mean 'sped'"),
+        (rows(0, 1, 2, head="when,speed"), "no column is called 'time'"),
+        (rows(0, 1, 1.5), r"run \(2 s\) is longer than the log"),
+        (rows(10, 11, 12), "Set start=10"),
+        (rows("01/02/2027", "01/03/2027", "01/04/2027"), "day or its month first"),
+        ("time;speed\n0;1,234\n1;2,000\n2;3", "decimals or thousands"),
+        ("time,speed,speed\n0,1,2\n2,3,4", "could be"),
+        ("time,speed\n0,1\n0,5,2,5\n1,1\n2,3", "more cells than the header"),
+        ("0,1\n1,2\n2,3", "no header"),
+        ("", "no header"),
+    ],
+)
+def test_an_unclear_log_gets_a_message_that_names_the_cause(tmp_path, text, message):
+    with pytest.raises(bl.DiagramError, match=message):
+        play(tmp_path, text)
+
+
+def test_grouped_thousands_are_read_where_they_are_clear(tmp_path):
+    for text in ('time,speed\n0,"1,234.5"\n2,"2,000"', "time;speed\n0;1.234,5\n2;2.000"):
+        close(play(tmp_path, text)[[0, -1]], [1234.5, 2000])
+
+
+def test_holding_starting_late_and_a_changed_file(tmp_path):
+    close(play(tmp_path, rows(10, 10.5, 12), interpolation="hold", start=10), [1.5, 2, 2, 2, -1])
+    close(play(tmp_path, rows(0, 1, 2), column=["speed", "time"])[2], [2, 1])
+
+
+def test_a_parquet_file_with_timestamps_as_its_index(tmp_path):
+    index = pd.date_range("2027-01-02", periods=3, freq="s")
+    pd.DataFrame({"speed": [1, 2, 4]}, index).to_parquet(tmp_path / "log.parquet")
+    close(
+        bl.simulate(diagram(1, 2, y=b.FromFile(tmp_path / "log.parquet", "speed")))["y"], [1, 2, 4]
+    )
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".mat", ".parquet", ".xlsx"])
+def test_a_broken_file_is_refused(tmp_path, suffix):
+    (tmp_path / f"log{suffix}").write_text("not data")
+    with pytest.raises(bl.DiagramError, match="cannot read the log"):
+        bl.simulate(diagram(y=b.FromFile(tmp_path / f"log{suffix}", "speed")))
+
+
+def test_a_pickle_in_a_log_is_never_loaded(tmp_path):
+    np.savez(tmp_path / "log.npz", time=np.array([print], dtype=object))
+    with pytest.raises(bl.DiagramError, match="cannot read the log"):
+        bl.simulate(diagram(y=b.FromFile(tmp_path / "log.npz", "speed")))

@@ -1,0 +1,112 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from blockloop.cli.main import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command line. Returns its output, or its message if it fails."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["blockloop", *line.split()])
+        with pytest.raises(SystemExit) as end:
+            main()
+        assert bool(end.value.code) == fails, end.value.code
+        return end.value.code if fails else capsys.readouterr().out
+
+    return run
+
+
+def test_run_summarises_and_saves(command):
+    text = command(
+        "run thermostat --set set_point=25 --set room.initial=[24,26] --stop 60 --out t.csv"
+    )
+    assert all(
+        part in text for part in ("60 steps", "1 s (inherited)  heater", "real time", "room[1]")
+    )
+    assert pd.read_csv("t.csv").iloc[0].tolist() == [0, 24, 26, 3000, 0]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run cruise", "Did you mean 'cruise_control'"),
+        ("run gone.yaml", "no file"),
+        ("run cruise_control --set kq=1", "no parameter 'kq'"),
+        ("run cruise_control --set kp", "NAME=VALUE"),
+        ("run cruise_control --set kp=nan", "finite"),
+        ("run cruise_control --stop soon", "not a time"),
+        ("run cruise_control --record cars", "Did you mean 'car'"),
+        ("run cruise_control --stop 1e9 --record-every 1e8 --out gone/x.csv", "cannot write"),
+        ("run cruise_control --out x.xlsx", "should end in"),
+        ("run cruise_control --plugin gone.py", "no Python file"),
+        ("blocks Integrater", "Did you mean 'Integrator'"),
+    ],
+)
+def test_errors_are_messages(command, line, message):
+    assert message in command(line, fails=True)
+
+
+def test_a_failed_run_saves_its_rows(command):
+    assert "at t =" in command("run cruise_control --set kp=1e9 --out x.csv", fails=True)
+    assert len(pd.read_csv("x.csv")) > 1000
+
+
+def test_a_plugin_brings_its_blocks(command, tmp_path):
+    source = "import blockloop as bl\nclass Seven(bl.Block):\n  inputs = ()\n"
+    (tmp_path / "mine.py").write_text(source + "  def output(self, t, x): return 7.25")
+    (tmp_path / "d.yaml").write_text("{step: 1, stop: 1, blocks: {y: {type: Seven}}}")
+    assert "--plugin" in command("run d.yaml", fails=True)
+    assert "7.25" in command("run d.yaml --plugin mine.py")
+
+
+def test_check_lists_rates_and_measures_the_error(command):
+    assert "speed_pi       PID               20 ms" in command("check dc_motor")
+    errors = [
+        command(f"check van_der_pol --step {step} --stop 5").splitlines()[-1]
+        for step in (0.1, 0.05)
+    ]
+    assert float(errors[0].split()[1]) / float(errors[1].split()[1]) == pytest.approx(16, rel=0.2)
+
+
+def test_browsing(command):
+    assert "quadrotor_pd" in command("examples")
+    assert "type: Quadrotor" in command("examples quadrotor_pd")
+    assert "y = gain · u" in command("blocks")
+    assert (
+        "Gain"
+        in json.loads(command("schema"))["properties"]["blocks"]["additionalProperties"][
+            "properties"
+        ]["type"]["enum"]
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_saves_the_rows_so_far(tmp_path):
+    (tmp_path / "ready.py").write_text(
+        "import blockloop as bl\nrun = bl.Simulation.run\n"
+        "bl.Simulation.run = lambda self, _: run(self, lambda t: t > 1000 and print(flush=True))"
+    )
+    line = "run van_der_pol --stop 1e7 --record-every 100 --out x.csv --plugin ready.py"
+    arguments = [sys.executable, "-m", "blockloop", *line.split()]
+    with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert process.returncode == 130
+    assert len(pd.read_csv(tmp_path / "x.csv")) > 10
+
+
+def test_a_plain_run_imports_nothing_heavy():
+    code = "import sys, blockloop as bl; bl.simulate(bl.load('quadrotor_pd')); print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, check=True, text=True
+    )
+    assert not {"numba", "scipy", "pandas", "matplotlib", "torch"} & set(modules.stdout.split())

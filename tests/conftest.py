@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])
+def compiled(request):
+    return request.param
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """A list that grows by one with each compile."""
+    from blockloop.engine.backend import jit
+
+    made, original = [], jit.MachineCode.__init__
+
+    def counted(self, source, exports, solver=""):
+        made.extend([solver] if solver else [])
+        original(self, source, exports, solver)
+
+    monkeypatch.setattr(jit.MachineCode, "__init__", counted)
+    return made

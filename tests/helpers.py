@@ -1,0 +1,37 @@
+"""Short ways to build and run small diagrams."""
+
+import numpy as np
+
+import blockloop as bl
+from blockloop import blocks
+
+
+def diagram(step=0.01, stop=1, **entries):
+    """Each entry is a block, or a block and its inputs."""
+    d = bl.Diagram(step=step, stop=stop)
+    for name, entry in entries.items():
+        d.add(name, *entry) if isinstance(entry, tuple) else d.add(name, entry)
+    return d
+
+
+def run(d, **options):
+    """The compiled result, once the interpreter has agreed with it."""
+    result = bl.simulate(d, **options)
+    interpreted = bl.simulate(d, compiled=False, **options)
+    np.testing.assert_allclose(result.rows, interpreted.rows, rtol=1e-9, atol=1e-11)
+    return result
+
+
+def samples(values, step=1):
+    """A source that gives `values`, one on each tick."""
+    return blocks.Breakpoints(np.arange(len(values)) * step, values, "hold")
+
+
+def response(block, values, step=1):
+    """A block's output when its input is `values`, one on each tick."""
+    d = diagram(step, (len(values) - 1) * step, u=samples(values, step), y=(block, "u"))
+    return run(d)["y"]
+
+
+def close(actual, desired, atol=1e-12):
+    np.testing.assert_allclose(actual, desired, rtol=1e-12, atol=atol)
