@@ -6,6 +6,7 @@ import collections
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE = 400
 """Lines that are looked at to find the table."""
-_NUMBER = re.compile(r"[-+−]?[\d.,' \xa0\u202f]*\d[.,]?(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?")
 _STAMP = re.compile(r".*\d(?::\d\d|[-/.]\w+[-/.]\d).*")
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
+_COMMENT = r"#([^A-Z]|[A-Z][a-z]|$)"
+"""Not a spreadsheet's error, such as #DIV/0!."""
 _PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
@@ -33,7 +36,7 @@ class Unclear(ValueError):
 def read(path: Path) -> tuple[Any, bool]:
     """The table, as text and indexed by line, and whether its decimal mark is a comma."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
     lines = text.split("\n", _SAMPLE)[:_SAMPLE]
@@ -42,7 +45,7 @@ def read(path: Path) -> tuple[Any, bool]:
     for line in lines[header + 1 : first]:
         units = zip(names, _cells(line, separator), strict=False)
         names = [
-            f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in units
+            f"{name} ({unit.strip('()[]')})" if unit.strip("-") else name for name, unit in units
         ] or names
     width = max(
         len(names), *(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
@@ -64,7 +67,7 @@ def read(path: Path) -> tuple[Any, bool]:
     is_header = table[0].isin(names[:1]) & (
         table[min(1, width - 1)] == names[min(1, len(names) - 1)]
     )
-    table = table[(table != "").any(axis=1) & ~table[0].str.startswith("#") & ~is_header]
+    table = table[(table != "").any(axis=1) & ~table[0].str.match(_COMMENT) & ~is_header]
     for line in table.index[(table.iloc[:, len(names) :] != "").any(axis=1)][:1]:
         raise ValueError(
             f"line {line} has more cells than the header. If the commas are decimal, separate the "
@@ -115,9 +118,9 @@ def _layout(lines: list[str]) -> tuple[str, int, int]:
 
 
 def _is_units(cells: list[str]) -> bool:
-    units = ("s", "sec", "seconds", "second", "ms", "us", "µs", "ns", "min", "h")
+    units = ("s", "sec", "seconds", "second", "ms", "us", "μs", "ns", "min", "h")
     return any(cell.strip("()[]").casefold() in units for cell in cells[:1]) or all(
-        cell[:1] in "([" for cell in cells
+        cell[:1] in "([-" for cell in cells
     )
 
 
@@ -148,9 +151,7 @@ def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:
         numbers: np.ndarray = cells.to_numpy(dtype=float, na_value=np.nan)
         return numbers
     text = (
-        cells.astype(str)
-        .str.replace("−", "-")
-        .str.replace("[' \xa0\u202f](?:(\\d{3}))", r"\1", regex=True)
+        cells.astype(str).str.replace("−", "-").str.replace("[' ](?:(\\d{3}))", r"\1", regex=True)
     )
     group, mark = (".", ",") if decimal_comma else (",", ".")
     grouped = text.str.fullmatch(_THOUSANDS.format(re.escape(group), re.escape(mark)))

@@ -71,7 +71,7 @@ class Log:
         saved_as = [matlab_name(name), *([matlab_name(element[1]) + element[2]] if element else [])]
         for matches in (
             [column for column in self.names if column == name.strip()],
-            [column for column in self.names if column.casefold() == name.strip().casefold()],
+            [column for column in self.names if _words(column) == _words(name)],
             [column for column in self.names if _bare(column) == _words(name)],
             [column for column in self.names if column in saved_as and self.path.suffix == ".mat"],
         ):

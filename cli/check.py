@@ -25,7 +25,9 @@ def check(
     diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "record": record}
     is_part = step is None and diagram.step is None
-    simulation = Simulation(diagram, parameters, **settings | ({"step": "1 us"} if is_part else {}))
+    # A subsystem's file has no step, and almost any rate is a multiple of this one.
+    settings["step"] = "1 us" if is_part else step
+    simulation = Simulation(diagram, parameters, **settings)
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")
     order = dict.fromkeys([*(port.block for port in simulation.order), *model.instances])

@@ -22,6 +22,7 @@ def rows(*times, head="time,speed"):
     "text",
     [
         rows(0, 0.5, 2),
+        rows("０", "０．５", "２", head="time,speed\n-,-"),
         "\ufeffTime;Speed\r\n0;1,5\r\n0,5;2\r\n2;-1\r\n",
         "time\tspeed\n0\t1.5\n0.5\t2\n2\t−1",
         "  t   speed\n  0   1.5\n  .5  2\n  2   -1e0\n",
@@ -50,6 +51,7 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("time,speed\n0,1\n\n1,\n2,3", "line 4: 'speed' has a gap"),
         ("time,speed\n0,1\n1,NaN\n2,3", "line 3: 'speed' has a gap"),
         ("time,speed\n0,1\n1,fast\n2,3", "line 3: 'speed' holds 'fast'"),
+        (rows("#DIV/0!", 1, 2), "line 2: 'time' holds '#DIV/0!'"),
         (rows(0, 3, 2), "line 4: time runs backwards"),
         (rows(0, 2, 2), "line 4: time stands still"),
         (rows(0, 1, 2, head="time,sped"), "no column 'speed'. Did you mean 'sped'"),
