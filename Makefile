@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The editable install links file by file, so it is redone when a folder gains or loses one.
-FOLDERS := $(shell find analysis blocks cli diagrams engine -type d ! -name __pycache__)
+FOLDERS := $(shell find analysis blocks cli diagrams engine scope -type d ! -name __pycache__)
+# What Qt needs on a Debian or Ubuntu machine that has no desktop.
+QT_LIBRARIES := libegl1 libgl1 libxkbcommon0 libdbus-1-3 libfontconfig1 libglib2.0-0 fonts-dejavu-core
 
 .PHONY: demo test lint bench docs
 
 demo: .venv/installed
-	$(BIN)/blockloop run quadrotor_pd
+	@mkdir -p build
+	if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = Darwin ]; \
+	then $(BIN)/blockloop run quadrotor_pd --live; \
+	else $(BIN)/blockloop run quadrotor_pd --plot build/quadrotor_pd.png; fi
 
 test: lint
+	$(BIN)/python -c "import PySide6.QtWidgets" || \
+	{ apt-get update -qq && apt-get install -y -qq $(QT_LIBRARIES); }
 	$(BIN)/pytest
 
 lint: .venv/installed
@@ -22,6 +29,7 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/blockloop blocks --markdown > docs/blocks.md
+	$(BIN)/python docs/pictures.py
 
 .venv/installed: pyproject.toml $(FOLDERS)
 	test -d .venv || $(PYTHON) -m venv .venv

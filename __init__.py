@@ -10,6 +10,7 @@ from .engine.errors import DiagramError, Interrupted, SimulationError, StopRun
 from .engine.fields import Array, Time
 from .engine.result import Result
 from .engine.simulation import Simulation, Snapshot, simulate
+from .scope import draw, live
 
 __all__ = [
     "Array",
@@ -26,6 +27,8 @@ __all__ = [
     "Trait",
     "blocks",
     "c2d",
+    "draw",
+    "live",
     "load",
     "save",
     "simulate",

@@ -104,8 +104,10 @@ def _layout(lines: list[str]) -> tuple[str, int, int]:
         width, count = widths.most_common(1)[0]
         first = next(i for i, row in enumerate(rows) if is_data[i] and len(row) >= width)
         above = [i for i in range(first) if len(rows[i]) >= width and not is_data[i]]
-        # A row of units may stand between the header and the data.
-        while len(above) > 1 and _is_units(rows[above[-1]]):
+        # A row of units, or of data with a bad cell, may stand below the header.
+        while len(above) > 1 and (
+            _is_units(rows[above[-1]]) or any(map(_is_value, rows[above[-1]]))
+        ):
             above.pop()
         if above and (best is None or (width > 1, count) > best[0]):
             first = next(i for i in range(above[-1] + 1, len(rows)) if any(map(_is_value, rows[i])))

@@ -15,7 +15,7 @@ from ..engine.ports import Recorder
 class Scope(Recorder):
     """Records any number of inputs, and shows them against time (s): y = u(t).
 
-    `unit` labels the axis where the signals' own blocks give none.
+    `unit` labels the axis, in place of the units that the signals' own blocks give.
     """
 
     unit: str = ""

@@ -56,8 +56,7 @@ def _clock_times(text: Any) -> np.ndarray:
     padded = text.where(text.str.count(":") > 1, "0:" + text)
     seconds = _checked(text, _elapsed(pd.to_timedelta(padded, errors="coerce")))
     # Past midnight the clock starts again.
-    seconds += _DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * _DAY)
-    return seconds
+    return np.asarray(seconds + _DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * _DAY))
 
 
 def _elapsed(times: Any) -> np.ndarray:

@@ -9,10 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from ..diagrams.catalog import load_plugin
-from ..diagrams.document import parse, scalar
+from ..diagrams.document import read_typed
 from ..diagrams.loading import load
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
+from ..engine.files import check_writable
+from ..engine.tables import FORMATS
+from ..scope import PLOT_FORMATS
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -35,12 +38,20 @@ RecordEvery = Annotated[
     str | None, option("Keep only a row each TIME.", "TIME", "--record-every", "--record_every")
 ]
 Out = Annotated[Path | None, option("Save to a .csv, .npz, .mat or .parquet file.", "FILE")]
+Plot = Annotated[Path | None, option("Save a plot to a .png, .svg or .pdf file.", "FILE")]
 
 
-def open_diagram(source: str, plugins: Iterable[Path] | None) -> Diagram:
+def check_outputs(out: Path | None, plot: Path | None) -> None:
+    """Refuse before the work a file that could not be written after it."""
+    for path, suffixes in ((out, FORMATS), (plot, PLOT_FORMATS)):
+        if path:
+            check_writable(path, suffixes)
+
+
+def open_diagram(source: str, plugins: Iterable[Path] | None, check_wires: bool = True) -> Diagram:
     for plugin in plugins or ():
         load_plugin(plugin)
-    return load(source)
+    return load(source, check_wires)
 
 
 def assignments(items: Iterable[str] | None, flag: str) -> dict[str, str]:
@@ -53,10 +64,5 @@ def assignments(items: Iterable[str] | None, flag: str) -> dict[str, str]:
     return found
 
 
-def read_value(text: str) -> Any:
-    """A value as it would be read in a YAML file."""
-    return parse(text, Path("the command line")) if text[0] in "[\"'" else scalar(text)
-
-
 def overrides(sets: Iterable[str] | None) -> dict[str, Any]:
-    return {name: read_value(text) for name, text in assignments(sets, "--set").items()}
+    return {name: read_typed(text) for name, text in assignments(sets, "--set").items()}

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import collections
-import sys
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import typer
 
+from .. import scope
+from ..engine.diagram import Diagram
 from ..engine.errors import Interrupted, SimulationError, listed
-from ..engine.files import check_writable
 from ..engine.result import Result
 from ..engine.simulation import Simulation
-from ..engine.tables import FORMATS
 from ..engine.timing import format_time
 from . import options
 from .report import print_table, progress_bar, rate_of
@@ -32,6 +31,8 @@ def run(
     record: options.Record = None,
     record_every: options.RecordEvery = None,
     out: options.Out = None,
+    plot: options.Plot = None,
+    live: Annotated[bool, options.option("Watch and tune it in a window.", None, "--live")] = False,
     plugins: options.Plugins = None,
     compiled: Annotated[
         bool,
@@ -39,37 +40,43 @@ def run(
     ] = True,
 ) -> None:
     """Run a diagram and print a summary."""
-    if out:
-        check_writable(out, FORMATS)
-    diagram = options.open_diagram(source, plugins)
+    options.check_outputs(out, plot)
+    diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
-    settings |= {"record": record, "record_every": record_every}
-    started = time.perf_counter()
-    simulation = Simulation(diagram, options.overrides(sets), compiled=compiled, **settings)
-    built = time.perf_counter()
-    failure: Interrupted | SimulationError | None = None
+    settings |= {"record": record, "record_every": record_every, "compiled": compiled}
     try:
-        with progress_bar(simulation.settings.stop, "Simulating") as progress:
-            result = simulation.run(progress)
-    except (Interrupted, SimulationError) as error:
-        result, failure = error.result, error
-    if not failure:
-        _summarise(source, simulation, result, built - started, time.perf_counter() - built)
+        result = (scope.live if live else _run)(diagram, parameters, **settings)
+    except (Interrupted, SimulationError) as failure:
+        _save(failure.result, out, plot)
+        raise
+    _save(result, out, plot)
+
+
+def _run(diagram: Diagram, parameters: dict[str, Any], **settings: Any) -> Result:
+    started = time.perf_counter()
+    simulation = Simulation(diagram, parameters, **settings)
+    built = time.perf_counter()
+    with progress_bar(simulation.settings.stop, "Simulating") as progress:
+        result = simulation.run(progress)
+    _summarise(simulation, result, built - started, time.perf_counter() - built)
+    return result
+
+
+def _save(result: Result, out: Path | None, plot: Path | None) -> None:
     if out:
         result.save(out)
         print(f"Saved {len(result.rows):,} rows to {out}")
-    if isinstance(failure, Interrupted):
-        print(f"Interrupted at t = {simulation.time:g} s.", file=sys.stderr)
-        raise typer.Exit(130)
-    if failure:
-        raise failure
+    if plot:
+        from ..scope import plots
+
+        plots.save_figure(plots.plot(result, managed=False), plot)
+        print(f"Saved the plot to {plot}")
 
 
-def _summarise(
-    source: str, simulation: Simulation, result: Result, compiling: float, running: float
-) -> None:
+def _summarise(simulation: Simulation, result: Result, compiling: float, running: float) -> None:
     model, settings = simulation.model, simulation.settings
-    print(f"{source}: {simulation.diagram.description}".removesuffix(": "))
+    if simulation.diagram.description:
+        print(simulation.diagram.description)
     print(
         f"{simulation.tick:,} steps of {format_time(settings.step)} with {settings.solver}, "
         f"to t = {simulation.time:g} s. Compiled in {compiling:.2f} s and ran in {running:.2g} s: "
@@ -82,9 +89,9 @@ def _summarise(
     if rates:
         print()
         print_table([("Rate", "Blocks"), *((rate, listed(names)) for rate, names in rates.items())])
-    groups = {panel.name: list(panel.wires.values()) for panel in result.columns.panels}
-    shown = [wire for wires in groups.values() for wire in wires]
-    groups["(recorded)"] = [wire for wire in result.columns.wires if wire not in shown]
+    groups = {shown.name: list(shown.wires.values()) for shown in result.columns.scopes}
+    scoped = [wire for wires in groups.values() for wire in wires]
+    groups["(recorded)"] = [wire for wire in result.columns.wires if wire not in scoped]
     columns = [
         (name, column)
         for name, wires in groups.items()

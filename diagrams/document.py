@@ -29,8 +29,9 @@ class Table(dict[str, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.lines: dict[str, int] = {}
-        self.spans: dict[str, tuple[int, int]] = {}
-        """Where each value starts and ends in the text."""
+        self.spans: dict[str, tuple[Any, Any, Any]] = {}
+        """By key: the marks of its start, and of its value's start and end."""
+        self.is_flow = False
 
 
 def read_text(path: Path) -> str:
@@ -75,6 +76,12 @@ def _explain(error: MarkedYAMLError, text: str, file: Path) -> DiagramError:
     )
 
 
+def read_typed(text: str) -> Any:
+    """One value as a user types it outside a file. Text such as `*/` needs no quotes there."""
+    text = text.strip()
+    return parse(text, Path("the value")) if text.startswith(("[", '"', "'")) else scalar(text)
+
+
 def scalar(text: str) -> Any:
     """What unquoted text means."""
     if _INTEGER.fullmatch(text):
@@ -93,7 +100,7 @@ class _Parser:
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.count = 0
         self.aliased = 0
-        self.end = 0
+        self.end: Any = None
 
     def refuse(self, event: Any, message: str) -> DiagramError:
         return DiagramError(f"{self.file}:{event.start_mark.line + 1}: {message}")
@@ -108,7 +115,7 @@ class _Parser:
         return next((value for value in found if value is not None), None)
 
     def value(self, event: Any, depth: int) -> Any:
-        self.end = event.end_mark.index
+        self.end = event.end_mark
         if isinstance(event, events.AliasEvent):
             return self._alias(event)
         if event.tag is not None:
@@ -125,6 +132,7 @@ class _Parser:
                 found.append(self.value(item, depth + 1))
         else:
             found = self._table(depth)
+            found.is_flow = bool(event.flow_style)
         if event.anchor:
             self.anchors[event.anchor] = found, self.count - before
         return found
@@ -133,7 +141,7 @@ class _Parser:
         while not isinstance(event := next(self.stream), events.CollectionEndEvent):
             yield event
         if event.end_mark.index > event.start_mark.index:
-            self.end = event.end_mark.index
+            self.end = event.end_mark
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self.anchors:
@@ -166,7 +174,7 @@ class _Parser:
                 continue
             table[key.value] = value
             table.lines[key.value] = key.start_mark.line + 1
-            table.spans[key.value] = event.start_mark.index, self.end
+            table.spans[key.value] = key.start_mark, event.start_mark, self.end
         for other in merged:
             for name in other.keys() - table.keys():
                 table[name], table.lines[name] = other[name], other.lines[name]

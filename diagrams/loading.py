@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.block import Block, fields_of
-from ..engine.diagram import Diagram, Subsystem
+from ..engine.diagram import Diagram, Entry, Subsystem, read_inputs
 from ..engine.errors import DiagramError, Origin, listed, shown, suggest
 from ..engine.files import PathLike
 from ..engine.flatten import MAX_DEPTH
 from ..engine.settings import DEFAULTS
+from ..engine.signals import block_of
 from .catalog import EXAMPLES, block_type
 from .document import Table, parse, read_text
 
@@ -20,19 +21,34 @@ FORMAT = 1
 TOP_KEYS = ("format", *DEFAULTS, "parameters", "blocks")
 
 
-def load(source: PathLike) -> Diagram:
-    """Read a diagram from a YAML file, or a bundled example by its name. No code in it runs."""
+def load(source: PathLike, check_wires: bool = True) -> Diagram:
+    """Read a diagram from a YAML file, or a bundled example by its name. No code in it runs.
+
+    Without `check_wires`, a wrongly wired diagram loads too, so that it can be drawn.
+    """
     path = Path(source).expanduser()
     if not path.is_file() and str(source) in EXAMPLES:
         path = EXAMPLES[str(source)]
     elif not path.exists():
         hint = "Check the path." if path.suffix else suggest(source, EXAMPLES)
         raise DiagramError(f"there is no file or example '{source}'. {hint}")
-    return _Loader().file(path)
+    return _Loader(check_wires).file(path)
+
+
+def files_of(diagram: Diagram, seen: set[int] | None = None) -> set[Path]:
+    """The YAML files that a diagram and its subsystems came from."""
+    seen = set() if seen is None else seen
+    seen.add(id(diagram))
+    files = {diagram.path} if diagram.path else set()
+    for entry in diagram.entries.values():
+        if isinstance(entry.block, Subsystem) and id(entry.block.diagram) not in seen:
+            files |= files_of(entry.block.diagram, seen)
+    return files
 
 
 class _Loader:
-    def __init__(self) -> None:
+    def __init__(self, check_wires: bool) -> None:
+        self._check_wires = check_wires
         self._open: list[Path] = []
         self._loaded: dict[Path, Diagram] = {}
 
@@ -81,6 +97,8 @@ class _Loader:
                 diagram.parameter(name, details.pop("value", None), **details)
         for name, entry in blocks.items():
             self._add(diagram, name, entry, path, blocks.lines[name])
+        for name in diagram.entries if self._check_wires else ():
+            _check_wires(diagram, name)
         return diagram
 
     def _add(self, diagram: Diagram, name: str, entry: Any, path: Path, line: int) -> None:
@@ -102,8 +120,9 @@ class _Loader:
         with _located(origin, prefix=f"block '{name}': "):
             block = self._block(kind, values, path, line)
         with _located(origin):
-            diagram.add(name, block, inputs)
-        diagram.entries[name].origin = origin
+            diagram.add(name, block)
+        with _located(origin, "inputs", f"block '{name}': "):
+            diagram.entries[name] = Entry(block, read_inputs(inputs), origin)
 
     def _block(self, kind: type[Block], values: dict[str, Any], path: Path, line: int) -> Block:
         fields = fields_of(kind)
@@ -124,6 +143,18 @@ class _Loader:
             if fields[key].is_path and isinstance(value, str) and not value.startswith("$"):
                 values[key] = (path.parent / Path(value).expanduser()).absolute()
         return kind(**{key: _plain(value) for key, value in values.items()})
+
+
+def _check_wires(diagram: Diagram, name: str) -> None:
+    """Refuse a wire from no block or to no port. The rest shows when the diagram is flattened."""
+    entry = diagram.entries[name]
+    try:
+        for port, source in entry.wires().items():
+            if isinstance(source, str) and (block := block_of(source)) not in diagram.entries:
+                hint = suggest(block, diagram.entries)
+                raise ValueError(f"input '{port}': there is no block '{block}'. {hint}")
+    except ValueError as error:
+        raise entry.origin.error(f"block '{name}': {error}", "inputs", [name]) from None
 
 
 def _respelled(
@@ -162,7 +193,7 @@ def _located(origin: Origin, key: str = "", prefix: str = "") -> Iterator[None]:
     """Put the file and line before an error's message, unless an inner file's are there."""
     try:
         yield
-    except DiagramError as error:
-        if error.is_located:
+    except ValueError as error:
+        if getattr(error, "is_located", False):
             raise
-        raise origin.error(f"{prefix}{error}", key or error.key, error.blocks) from None
+        raise origin.error(f"{prefix}{error}", key or getattr(error, "key", "")) from None

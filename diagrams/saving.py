@@ -40,6 +40,11 @@ def dump(data: Any) -> str:
     return stream.getvalue()
 
 
+def as_typed(value: Any, folder: Path = Path()) -> str:
+    """One value as YAML, on one line."""
+    return dump(inline([value], folder)).strip()[1:-1]
+
+
 def _content(diagram: Diagram, folder: Path) -> dict[str, Any]:
     options = diagram.options.items()
     content = {key: inline(value, folder) for key, value in options if value != DEFAULTS[key]}

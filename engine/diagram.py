@@ -151,7 +151,7 @@ class Diagram:
         elif nesting:
             raise DiagramError(f"block '{name}': give {listed(nesting)} to the block, not to add")
         try:
-            entry = Entry(block, _read_inputs(inputs))
+            entry = Entry(block, read_inputs(inputs))
             entry.wires()
         except ValueError as error:
             raise DiagramError(f"block '{name}': {error}", "inputs", [name]) from None
@@ -170,7 +170,7 @@ class Diagram:
         if not free:
             raise DiagramError(f"'{target}' is already wired. An input takes one signal")
         try:
-            rewired = Entry(entry.block, wires | _read_inputs({free[0]: source}), entry.origin)
+            rewired = Entry(entry.block, wires | read_inputs({free[0]: source}), entry.origin)
             rewired.wires()
         except ValueError as error:
             raise DiagramError(f"block '{name}': {error}", "inputs", [name]) from None
@@ -190,11 +190,20 @@ class Diagram:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Diagram) and same(self._content(), other._content())
 
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows it."""
+        from ..scope.drawing import svg_of
+
+        try:
+            return svg_of(self)
+        except DiagramError:
+            return None
+
     def __repr__(self) -> str:
         return f"<Diagram of {len(self.entries)} blocks: {listed(self.entries)}>"
 
 
-def _read_inputs(inputs: Any) -> Any:
+def read_inputs(inputs: Any) -> Any:
     if inputs is None:
         return []
     if isinstance(inputs, Mapping):

@@ -158,7 +158,7 @@ class _Builder:
             if isinstance(entry.block, Subsystem):
                 self._add_subsystem(name, entry, scope, gate, timing)
                 continue
-            wires = entry.wires()
+            wires = _wires_of(name, entry)
             instance = self._add(name, entry.block, scope, entry.origin, wires, timing)
             instance.gate = gate
             for port in entry.ports():
@@ -171,7 +171,7 @@ class _Builder:
     ) -> None:
         block: Any = entry.block
         holder = Instance(name, block, Subsystem, scope, entry.origin)
-        feeds = entry.wires()
+        feeds = _wires_of(name, entry)
         for port in block.inputs:
             has_value = "value" in block.diagram.entries[port].block.given_parameters
             if port not in feeds and not has_value:
@@ -290,6 +290,13 @@ class _Builder:
                 if "." in str(name) and "$" not in instance.name
             ]
             raise DiagramError(f"there is no parameter '{name}'. {suggest(name, known)}", name)
+
+
+def _wires_of(name: str, entry: Entry) -> dict[str, Any]:
+    try:
+        return entry.wires()
+    except ValueError as error:
+        raise entry.origin.error(f"block '{name}': {error}", "inputs", [name]) from None
 
 
 def _unwired(block: str, port: str) -> str:

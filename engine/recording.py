@@ -17,7 +17,7 @@ _ALWAYS_FITS = 1 << 26
 
 
 @dataclass(frozen=True)
-class Panel:
+class Display:
     """A scope: what it shows, by the name of each input, and its parameters."""
 
     name: str
@@ -45,7 +45,7 @@ class Columns:
     positions: dict[Port, np.ndarray] = field(default_factory=dict)
     """For each element of an output: its column, or -1."""
     descriptions: dict[Port, Description] = field(default_factory=dict)
-    panels: list[Panel] = field(default_factory=list)
+    scopes: list[Display] = field(default_factory=list)
 
     def add(self, wire: Wire, shape: tuple[int, ...]) -> None:
         positions = self.positions.setdefault(wire.port, np.full(shape, -1))
@@ -102,9 +102,9 @@ def choose_columns(survey: Survey, with_scopes: bool = True) -> Columns:
         if isinstance(instance.block, Recorder) and (with_scopes or record is None):
             wires = {port: wire for port, wire in instance.wires.items() if wire}
             options = instance.values(model.settings)
-            columns.panels.append(Panel(instance.name, instance.kind.__name__, wires, options))
-    wanted = [wire for panel in columns.panels for wire in panel.wires.values()]
-    everything = record == ("all",) or (record is None and not columns.panels)
+            columns.scopes.append(Display(instance.name, instance.kind.__name__, wires, options))
+    wanted = [wire for scope in columns.scopes for wire in scope.wires.values()]
+    everything = record == ("all",) or (record is None and not columns.scopes)
     try:
         wanted += _everything(survey) if everything else map(model.names.resolve, record or ())
         for wire in wanted:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,12 @@ class Result:
         return times
 
     @property
+    def end_time(self) -> float:
+        """The time of the last row."""
+        tick = (self._first_row + len(self.rows) - 1) * self.settings.record_every
+        return float(self.settings.time(min(tick, self._last_tick)))
+
+    @property
     def signals(self) -> list[str]:
         return self.columns.signals
 
@@ -60,6 +66,12 @@ class Result:
     def save(self, path: PathLike) -> None:
         """Write a `.csv`, `.npz`, `.mat` or `.parquet` file."""
         save_table(path, self._arrays, self._flat_columns)
+
+    def plot(self, *others: Result, labels: Sequence[str] = ()) -> Any:
+        """A matplotlib figure with a panel for each scope. `others` are overlaid, with `labels`."""
+        from ..scope.plots import plot
+
+        return plot(self, *others, labels=labels)
 
     def to_pandas(self) -> Any:
         """A DataFrame with the columns of the CSV file."""

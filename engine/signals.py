@@ -78,6 +78,11 @@ class SignalNames:
         return port.block if self.outputs[port.block].get("") == port else ".".join(port)
 
 
+def block_of(signal: str) -> str:
+    """The block or subsystem of its own diagram that a signal comes from."""
+    return re.split(r"[./\[]", signal, maxsplit=1)[0].strip()
+
+
 def _index(text: str) -> tuple[Any, ...]:
     try:
         return tuple(

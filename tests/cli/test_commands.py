@@ -110,3 +110,11 @@ def test_a_plain_run_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     )
     assert not {"numba", "scipy", "pandas", "matplotlib", "torch"} & set(modules.stdout.split())
+
+
+def test_plot_and_draw(command, tmp_path):
+    assert "Saved the plot to p.png" in command("run bouncing_ball --plot p.png")
+    assert "should end in" in command("run bouncing_ball --plot p.bmp", fails=True)
+    (tmp_path / "bad.yaml").write_text("blocks: {g: {type: Gain, gain: 2, inputs: {v: plnat}}}")
+    command("draw bad.yaml --out d.svg")
+    assert "plnat?" in (tmp_path / "d.svg").read_text()

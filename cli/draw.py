@@ -1,0 +1,25 @@
+"""`blockloop draw`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from . import options
+
+
+def draw(
+    source: options.Source,
+    out: Annotated[Path, options.option("The .svg or .png file to write.", "FILE")],
+    opened: Annotated[
+        bool, options.option("Show the insides of subsystems.", None, "--open")
+    ] = False,
+    plugins: options.Plugins = None,
+) -> None:
+    """Draw a diagram. A wiring error or an algebraic loop is marked in the drawing."""
+    from ..scope.drawing import save_drawing
+
+    if fault := save_drawing(options.open_diagram(source, plugins, check_wires=False), out, opened):
+        print(f"The drawing marks a fault: {fault}", file=sys.stderr)
+    print(f"Saved the drawing to {out}")

@@ -1,0 +1,1 @@
+"""The live scope. Only the main thread touches Qt; `session` runs the simulation on another."""
