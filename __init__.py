@@ -1,6 +1,13 @@
 """A block-diagram simulator: write a block in plain NumPy, get the speed of C."""
 
 from . import blocks
+from .analysis.batch import Batch
+from .analysis.linearize import linearize
+from .analysis.metrics import step_info
+from .analysis.runs import Runs
+from .analysis.sweep import sweep
+from .analysis.trim import trim
+from .analysis.tune import tune
 from .blocks import c2d
 from .diagrams.loading import load
 from .diagrams.saving import save
@@ -14,11 +21,13 @@ from .scope import draw, live
 
 __all__ = [
     "Array",
+    "Batch",
     "Block",
     "Diagram",
     "DiagramError",
     "Interrupted",
     "Result",
+    "Runs",
     "Simulation",
     "SimulationError",
     "Snapshot",
@@ -28,8 +37,13 @@ __all__ = [
     "blocks",
     "c2d",
     "draw",
+    "linearize",
     "live",
     "load",
     "save",
     "simulate",
+    "step_info",
+    "sweep",
+    "trim",
+    "tune",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -80,21 +81,28 @@ class Workload:
     build: Callable[[], bl.Diagram]
     source: str
     steps: int
+    swept: str
+    """A parameter for batches to vary, and below it its value."""
+    value: float
     size: int | None = None
 
 
 WORKLOADS = {
-    "quadrotor": Workload(quadrotor, "quadrotor.c", 500_000),
+    "quadrotor": Workload(quadrotor, "quadrotor.c", 500_000, "attitude_kp", 5),
     **{
-        f"chain of {n}": Workload(lambda n=n: chain(n), "chain.c", 30_000_000 // n, n)
+        f"chain of {n}": Workload(
+            partial(chain, n), "chain.c", 30_000_000 // n, "sine.frequency", 1, n
+        )
         for n in (50, 500, 5000)
     },
-    "van der Pol": Workload(van_der_pol, "van_der_pol.c", 2_000_000),
-    "double pendulum": Workload(double_pendulum, "double_pendulum.c", 500_000),
-    "servo": Workload(servo, "servo.c", 2_000_000),
+    "van der Pol": Workload(van_der_pol, "van_der_pol.c", 2_000_000, "x.initial", 2),
+    "double pendulum": Workload(
+        double_pendulum, "double_pendulum.c", 500_000, "torque.amplitude", 5
+    ),
+    "servo": Workload(servo, "servo.c", 2_000_000, "current.kp", 0.5),
     **{
         f"state space of {n}": Workload(
-            lambda n=n: state_space(n), "state_space.c", 5_000_000 // n, n
+            partial(state_space, n), "state_space.c", 5_000_000 // n, "sine.frequency", 1, n
         )
         for n in (10, 100)
     },

@@ -73,6 +73,9 @@ class Delay(Elementwise):
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return {"ring": _written(x["ring"], x["count"], u), "count": x["count"] + 1}
 
+    def linear_taps(self) -> Signal:
+        return np.append(np.zeros(self.samples), 1)
+
 
 class MovingAverage(Elementwise):
     """y[k] = the mean of u[k − samples + 1 .. k], or of all so far, in the unit of u."""
@@ -81,6 +84,9 @@ class MovingAverage(Elementwise):
 
     def initial_state(self, u: Signal) -> Signal:
         return {"ring": _ring(self.samples, u), "count": 0.0, "total": u, "lap": u}
+
+    def linear_taps(self) -> Signal:
+        return np.full(self.samples, 1 / self.samples)
 
     def _total(self, x: Signal, u: Signal) -> Signal:
         # A running total keeps its rounding errors, so each lap replaces it with a fresh one.
@@ -122,6 +128,11 @@ class TransportDelay(Elementwise):
     def _steps(self) -> float:
         steps = float(self.delay) / self.context.step
         return round(steps) if math.isclose(steps, round(steps), rel_tol=2 * TOLERANCE) else steps
+
+    def linear_taps(self) -> Signal:
+        whole, part = divmod(self._steps(), 1)
+        # Of a held input, the older sample stands for the first `part` of each step.
+        return np.append(np.zeros(int(whole)), [1 - part, part] if part else 1)
 
     def initial_state(self, u: Signal) -> Signal:
         ring = _ring(math.floor(self._steps()) + 2, shaped_like(u))

@@ -30,7 +30,7 @@ def check(
     simulation = Simulation(diagram, parameters, **settings)
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")
-    order = dict.fromkeys([*(port.block for port in simulation.order), *model.instances])
+    order = dict.fromkeys([*(port.block for port in simulation.survey.order), *model.instances])
     instances = [model.instances[name] for name in order if "$" not in name]
     rows = [(i.name, type(i.block).__name__, rate_of(model, i)) for i in instances]
     print_table([("Block", "Type", "Rate"), *rows])

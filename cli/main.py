@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from . import browse, check, draw, run
+from . import batches, browse, check, draw, linear, run
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -16,7 +16,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, check.check, draw.draw, browse.examples, browse.blocks, browse.schema):
+for command in (
+    run.run,
+    check.check,
+    draw.draw,
+    batches.sweep,
+    batches.tune,
+    linear.linearize,
+    browse.examples,
+    browse.blocks,
+    browse.schema,
+):
     app.command()(command)
 
 

@@ -48,6 +48,13 @@ def check_outputs(out: Path | None, plot: Path | None) -> None:
             check_writable(path, suffixes)
 
 
+def save_plot(figure: Any, path: Path) -> None:
+    from ..scope.plots import save_figure
+
+    save_figure(figure, path)
+    print(f"Saved the plot to {path}")
+
+
 def open_diagram(source: str, plugins: Iterable[Path] | None, check_wires: bool = True) -> Diagram:
     for plugin in plugins or ():
         load_plugin(plugin)

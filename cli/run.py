@@ -69,8 +69,7 @@ def _save(result: Result, out: Path | None, plot: Path | None) -> None:
     if plot:
         from ..scope import plots
 
-        plots.save_figure(plots.plot(result, managed=False), plot)
-        print(f"Saved the plot to {plot}")
+        options.save_plot(plots.plot(result, managed=False), plot)
 
 
 def _summarise(simulation: Simulation, result: Result, compiling: float, running: float) -> None:

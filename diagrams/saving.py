@@ -13,7 +13,6 @@ import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from ..engine.block import fields_of
 from ..engine.diagram import Diagram, Entry, Subsystem
 from ..engine.errors import DiagramError, shown
 from ..engine.files import PathLike, check_writable, replacing
@@ -65,9 +64,7 @@ def _entry(name: str, entry: Entry, folder: Path) -> Any:
     try:
         if LIBRARY.get(kind.__name__, kind) is not kind:
             raise ValueError(f"its class has the name of the library's {kind.__name__}. Rename it")
-        for key, value in entry.block.given_parameters.items():
-            is_path = fields_of(kind)[key].is_path and isinstance(value, str)
-            values[key] = Path(value) if is_path else value
+        values |= entry.block.given_parameters
         if inputs := entry.inputs:
             is_alone = isinstance(inputs, list) and len(inputs) == 1 and np.ndim(inputs[0]) == 0
             values["inputs"] = inputs[0] if isinstance(inputs, list) and is_alone else inputs

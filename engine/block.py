@@ -7,7 +7,8 @@ import functools
 import inspect
 import sys
 import typing
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from .errors import DiagramError, shown, suggest
 from .fields import REQUIRED, Delay, Duration, Field
 from .formula import has_formula
 
+T = typing.TypeVar("T")
 defined_types: dict[str, type[Block]] = {}
 """The latest block class of each name."""
 
@@ -88,6 +90,10 @@ class Block:
     def own_poles(self) -> Any:
         """The poles of the block's continuous dynamics, which the solver must keep stable."""
         return ()
+
+    def linear_taps(self) -> Any:
+        """For a delay line: the weights of u[k], u[k − 1], ..., which `linearize` uses."""
+        return None
 
     def structural_fields(self) -> Collection[str]:
         """Fields that are structural at their present values, though they would trace."""
@@ -167,6 +173,9 @@ def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
         into[field.name] = value if has_formula(value) else field.validate(value)
     except ValueError as error:
         raise DiagramError(f"{kind}: {field.name} = {shown(value)}: {error}", field.name) from None
+    if isinstance(into[field.name], Path):
+        # The working directory may change before the run.
+        value = into[field.name] = into[field.name].expanduser().absolute()
     return value
 
 
@@ -177,26 +186,29 @@ _COMMON = {
 _PORTS = ("inputs", "optional_inputs", "outputs")
 
 
+def _once_per_type(function: Callable[[type[Block]], T]) -> Callable[[type[Block]], T]:
+    return typing.cast(Callable[[type[Block]], T], functools.lru_cache(maxsize=1024)(function))
+
+
+@_once_per_type
 def fields_of(kind: type[Block]) -> dict[str, Field]:
     """The parameters of a block type, in the order of their declaration."""
-    if "_fields" not in vars(kind):
-        hints: dict[str, Any] = {}
-        for base in reversed(kind.__mro__):
-            if base is not Block:
-                scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
-                hints |= inspect.get_annotations(base, globals=scope, eval_str=True)
-        fields = {
-            name: _field(kind, name, hint)
-            for name, hint in hints.items()
-            if ClassVar not in (hint, typing.get_origin(hint)) and name not in (*_PORTS, *_COMMON)
-        }
-        for name, common in _COMMON.items():
-            default = getattr(kind, name)
-            same_default = default == common.default
-            fields[name] = common if same_default else Field(name, common.annotation, default)
-        kind._fields = fields  # type: ignore[attr-defined]
-    found: dict[str, Field] = vars(kind)["_fields"]
-    return found
+    hints: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        if base is not Block:
+            scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            hints |= inspect.get_annotations(base, globals=scope, eval_str=True)
+    fields = {
+        name: _field(kind, name, hint)
+        for name, hint in hints.items()
+        if ClassVar not in (hint, typing.get_origin(hint)) and name not in (*_PORTS, *_COMMON)
+    }
+    for name, common in _COMMON.items():
+        default = getattr(kind, name)
+        fields[name] = (
+            common if default == common.default else Field(name, common.annotation, default)
+        )
+    return fields
 
 
 def _field(kind: type[Block], name: str, hint: Any) -> Field:
@@ -211,17 +223,15 @@ def _field(kind: type[Block], name: str, hint: Any) -> Field:
     return Field(name, hint, default)
 
 
+@_once_per_type
 def _defaults(kind: type[Block]) -> dict[str, Any]:
-    if "_defaults" not in vars(kind):
-        defaults: dict[str, Any] = {}
-        for name, field in fields_of(kind).items():
-            if field.default is None:
-                defaults[name] = None
-            elif field.default is not REQUIRED:
-                _settle(kind.__name__, field, field.default, defaults)
-        kind._defaults = defaults  # type: ignore[attr-defined]
-    found: dict[str, Any] = vars(kind)["_defaults"]
-    return found
+    defaults: dict[str, Any] = {}
+    for name, field in fields_of(kind).items():
+        if field.default is None:
+            defaults[name] = None
+        elif field.default is not REQUIRED:
+            _settle(kind.__name__, field, field.default, defaults)
+    return defaults
 
 
 def field_values(block: Block) -> dict[str, Any]:

@@ -40,7 +40,13 @@ class Calls:
         asked = tick, b"".join(np.asarray(value).tobytes() for value in values)
         if call.key not in self._last or self._last[call.key][:2] != asked:
             self._last[call.key] = (*asked, _numbers(call.function(*values)))
-        result, shape = self._last[call.key][2], self.shape_of(call)
+        return self._shaped(call, self._last[call.key][2])
+
+    def invoke_anew(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+        return self._shaped(call, _numbers(call.function(*values)))
+
+    def _shaped(self, call: Call, result: np.ndarray) -> np.ndarray:
+        shape = self.shape_of(call)
         if result.shape in ((), shape):
             return np.broadcast_to(result, shape)
         if call.shape is None and call.key not in self.shapes:

@@ -122,7 +122,9 @@ class Diagram:
     def parameter(self, name: str, value: Any, **details: Any) -> Formula:
         """Declare a parameter. Returns a handle to use, also in arithmetic, in blocks.
 
-        `range=(low, high)` bounds its slider in the live scope.
+        `range=(low, high)` bounds its slider in the live scope. `uniform=(low, high)`,
+        `log_uniform=(low, high)`, `normal=(mean, std)` or `choice=[...]` is what a Monte Carlo
+        sweep draws it from.
         """
         if not isinstance(name, str) or not PARAMETER.fullmatch(f"${name}"):
             raise DiagramError(f"{shown(name)} cannot name a parameter. Use letters, digits and _")

@@ -100,6 +100,12 @@ class Field:
         return parts
 
     @property
+    def has_own_validator(self) -> bool:
+        """Whether its rule may be more than a type and bounds."""
+        functions = (getattr(part, "func", None) for part in self._parts)
+        return any(function and function.__module__ != __name__ for function in functions)
+
+    @property
     def is_path(self) -> bool:
         return any(part is Path for part in self._parts)
 

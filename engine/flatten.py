@@ -46,7 +46,8 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
     builder = _Builder(overrides)
     scope = builder.declare(diagram, "", None, {})
     builder.add_all(diagram, scope, {}, None, {})
-    builder.refuse_unused_overrides()
+    for name in builder.overrides:
+        raise unknown_parameter(name, builder.definitions, builder.instances)
     builder.resolve_wires()
     given = {name: value for name, value in options.items() if value is not None}
     origin = Origin({} if given else diagram.origin)
@@ -121,7 +122,9 @@ class _Builder:
     ) -> Scope:
         scope = Scope(prefix, set(diagram.parameters), outer)
         for name, parameter in diagram.parameters.items():
-            definition = Definition(parameter.value, scope, diagram.origin, f"${name}")
+            definition = Definition(
+                parameter.value, scope, diagram.origin, f"${name}", parameter.distribution
+            )
             definition = given.get(name, definition)
             for spelling in (prefix + name, f"{prefix[:-1]}.{name}"):
                 if spelling in self.overrides:
@@ -281,15 +284,17 @@ class _Builder:
             except ValueError as error:
                 raise instance.error(f"input '{port}': {error}", "inputs") from None
 
-    def refuse_unused_overrides(self) -> None:
-        for name in self.overrides:
-            known = [*self.definitions] + [
-                f"{instance.name}.{key}"
-                for instance in self.instances.values()
-                for key in fields_of(instance.kind)
-                if "." in str(name) and "$" not in instance.name
-            ]
-            raise DiagramError(f"there is no parameter '{name}'. {suggest(name, known)}", name)
+
+def unknown_parameter(
+    name: str, definitions: Mapping[str, Definition], instances: Mapping[str, Instance]
+) -> DiagramError:
+    known = [*definitions] + [
+        f"{instance.name}.{key}"
+        for instance in instances.values()
+        for key in fields_of(instance.kind)
+        if "." in str(name) and "$" not in instance.name
+    ]
+    return DiagramError(f"there is no parameter '{name}'. {suggest(name, known)}", name)
 
 
 def _wires_of(name: str, entry: Entry) -> dict[str, Any]:

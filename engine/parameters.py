@@ -16,26 +16,66 @@ from .formula import evaluate, has_formula, map_leaves, read_formulas
 MAX_CHAIN = 100
 
 
+DISTRIBUTIONS = {
+    "uniform": "[low, high]",
+    "log_uniform": "[low, high], both above 0",
+    "normal": "[mean, standard deviation]",
+    "choice": "a list of values",
+}
+
+
 @dataclass
 class Parameter:
     value: Any
-    range: tuple[float, float] | None = None
+    range: list[float] | None = None
+    distribution: tuple[str, Any] | None = None
+    """Its name and its numbers."""
 
     @classmethod
     def declare(cls, value: Any, details: Mapping[str, Any]) -> Parameter:
         parameter = cls(read_value(value))
         for key, detail in details.items():
-            if key != "range":
-                raise ValueError(f"it has no key '{key}'. {suggest(key, ['value', 'range'])}")
-            bounds = to_array(detail)
-            if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
-                raise ValueError(f"its range {shown(detail)} should be [low, high]")
-            parameter.range = (float(bounds[0]), float(bounds[1]))
+            if key == "range":
+                bounds = to_array(detail)
+                if np.shape(bounds) != (2,) or not -math.inf < bounds[0] < bounds[1] < math.inf:
+                    raise ValueError(f"its range {shown(detail)} should be [low, high]")
+                parameter.range = bounds.tolist()
+            elif key not in DISTRIBUTIONS:
+                raise ValueError(
+                    f"it has no key '{key}'. {suggest(key, ['value', 'range', *DISTRIBUTIONS])}"
+                )
+            elif parameter.distribution:
+                raise ValueError("it has two distributions. Keep one")
+            elif _fits(key, read_value(detail), parameter.value):
+                parameter.distribution = key, read_value(detail)
+            else:
+                raise ValueError(
+                    f"{key} = {shown(detail)} should be {DISTRIBUTIONS[key]}, in numbers"
+                )
         return parameter
 
     def details(self) -> dict[str, Any]:
         """What was declared, by the names that `Diagram.parameter` takes."""
-        return {key: value for key, value in vars(self).items() if value is not None}
+        bounds = {"range": self.range} if self.range else {}
+        return {"value": self.value, **bounds, **dict(filter(None, [self.distribution]))}
+
+
+def _fits(kind: str, numbers: Any, nominal: Any) -> bool:
+    if not isinstance(numbers, list | tuple) or not numbers or has_formula([numbers, nominal]):
+        return False
+    if kind == "choice":
+        return True
+    if len(numbers) != 2 or not is_numeric(nominal) or not all(map(is_numeric, numbers)):
+        return False
+    first, second = map(np.asarray, numbers)
+    if {first.shape, second.shape} - {(), np.shape(nominal)} or not np.isfinite(
+        first + second
+    ).all():
+        return False
+    return bool(
+        np.all(second >= (0 if kind == "normal" else first))
+        and (kind != "log_uniform" or np.all(first > 0))
+    )
 
 
 def read_value(value: Any) -> Any:
@@ -92,6 +132,7 @@ class Definition:
     scope: Scope
     origin: Origin
     key: str
+    distribution: tuple[str, Any] | None = None
 
 
 @dataclass

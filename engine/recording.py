@@ -49,7 +49,7 @@ class Columns:
 
     def add(self, wire: Wire, shape: tuple[int, ...]) -> None:
         positions = self.positions.setdefault(wire.port, np.full(shape, -1))
-        elements = np.ravel(wire.pick(np.arange(positions.size).reshape(shape)))
+        elements = wire.elements(shape)
         for element in elements[positions.flat[elements] < 0].tolist():
             positions.flat[element] = len(self.labels)
             index = ",".join(map(str, np.unravel_index(element, shape))) if shape else ""
@@ -135,7 +135,7 @@ def _describe(survey: Survey, port: Port) -> Description:
     return Description(unit, elements, port in survey.continuous)
 
 
-def allocate(*shape: int) -> np.ndarray:
+def allocate(*shape: int, remedy: str = "") -> np.ndarray:
     """Memory for recorded values, if the machine has it."""
     needed = 8 * int(np.prod(shape, dtype=object))
     if needed > _ALWAYS_FITS:
@@ -146,7 +146,9 @@ def allocate(*shape: int) -> np.ndarray:
             raise DiagramError(
                 f"the recording needs {needed / 1e9:,.1f} GB of memory, and "
                 f"{available / 1e9:.1f} GB "
-                "is free. Record fewer signals, set record_every, or lower stop",
+                "is free. Record fewer signals, set record_every, or lower stop"
+                + f", or use {remedy}"
+                * bool(remedy),
                 "record",
             )
     return np.empty(shape)

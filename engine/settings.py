@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from .errors import Origin, shown, suggest
+from .errors import DiagramError, Origin, shown, suggest
 from .timing import count_steps, parse_time, ticks_within
 
 SOLVERS = ("euler", "heun", "rk4")
@@ -39,6 +39,15 @@ class Settings:
     @property
     def stop(self) -> float:
         return math.inf if self.last_tick == ENDLESS else self.time(self.last_tick)
+
+    def ticks_in(self, duration: Any) -> int:
+        """The steps to advance by: one, if `duration` is None."""
+        try:
+            if (ticks := 1 if duration is None else count_steps(duration, self.step)) < 0:
+                raise ValueError("time runs only forward")
+        except ValueError as error:
+            raise DiagramError(f"cannot advance by {shown(duration)}: {error}") from None
+        return ticks
 
     def time(self, tick: Any) -> Any:
         """The float nearest to tick × step."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .errors import listed, shown, suggest
 
@@ -30,6 +33,10 @@ class Wire(NamedTuple):
     @property
     def text(self) -> str:
         return self.base + self.suffix
+
+    def elements(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The flat positions that this wire takes from an output of that shape."""
+        return np.ravel(self.pick(np.arange(math.prod(shape)).reshape(shape)))
 
     def pick(self, value: Any) -> Any:
         """This wire's part of the output's value."""

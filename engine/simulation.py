@@ -13,15 +13,14 @@ from .backend.machine import Machine
 from .backend.runner import Fault, Memory, Runner
 from .calls import Calls, ShapeFound
 from .diagram import Diagram
-from .errors import DiagramError, Interrupted, SimulationError, StopRun, UnknownSignal, shown
+from .errors import DiagramError, Interrupted, SimulationError, StopRun
 from .flatten import flatten
 from .program import link
 from .recording import Rows, choose_columns
 from .result import Result
-from .settings import ENDLESS, MAX_TICKS
+from .settings import ENDLESS
 from .signals import Wire
 from .survey import Survey
-from .timing import count_steps
 from .tuning import Tuner
 
 _SLICE = 0.02
@@ -75,8 +74,7 @@ class Simulation:
             runner = Interpreter(survey, columns, self._calls)
         runner.configure(tuner.values())
         self.model, self.settings, self.columns = model, model.settings, columns
-        self.shapes = survey.shapes.of
-        self.order = survey.order
+        self.survey = survey
         self._tuner, self._runner = tuner, runner
         self._wires: dict[str, Wire] = {}
         self._durations: dict[Any, int] = {}
@@ -115,18 +113,9 @@ class Simulation:
         try:
             ticks = self._durations[duration]
         except (KeyError, TypeError):
-            ticks = self._count(duration)
+            ticks = self.settings.ticks_in(duration)
+            self._durations = {duration: ticks}
         self._run_to(self._runner.tick + ticks)
-
-    def _count(self, duration: Any) -> int:
-        try:
-            ticks = 1 if duration is None else count_steps(duration, self.settings.step)
-            if not 0 <= ticks <= MAX_TICKS - self.tick:
-                raise ValueError("time runs only forward, for up to 2**53 steps")
-        except ValueError as error:
-            raise DiagramError(f"cannot advance by {shown(duration)}: {error}") from None
-        self._durations = {duration: ticks}
-        return ticks
 
     def run(self, progress: Callable[[float], object] | None = None) -> Result:
         """Run on to the stop. `progress` gets the time reached, some fifty times a second."""
@@ -172,8 +161,9 @@ class Simulation:
     def _conclude(self, fault: Fault) -> None:
         if not isinstance(fault.error, StopRun):
             when = float(self.settings.time(fault.tick))
-            message = f"block '{fault.block}' at t = {when:.12g} s: {fault.describe()}"
-            raise SimulationError(message, fault.block, when, self.result()) from fault.error
+            raise SimulationError(
+                fault.message(when), fault.block, when, self.result()
+            ) from fault.error
 
     def result(self) -> Result:
         """The rows so far, the present tick's among them."""
@@ -207,14 +197,9 @@ class Simulation:
         """The present value of any signal, recorded or not."""
         if self._runner.stale:
             self._refresh()
-        wire = self._wires.get(signal)
-        try:
-            if wire is None:
-                wire = self._wires[signal] = self.model.names.resolve(signal)
-            value = self._runner.read(wire.port)
-            return wire.pick(value) if wire.indices else value
-        except ValueError as error:
-            raise UnknownSignal(str(error)) from None
+        wire = self._wires.get(signal) or self._wires.setdefault(signal, self.survey.wire(signal))
+        value = self._runner.read(wire.port)
+        return wire.pick(value) if wire.indices else value
 
     def set(self, name: str, value: Any) -> None:
         """Change a parameter or an Input block. The blocks that are due on this tick see it."""
@@ -230,7 +215,7 @@ class Simulation:
         """Compile again, with a value that was built into the code as a parameter."""
         tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
         self._build(overrides, tunable)
-        if self.shapes != before["shapes"] or not self._fits(memory):
+        if self.survey.shapes.of != before["survey"].shapes.of or not self._fits(memory):
             vars(self).update(before)
             raise DiagramError(f"'{tunable}' would change a shape. Give it to a new Simulation")
         self._runner.load(tick, memory)

@@ -9,11 +9,11 @@ import networkx as nx
 import numpy as np
 
 from .calls import Calls
-from .errors import DiagramError
+from .errors import DiagramError, UnknownSignal
 from .formula import map_leaves
 from .model import Instance, Model
 from .shapes import Shapes
-from .signals import Port
+from .signals import Port, Wire
 from .tracing.graph import SHIFT, Node, Refs, nodes_of
 from .tracing.template import BlockTracer, Template
 
@@ -41,6 +41,15 @@ class Survey:
         """The outputs that also change between ticks."""
         for name, template in self.templates.items():
             model.structural.update(*(model.instances[name].sources[k] for k in template.pinned))
+
+    def wire(self, signal: str) -> Wire:
+        """A signal that a user names, checked against its shape."""
+        try:
+            wire = self.model.names.resolve(signal)
+            wire.elements(self.shapes.of[wire.port])
+        except ValueError as error:
+            raise UnknownSignal(str(error)) from None
+        return wire
 
     def _output(self, port: Port) -> Refs:
         return self.templates[port.block].outputs[port.name]

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from .block import assemble, same
+from .block import assemble, fields_of, same
 from .errors import DiagramError, shown
-from .flatten import settle
+from .flatten import settle, unknown_parameter
 from .formula import has_formula
 from .model import Instance, Model
 from .parameters import Reader, is_numeric, read_value
 from .ports import Input
 from .stability import check_timing
+from .timing import parse_time
 from .tracing.template import SEED
+
+
+class Structural(DiagramError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"'{name}' is structural: the compiled code depends on its value, so it cannot be set "
+            "in a run. Give it in `parameters` to a new Simulation",
+            name,
+        )
 
 
 class Tuner:
@@ -36,6 +47,42 @@ class Tuner:
         tunable = {name: value for name, value in plain.items() if is_numeric(value)}
         return tunable | {SEED: self.model.settings.seed}
 
+    def value_of(self, name: str) -> Any:
+        """The present value of a diagram's or a block's parameter, with a time in seconds."""
+        block, _, field = name.rpartition(".")
+        instance = self.model.instances.get(block)
+        if self.full_name(name) in self.model.definitions:
+            value = Reader(self.model.definitions).parameter(self.full_name(name))[0]
+        elif instance and field in fields_of(type(instance.block)):
+            value = getattr(instance.block, field)
+        else:
+            raise unknown_parameter(name, self.model.definitions, self.model.instances)
+        with contextlib.suppress(ValueError):
+            value = float(parse_time(value)) if isinstance(value, str) else value
+        return np.asarray(value).tolist()
+
+    def is_count(self, name: str) -> bool:
+        """Whether some block takes the parameter as a whole number."""
+        block, _, field = name.rpartition(".")
+        full, own = self.full_name(name), self.model.instances.get(block)
+        fields = [
+            (i, key) for i in self._readers[full] for key in i.sources if full in i.sources[key]
+        ]
+        return any(
+            type(getattr(i.block, key, None)) is int
+            for i, key in [*fields, *[(own, field)] * bool(own)]
+            if i
+        )
+
+    def readers(self, name: str) -> list[Instance]:
+        """The blocks whose fields depend on a parameter."""
+        return self._readers[self.full_name(name)]
+
+    def is_structural(self, name: str) -> bool:
+        full = self.full_name(name)
+        definition = self.model.definitions.get(full)
+        return full in self.model.structural or not definition or not is_numeric(definition.value)
+
     def matches(self, overrides: dict[str, Any]) -> bool:
         return same(self.overrides, overrides)
 
@@ -45,10 +92,8 @@ class Tuner:
         return next((full for full in spellings if full in self.model.definitions), name)
 
     def refuse_if_structural(self, name: str) -> None:
-        full = self.full_name(name)
-        definition = self.model.definitions.get(full)
-        if full in self.model.structural or not definition or not is_numeric(definition.value):
-            raise _structural(name)
+        if self.is_structural(name):
+            raise Structural(name)
 
     def change(self, name: str, value: Any) -> dict[str, Any] | None:
         """Take a new value. Returns what the runner must be told, or None if it must be rebuilt."""
@@ -90,13 +135,26 @@ class Tuner:
         ):
             # The hot path of stepping from Python.
             return assemble(Input, {**vars(instance.block), "value": value})
-        changed = dataclasses.replace(
-            instance, block=settle(instance, Reader(self.model.definitions))
-        )
-        check_timing(changed, self.model.settings)
-        if set(changed.block.structural_fields()) - set(instance.block.structural_fields()):
-            raise _structural(name)
-        return changed.block
+        return self._settled(instance, name)
+
+    def _settled(self, instance: Instance, name: str) -> Any:
+        block = settle(instance, Reader(self.model.definitions))
+        check_timing(dataclasses.replace(instance, block=block), self.model.settings)
+        if set(block.structural_fields()) - set(instance.block.structural_fields()):
+            raise Structural(name)
+        return block
+
+    def try_out(self, instance: Instance, values: dict[str, Any]) -> None:
+        """Refuse values, by their full names, that a block would not take. Nothing changes."""
+        definitions = self.model.definitions
+        before = {name: definitions[name].value for name in values}
+        try:
+            for name, value in values.items():
+                definitions[name].value = value
+            self._settled(instance, next(iter(values)))
+        finally:
+            for name, value in before.items():
+                definitions[name].value = value
 
 
 def _is_own(instance: Instance) -> bool:
@@ -105,11 +163,3 @@ def _is_own(instance: Instance) -> bool:
 
 def _same_shape(a: Any, b: Any) -> bool:
     return is_numeric(a) and np.shape(a) == np.shape(b)
-
-
-def _structural(name: str) -> DiagramError:
-    return DiagramError(
-        f"'{name}' is structural: the compiled code depends on its value, so it cannot be set in a "
-        "run. Give it in `parameters` to a new Simulation",
-        name,
-    )

@@ -48,10 +48,10 @@ def panels_of(columns: Columns) -> list[Panel]:
     return [(_xy if scope.kind == "XYScope" else _timed)(columns, scope) for scope in scopes]
 
 
-def _elements(columns: Columns, wire: Wire, name: str = "") -> list[tuple[str, int]]:
+def element_labels(columns: Columns, wire: Wire, name: str = "") -> list[tuple[str, int]]:
     """Each element's label and column."""
     shape, names = columns.positions[wire.port].shape, columns.descriptions[wire.port].elements
-    elements = np.ravel(wire.pick(np.arange(int(np.prod(shape))).reshape(shape))).tolist()
+    elements = wire.elements(shape).tolist()
     labels = []
     for element in elements:
         if not shape or (name and len(elements) == 1):
@@ -76,7 +76,7 @@ def _with_unit(label: str, unit: str) -> str:
 def _timed(columns: Columns, scope: Display) -> Panel:
     units = {_unit(columns, scope, wire) for wire in scope.wires.values()} - {""}
     groups = [
-        (wire, _elements(columns, wire, "" if re.fullmatch(r"u\d+", port) else port))
+        (wire, element_labels(columns, wire, "" if re.fullmatch(r"u\d+", port) else port))
         for port, wire in scope.wires.items()
     ]
     # Two like vectors are mostly a reference and its response, so they share their hues.
@@ -96,7 +96,7 @@ def _timed(columns: Columns, scope: Display) -> Panel:
 
 def _xy(columns: Columns, scope: Display) -> Panel:
     wires = scope.wires["x"], scope.wires["y"]
-    xs, ys = (_elements(columns, wire) for wire in wires)
+    xs, ys = (element_labels(columns, wire) for wire in wires)
     curves = [
         Curve(f"{y} against {x}", column, COLOURS[number % len(COLOURS)], False, x_column)
         for number, ((x, x_column), (y, column)) in enumerate(zip(xs, ys, strict=True))

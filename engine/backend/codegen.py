@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import operator
+from collections.abc import Iterator
 
 from ..timing import Clock
 from ..tracing.graph import LARGE
@@ -14,7 +16,8 @@ from .ir import Code, Module, Value
 from .plan import FAULT_CODE, Function, Plan
 from .schedule import ALWAYS, Guard
 
-CONTROL = ("tick", "flags", "memory", "tables", "x", "rows", "probe", "slope", "total")
+_AREAS = ("memory", "tables", "x", "rows", "probe", "slope", "total")
+CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
 """The integers and addresses behind the one pointer that an entry point takes."""
 _SHARED = dict.fromkeys(("memory", "tables", "x"), "ptr noalias")
 _UNIT = _SHARED | {"dx": "ptr noalias", "row": "ptr noalias", "tick": "i64", "stage": "double"}
@@ -39,7 +42,8 @@ def run_module(plan: Plan, target: Target, kernel: str) -> str:
     alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
     code.finish((alive.any() ^ 1).cast("zext", "i64"), "", "alwaysinline")
     code, control = _entry(module, "begin")
-    code.call("@start", "i64", 1, *(control[name] for name in _SHARED))
+    with _each_group(code, control, plan, target) as group:
+        code.call("@start", "i64", 1, *(group[name] for name in _SHARED))
     code.finish(linkage="")
     _vector_sums(module, plan, target)
     _advance(module, plan, target, kernel)
@@ -58,9 +62,24 @@ def probe_module(plan: Plan, target: Target, function: Function) -> str:
 
 def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
     code = Code(module, name, {"control": "ptr", "until": "i64"})
-    kinds = dict.fromkeys(CONTROL, "ptr") | {"tick": "i64", "flags": "i64"}
+    kinds = dict.fromkeys(CONTROL, "i64") | dict.fromkeys(_AREAS, "ptr")
     slots = enumerate(kinds.items())
     return code, {key: code.parameter("control").at(i).load(1, kind) for i, (key, kind) in slots}
+
+
+def stride(plan: Plan, target: Target, area: str) -> int:
+    """The floats between two groups of lanes in an area."""
+    return -(-plan.sizes[area] // 8) * 8 * target.lanes
+
+
+@contextlib.contextmanager
+def _each_group(
+    code: Code, control: dict[str, Value], plan: Plan, target: Target
+) -> Iterator[dict[str, Value]]:
+    with code.loop(control["groups"]) as number:
+        strides = {area: stride(plan, target, area) for area in ("memory", "x")}
+        moved = {area: control[area].at(number * size) for area, size in strides.items()}
+        yield control | moved | {"rows": control["rows"].at(number * control["row_stride"])}
 
 
 def _size(plan: Plan, name: str) -> tuple[int, int]:
@@ -109,7 +128,7 @@ def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
 
 def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     # A function of its own, to tell LLVM that the areas do not overlap.
-    pointers = dict.fromkeys(CONTROL[2:], "ptr noalias")
+    pointers = dict.fromkeys(_AREAS, "ptr noalias")
     code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
     args = {name: code.parameter(name) for name in code.parameters}
     size = plan.sizes["x"] * target.lanes
@@ -124,7 +143,10 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
 
     code, control = _entry(module, "advance")
     control["until"] = code.parameter("until")
-    code.parameter("control").store(code.call("@steps", "i64", 1, *(control[key] for key in args)))
+    with _each_group(code, control, plan, target) as group:
+        code.parameter("control").store(
+            code.call("@steps", "i64", 1, *(group[key] for key in args))
+        )
     code.finish(linkage="")
 
 

@@ -71,6 +71,9 @@ class UnitWriter:
         return self._pointer(place, index).load(count * self.lanes)
 
     def _store(self, place: Place, value: Value, index: Value | int = 0) -> None:
+        if place.area == "row" and self.plan.freezes_rows:
+            old = self._load(place, index, value.width // self.lanes)
+            value = self._alive().select(value, old)
         self._pointer(place, index).store(value)
 
     def _scalar(self, ref: Ref) -> Value:

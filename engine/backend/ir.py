@@ -229,7 +229,9 @@ class Code:
         self._begin(done)
 
     @contextlib.contextmanager
-    def loop(self, stop: int, step: int = 1, carried: list[Value] | None = None) -> Iterator[Value]:
+    def loop(
+        self, stop: Value | int, step: int = 1, carried: list[Value] | None = None
+    ) -> Iterator[Value]:
         """Repeat for 0, step, ... below `stop`, at least once. The body replaces the items of
         `carried` with their next values."""
         carried = carried if carried is not None else []

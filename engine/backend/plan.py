@@ -27,7 +27,6 @@ from .schedule import (
     ALWAYS,
     LAST,
     Demand,
-    Guard,
     Unit,
     changes,
     either,
@@ -53,8 +52,11 @@ class Function:
 
 
 class Plan:
-    def __init__(self, program: Program, columns: Columns) -> None:
+    def __init__(self, program: Program, columns: Columns, batched: bool) -> None:
         self.program = program
+        self.freezes_rows = batched and any(isinstance(c.error, StopRun) for c in program.checks)
+        """Whether each tick is recorded until a run ends: a lane cannot go back for its last row.
+        """
         self.graph = program.graph
         self.places: dict[int, Place] = {}
         self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
@@ -230,7 +232,7 @@ class Plan:
                 on_tick = dataclasses.replace(check, in_stages=False)
                 self._tick[self._check(on_tick)] = Demand(phase, frozenset([check.clock]))
         every = frozenset([Clock(self.program.settings.record_every)])
-        recording: Guard = either(every, frozenset([LAST]))
+        recording = ALWAYS if self.freezes_rows else either(every, frozenset([LAST]))
         for port, positions in columns.positions.items():
             recorded = positions >= 0
             stores = self._stores(self.program.signals[port][recorded], "row", positions[recorded])

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..calls import ShapeFound
+from ..errors import StopRun
 from ..signals import Port
 from ..tracing.branches import users_line
 
@@ -26,9 +27,14 @@ class Fault:
     recorded: bool
     """Whether the row of that tick is whole."""
 
+    def message(self, time: float) -> str:
+        return f"block '{self.block}' at t = {time:.12g} s: {self.describe()}"
+
     def describe(self) -> str:
         if isinstance(self.error, ShapeFound):
             return "its function returned an array after the start. Give the block its `shape`"
+        if isinstance(self.error, StopRun):
+            return "it stopped the run"
         is_worded = isinstance(self.error, ValueError | FloatingPointError) and str(self.error)
         cause = str(self.error) if is_worded else f"{type(self.error).__name__}: {self.error}"
         return cause.removesuffix(": ") + users_line(self.error)

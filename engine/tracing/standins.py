@@ -158,11 +158,10 @@ class StandIns:
         return self.tracer.wrap(joiner[tuple(self.tracer.refs(part) for part in parts)])
 
     def _is_users(self, namespace: dict[str, Any]) -> bool:
-        name, file = namespace.get("__name__", ""), namespace.get("__file__")
+        name = namespace.get("__name__", "")
         if isinstance(namespace, Globals) or name.startswith(_ENGINE):
             return False
-        is_local = not file.startswith(_LIBRARIES) if file else namespace.get("__spec__") is None
-        return is_local or name.split(".")[0] in self.packages
+        return is_local(namespace) or name.split(".")[0] in self.packages
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         real = function.__globals__
@@ -179,6 +178,12 @@ class StandIns:
             return cell
         copy = self.of(content)
         return cell if copy is content else types.CellType(copy)
+
+
+def is_local(namespace: dict[str, Any]) -> bool:
+    """Whether a module's globals are those of the user's own code, not of an installed package."""
+    file = namespace.get("__file__")
+    return not file.startswith(_LIBRARIES) if file else namespace.get("__spec__") is None
 
 
 def _is_impure(value: Any) -> bool:

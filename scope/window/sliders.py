@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from PySide6 import QtCore, QtWidgets
@@ -20,7 +20,7 @@ class Control(QtCore.QObject):
     """One parameter. A value that is no single number has only the field."""
 
     def __init__(
-        self, value: Any, bounds: tuple[float, float] | None, send: Callable[[Any], None]
+        self, value: Any, bounds: Sequence[float] | None, send: Callable[[Any], None]
     ) -> None:
         super().__init__()
         self._send = send

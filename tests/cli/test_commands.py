@@ -118,3 +118,16 @@ def test_plot_and_draw(command, tmp_path):
     (tmp_path / "bad.yaml").write_text("blocks: {g: {type: Gain, gain: 2, inputs: {v: plnat}}}")
     command("draw bad.yaml --out d.svg")
     assert "plnat?" in (tmp_path / "d.svg").read_text()
+
+
+def test_sweep_tune_and_linearize(command, tmp_path):
+    (tmp_path / "car.yaml").write_text(command("examples cruise_control"), encoding="utf-8")
+    line = "sweep car.yaml --vary kp=100:900:5 --vary pid.kd=0,1 --grid --keep last --out s.csv"
+    assert "10 of 10 runs" in command(f"{line} --plot s.png --against kp")
+    assert pd.read_csv("s.csv")["kp"].tolist() == [100, 100, 300, 300, 500, 500, 700, 700, 900, 900]
+    assert "FIRST:LAST:COUNT" in command("sweep car.yaml --vary kp=1:2:x", fails=True)
+    assert "bundled" in command("tune cruise_control --vary kp=0:1 --cost ise --write", fails=True)
+    assert "kp         800" in command("tune car.yaml --vary kp=0:2000 --cost ise --write")
+    assert "kp: {value: 2000.0, range" in (tmp_path / "car.yaml").read_text()
+    text = command("linearize car.yaml --loop pid --plot bode.svg")
+    assert all(part in text for part in ("Discrete at 20 ms", "Poles", "gain margin   33.98 dB"))

@@ -1,0 +1,116 @@
+"""Many runs of one diagram, stepped together from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..engine.diagram import Diagram
+from ..engine.errors import DiagramError, StopRun, shown
+from ..engine.result import select_columns
+from ..engine.settings import Settings
+from .cases import Cases, column, monte_carlo
+from .ensemble import Ensemble
+
+
+class Batch:
+    """Like `Simulation`, with a first axis of `runs` on every value.
+
+    Each run draws its seed and the parameters that have a distribution, as in a Monte Carlo sweep.
+    The signals in `record` can be read; by default all. It keeps no past rows.
+    """
+
+    def __init__(
+        self,
+        diagram: Diagram,
+        runs: int,
+        parameters: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(runs, int) or runs < 1:
+            raise DiagramError(f"runs = {shown(runs)}: it should be a whole number above 0")
+        options["record"] = options.get("record") or "all"
+        self.runs = runs
+        self._ensemble = Ensemble(diagram, dict(parameters or {}), options, last_only=True)
+        self.settings: Settings = self._ensemble.settings
+        self._set: dict[str, np.ndarray] = {}
+        self._seed = self.settings.seed
+        self._row = np.empty((runs, 1, len(self._ensemble.columns.labels)))
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Go back to time 0, keeping what was set. A `seed` draws the runs anew."""
+        self._seed = self._seed if seed is None else seed
+        drawn = monte_carlo(self._ensemble.model, self.runs, self._seed)
+        self._check(drawn.values)
+        self.cases = Cases(drawn.values | self._set, drawn.seeds)
+        self._lanes = self._ensemble.lanes(self.cases)
+        self._stale = True
+
+    def _check(self, values: Mapping[str, np.ndarray]) -> None:
+        for name in values:
+            self._ensemble.tuner.refuse_if_structural(name)
+        for run, error in self._ensemble.refusals(values, False).items():
+            raise DiagramError(f"run {run}: {error}", error.key, error.blocks)
+
+    @property
+    def time(self) -> float:
+        return float(self.settings.time(self._lanes.tick))
+
+    def set(self, name: str, values: Any) -> None:
+        """Change an Input block or a parameter: to one value for all runs, or to one for each."""
+        tuner = self._ensemble.tuner
+        definition = tuner.model.definitions.get(tuner.full_name(name))
+        if definition is None:
+            raise DiagramError(
+                f"'{name}' is no Input block or diagram parameter. "
+                "To set a block's own parameter, name it in the Batch's `parameters` first"
+            )
+        shape = np.shape(definition.value)
+        given = column(name, [values] * self.runs if np.shape(values) == shape else values)
+        if given.shape != (self.runs, *shape) or given.dtype == object:
+            raise DiagramError(
+                f"'{name}' needs numbers of the shape {shape} or {(self.runs, *shape)}"
+            )
+        changed = {tuner.full_name(name): given}
+        readers = set(tuner.readers(name))
+        together = {k: v for k, v in self.cases.values.items() if readers & set(tuner.readers(k))}
+        self._check(together | changed)
+        self._set |= changed
+        self.cases = Cases(self.cases.values | changed, self.cases.seeds)
+        self._lanes.configure({}, changed)
+        if self._lanes.tick == 0:
+            self._lanes.restart()
+        self._stale = True
+
+    def advance(self, duration: Any = None) -> None:
+        """Run on for a time, by default one step. A run that fails stays behind, as NaN."""
+        self._run_to(self._lanes.tick + self.settings.ticks_in(duration))
+
+    def _run_to(self, tick: int) -> None:
+        if tick > self._lanes.tick or self._stale:
+            self._lanes.advance(tick, last=True)
+            self._lanes.copy_rows(self._row, slice(min(tick, 1), min(tick, 1) + 1))
+            faults, which, _ = self._lanes.endings()
+            self._failed = np.array([*(not isinstance(f.error, StopRun) for f in faults), False])[
+                which
+            ]
+            self._ended, self._stale = which >= 0, False
+            self._row[self._failed] = np.nan
+
+    def __getitem__(self, signal: str) -> np.ndarray:
+        self._run_to(self._lanes.tick)
+        columns = self._ensemble.columns
+        return select_columns(self._row[:, 0], columns.of(columns.resolve(signal))).copy()
+
+    @property
+    def failed(self) -> np.ndarray:
+        self._run_to(self._lanes.tick)
+        return np.asarray(self._failed)
+
+    @property
+    def stopped(self) -> np.ndarray:
+        """A mask of the runs that a block has ended normally. They keep their last values."""
+        return np.asarray(~self.failed & self._ended)

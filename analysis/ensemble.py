@@ -1,0 +1,142 @@
+"""A diagram built once for many runs that differ only in their numbers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..engine.backend.executable import Executable
+from ..engine.backend.lanes import Lanes
+from ..engine.block import defines, fields_of
+from ..engine.calls import Calls
+from ..engine.diagram import Diagram
+from ..engine.errors import DiagramError
+from ..engine.flatten import flatten
+from ..engine.model import Instance
+from ..engine.program import link
+from ..engine.recording import choose_columns
+from ..engine.settings import ENDLESS
+from ..engine.survey import Survey
+from ..engine.tracing.template import SEED
+from ..engine.tuning import Structural, Tuner
+from .cases import Cases
+
+_HOOKS = ("check_parameters", "check_timing", "own_poles", "structural_fields")
+_PAIRED = 12
+"""Among up to this many numbers of one block, the extreme differences and ratios are tried too."""
+
+
+class Ensemble:
+    """`overrides` holds a value for each parameter that will vary. `last_only` keeps one row."""
+
+    def __init__(
+        self,
+        diagram: Diagram,
+        overrides: dict[str, Any],
+        options: Mapping[str, Any],
+        last_only: bool,
+    ) -> None:
+        self.diagram, self.overrides, self.options = diagram, overrides, options
+        self.last_only = last_only
+        self.model = flatten(diagram, overrides, options)
+        if last_only:
+            # Tick 0 has row 0, and every later tick writes over row 1.
+            self.model.settings = dataclasses.replace(self.model.settings, record_every=ENDLESS)
+        self.settings = self.model.settings
+        self._calls = Calls()
+        self._survey = Survey(self.model, self._calls)
+        if self._calls.guess_shapes(self._survey.tracer.calls):
+            self._survey = Survey(self.model, self._calls)
+        self.columns = choose_columns(self._survey, with_scopes=False)
+        self.tuner = Tuner(self.model, overrides)
+        self.rows = (
+            2 if last_only else -(-self.settings.last_tick // self.settings.record_every) + 1
+        )
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return Executable(link(self._survey), self.columns, self._calls, batched=True)
+
+    def lanes(self, cases: Cases) -> Lanes:
+        """The runs of `cases`, at their start."""
+        lanes = Lanes(self.executable, len(cases), self.rows)
+        lanes.configure(self.tuner.values(), self.varied(cases.values) | {SEED: cases.seeds})
+        lanes.restart()
+        return lanes
+
+    def varied(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The values that are not built in, by the parameters' full names."""
+        free = (name for name in values if not self.tuner.is_structural(name))
+        return {
+            self.tuner.full_name(name): values[name]
+            for name in free
+            if values[name].dtype != object
+        }
+
+    def refusals(
+        self, values: Mapping[str, np.ndarray], all_of_them: bool
+    ) -> dict[int, DiagramError]:
+        """The runs whose values some block refuses: the first one found, or all of them."""
+        varied, found = self.varied(values), dict[int, DiagramError]()
+        readers = dict.fromkeys(
+            instance for name in varied for instance in self.tuner.readers(name)
+        )
+        for instance in readers:
+            own = {name: varied[name] for name in varied if instance in self.tuner.readers(name)}
+            table = np.column_stack([column.reshape(len(column), -1) for column in own.values()])
+            everyone = range(len(table))
+            if len(table) > 64 and _has_only_bounds(instance):
+                refused = self._refused(instance, own, _extreme_rows(table), False)
+                found |= (
+                    self._refused(instance, own, everyone, True)
+                    if refused and all_of_them
+                    else refused
+                )
+            else:
+                found |= self._refused(instance, own, everyone, all_of_them)
+        return found
+
+    def _refused(
+        self, instance: Instance, values: dict[str, np.ndarray], runs: Iterable[int], go_on: bool
+    ) -> dict[int, DiagramError]:
+        found = {}
+        for run in runs:
+            try:
+                self.tuner.try_out(
+                    instance, {name: column[run].tolist() for name, column in values.items()}
+                )
+            except Structural:
+                raise
+            except DiagramError as error:
+                found[run] = error
+                if not go_on:
+                    break
+        return found
+
+
+def _has_only_bounds(instance: Instance) -> bool:
+    """Whether a block's rules are bounds on its values, their differences and their ratios.
+
+    The library's are. Values that pass such rules at their extremes pass them everywhere.
+    """
+    kind = type(instance.block)
+    if kind.__module__.startswith(__name__.split(".")[0] + "."):
+        return True
+    has_hook = any(defines(kind, hook) for hook in _HOOKS)
+    return not has_hook and not any(field.has_own_validator for field in fields_of(kind).values())
+
+
+def _extreme_rows(table: np.ndarray) -> list[int]:
+    columns = [column for column in table.T if column.min() < column.max()]
+    pairs = itertools.combinations(columns if len(columns) <= _PAIRED else (), 2)
+    rows = {0}
+    with np.errstate(all="ignore"):
+        combined = (value for a, b in pairs for value in (a - b, a / b, a * b))
+        for values in itertools.chain(columns, combined):
+            rows |= {int(values.argmin()), int(values.argmax()), int(abs(values).argmin())}
+    return sorted(rows)

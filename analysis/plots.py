@@ -1,0 +1,102 @@
+"""Figures of a sweep and of a linear model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+import numpy as np
+
+from ..engine.errors import DiagramError, suggest
+from ..scope.panels import COLOURS, MAX_PANELS, element_labels
+from ..scope.plots import STYLE, new_figure
+
+if TYPE_CHECKING:
+    from .linear_model import LinearModel
+    from .runs import Runs
+
+_MOST_TIMES, _MOST_POINTS = 2000, 20_000
+_OUTSIDE: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+
+
+@matplotlib.rc_context(STYLE)
+def plot_runs(runs: Runs, signals: Sequence[str], against: str | None, managed: bool) -> Any:
+    wires = [runs.columns.resolve(name) for name in signals] or runs.columns.wires
+    curves = {
+        column: (label, runs.columns.descriptions[wire.port].unit)
+        for wire in wires
+        for label, column in element_labels(runs.columns, wire)
+    }
+    numbers = {k: v for k, v in runs.parameters.items() if v.ndim == 1}
+    if against is None and runs.last_only and len(numbers) == 1:
+        (against,) = numbers
+    if against is not None and against not in numbers:
+        raise DiagramError(f"no swept number is called '{against}'. {suggest(against, numbers)}")
+    shown = list(curves.items())[:MAX_PANELS]
+    figure = new_figure(9, max(3.2, 2.2 * len(shown)), managed)
+    is_histogram = runs.last_only and against is None
+    column_of_axes = figure.subplots(len(shown), sharex=not is_histogram, squeeze=False)[:, 0]
+    for axes, (column, (label, unit)) in zip(column_of_axes, shown, strict=True):
+        values = runs.rows[:, :, column]
+        axes.set(title=label, ylabel="runs" if is_histogram else unit)
+        if against is not None:
+            stride = len(runs) // _MOST_POINTS + 1
+            axes.plot(numbers[against][::stride], values[::stride, -1], ".", ms=4, color=COLOURS[0])
+        elif is_histogram:
+            axes.hist(values[np.isfinite(values)], bins=50, color=COLOURS[0])
+            axes.set_xlabel(unit)
+        else:
+            _fan(axes, runs.time, values[~runs.failed])
+    if not is_histogram:
+        axes.set_xlabel(against or "time (s)")
+    left_out = f", without {runs.failed.sum():,} that failed" * bool(runs.failed.any())
+    figure.suptitle(f"{(~runs.failed).sum():,} runs{left_out}", size=10)
+    return figure
+
+
+def _fan(axes: Any, time: np.ndarray, values: np.ndarray) -> None:
+    if not len(values):
+        return
+    starts = np.arange(0, len(time), len(time) // _MOST_TIMES + 1)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        percentile = np.nanpercentile if np.isnan(values[:, -1]).any() else np.percentile
+        p5, p25, median, p75, p95 = percentile(values[:, starts], [5, 25, 50, 75, 95], axis=0)
+    low, high = (f.reduceat(f.reduce(values), starts) for f in (np.fmin, np.fmax))
+    for label, edges, alpha in (
+        ("all", (low, high), 0.12),
+        ("5 to 95 %", (p5, p95), 0.22),
+        ("25 to 75 %", (p25, p75), 0.35),
+    ):
+        axes.fill_between(time[starts], *edges, color=COLOURS[0], alpha=alpha, lw=0, label=label)
+    axes.plot(time[starts], median, color=COLOURS[0], label="median")
+    axes.margins(x=0)
+    axes.legend(**_OUTSIDE)
+
+
+@matplotlib.rc_context(STYLE)
+def plot_bode(model: LinearModel, managed: bool) -> Any:
+    if not model.D.size:
+        raise DiagramError("a Bode plot needs an input and an output. Name both")
+    figure, frequencies = new_figure(9, 5.5, managed), model.frequencies()
+    response = model.frequency_response(frequencies)
+    magnitude, phase = figure.subplots(2, sharex=True)
+    paths = (path for path in np.ndindex(model.D.shape) if abs(response[:, *path]).max() > 1e-14)
+    for (row, column), colour in zip(paths, COLOURS, strict=False):
+        gains, label = response[:, row, column], f"{model.inputs[column]} → {model.outputs[row]}"
+        angles = np.degrees(np.unwrap(np.angle(gains)))
+        magnitude.semilogx(
+            frequencies, 20 * np.log10(abs(gains) + 1e-300), color=colour, label=label
+        )
+        # Each integrator lags a quarter turn, which decides the turn that the phase starts on.
+        slope = np.diff(np.log(abs(gains[:2]) + 1e-300)) / np.diff(np.log(frequencies[:2]))
+        turns = np.round((angles[0] - 90 * slope + 90) / 360)
+        phase.semilogx(frequencies, angles - 360 * turns, color=colour)
+    magnitude.set(ylabel="gain (dB)", title="Bode plot")
+    phase.set(ylabel="phase (°)", xlabel="frequency (rad/s)", xmargin=0)
+    phase.xaxis.set_major_formatter("{x:g}")
+    phase.xaxis.set_minor_formatter("")
+    magnitude.margins(x=0)
+    magnitude.legend(magnitude.lines, [line.get_label() for line in magnitude.lines], **_OUTSIDE)
+    return figure

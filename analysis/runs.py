@@ -1,0 +1,165 @@
+"""The results of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..engine.errors import listed
+from ..engine.files import PathLike
+from ..engine.recording import Columns, allocate
+from ..engine.result import select_columns
+from ..engine.settings import Settings
+from ..engine.signals import Wire
+from ..engine.tables import save_table, unique
+from .cases import Cases
+from .workers import Cause, Chunk
+
+_NOT_RUN = Cause("", "the sweep was interrupted before this run ended", True)
+
+
+class Runs:
+    """`runs[signal]` has the shape (runs, rows, ...), or (runs, ...) with `keep="last"`.
+
+    A run's rows are NaN from where it failed or was stopped. With `keep="last"` a stopped run keeps
+    the values at its stop.
+    """
+
+    def __init__(self, cases: Cases, columns: Columns, settings: Settings, last_only: bool) -> None:
+        self.cases, self.columns, self.last_only = cases, columns, last_only
+        every = settings.record_every
+        count = 1 if last_only else -(-settings.last_tick // every) + 1
+        self.rows = allocate(len(cases), count, len(columns.labels), remedy='keep="last"')
+        ticks = np.minimum(np.arange(count) * float(every), settings.last_tick)
+        self.time = np.array([settings.stop]) if last_only else settings.time(ticks)
+        self.end_time = np.full(len(cases), np.nan)
+        """When each run ended."""
+        self._causes = {_NOT_RUN: 0}
+        self._which = np.zeros(len(cases), dtype=np.int32)
+
+    def take(self, runs: Any, chunk: Chunk, settings: Settings) -> None:
+        """Store finished runs."""
+        if not np.may_share_memory(chunk.rows, self.rows):
+            self.rows[runs] = chunk.rows
+        numbers = [self._causes.setdefault(cause, len(self._causes)) for cause in chunk.causes]
+        self._which[runs] = np.array([*numbers, -1])[chunk.which]
+        self.end_time[runs] = settings.time(chunk.ticks)
+
+    def refuse(self, run: int, reason: str) -> None:
+        """Mark a run that could not start."""
+        self._which[run] = self._causes.setdefault(Cause("", reason, True), len(self._causes))
+        self.rows[run] = np.nan
+
+    def abandon(self) -> None:
+        """Blank the runs that did not finish."""
+        self.rows[~self.finished] = np.nan
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """Each swept or drawn parameter's value in each run."""
+        return self.cases.values
+
+    @property
+    def seeds(self) -> np.ndarray:
+        return self.cases.seeds
+
+    @property
+    def finished(self) -> np.ndarray:
+        """A mask of the runs that were carried out. Only Ctrl-C leaves others."""
+        return np.asarray(self._which != 0)
+
+    @property
+    def failed(self) -> np.ndarray:
+        return np.array([*(cause.is_failure for cause in self._causes), False])[self._which]
+
+    @property
+    def stopped(self) -> np.ndarray:
+        """A mask of the runs that a block ended normally."""
+        return np.asarray((self._which >= 0) & ~self.failed)
+
+    @property
+    def causes(self) -> list[str]:
+        """Why each run ended early, or ""."""
+        texts, causes = [""] * len(self), list(self._causes)
+        for run in np.flatnonzero(self._which >= 0).tolist():
+            block, text, _ = causes[self._which[run]]
+            texts[run] = (
+                f"block '{block}' at t = {self.end_time[run]:.12g} s: " * bool(block) + text
+            )
+        return texts
+
+    def cause_counts(self) -> dict[str, int]:
+        """How many runs each cause ended."""
+        counts = np.bincount(self._which + 1, minlength=len(self._causes) + 1)[1:].tolist()
+        texts = (f"block '{block}': " * bool(block) + text for block, text, _ in self._causes)
+        return {text: count for text, count in zip(texts, counts, strict=True) if count}
+
+    @property
+    def signals(self) -> list[str]:
+        return self.columns.signals
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def __getitem__(self, signal: str) -> np.ndarray:
+        return self.values(self.columns.resolve(signal))
+
+    def values(self, wire: Wire) -> np.ndarray:
+        return select_columns(
+            self.rows[:, 0] if self.last_only else self.rows, self.columns.of(wire)
+        )
+
+    def _per_run(self) -> dict[str, np.ndarray]:
+        """What describes each run."""
+        given = {
+            name: np.array([str(item) for item in values]) if values.dtype == object else values
+            for name, values in self.parameters.items()
+        }
+        marks = {"seed": self.seeds, "failed": self.failed, "stopped": self.stopped}
+        return _joined(
+            {"run": np.arange(len(self))}, given, marks | {"cause": np.array(self.causes)}
+        )
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        times = {"time": self.time, "end_time": self.end_time}
+        return _joined(
+            times, {wire.text: self.values(wire) for wire in self.columns.wires}, self._per_run()
+        )
+
+    def _flat_columns(self) -> dict[str, np.ndarray]:
+        described = {
+            name + f"[{','.join(map(str, index))}]" * bool(index): np.repeat(
+                values[:, *index], len(self.time)
+            )
+            for name, values in self._per_run().items()
+            for index in np.ndindex(values.shape[1:])
+        }
+        time = self.end_time if self.last_only else np.tile(self.time, len(self))
+        signals = dict(zip(self.columns.labels, self.rows.reshape(len(time), -1).T, strict=True))
+        return _joined({"run": described.pop("run"), "time": time}, signals, described)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a line for each row of each run, and that run's parameters on it."""
+        import pandas
+
+        return pandas.DataFrame(self._flat_columns())
+
+    def save(self, path: PathLike) -> None:
+        """Write a `.csv`, `.npz`, `.mat` or `.parquet` file, with the parameters."""
+        save_table(path, self._arrays, self._flat_columns)
+
+    def plot(self, *signals: str, against: str | None = None) -> Any:
+        """A fan of percentiles for each signal, or its last value `against` a parameter."""
+        from .plots import plot_runs
+
+        return plot_runs(self, signals, against, managed=True)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} runs of {listed(self.signals)}; {self.failed.sum():,} failed>"
+
+
+def _joined(*parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    names = unique(name for part in parts for name in part)
+    return dict(zip(names, (value for part in parts for value in part.values()), strict=True))

@@ -1,0 +1,123 @@
+"""A program as machine code, and the memory that it runs in."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from ..calls import Calls
+from ..errors import StopRun
+from ..program import Check, Program
+from ..recording import Columns
+from . import codegen, jit
+from .emit import CALL_FAILED, CALLBACK, Target
+from .plan import Place, Plan, aligned_zeros
+from .runner import Fault, not_finite
+
+_FLOATS = ctypes.POINTER(ctypes.c_double)
+_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, _FLOATS, _FLOATS, _FLOATS)
+_CACHED_FLOATS = 700
+"""What one lane's share of the processor's first cache holds."""
+
+
+class Executable:
+    """With `batched`, it takes runs side by side, each in a lane of the machine's vectors."""
+
+    def __init__(self, program: Program, columns: Columns, calls: Calls, batched: bool) -> None:
+        self.program, self.columns, self.calls, self.batched = program, columns, calls, batched
+        self.plan = Plan(program, columns, batched)
+        self.target = Target(_lanes(self.plan) if batched else 1, jit.vector_width())
+        solver = program.settings.solver
+        source = codegen.run_module(self.plan, self.target, jit.kernel_name(solver))
+        self.code = jit.MachineCode(source, ("begin", "advance"), solver)
+        self.begin, self.advance = self.code.entry("begin"), self.code.entry("advance")
+        self.offsets = {name: self.plan.offsets(refs) for name, refs in program.parameters.items()}
+        self.tables = self.plan.table_memory()
+        self._call_faults: dict[int, Fault] = {}
+        self._callback = _CALL(
+            _Caller(program, calls, self.target.lanes, batched, self._call_faults)
+        )
+        self.code.set_pointer(CALLBACK, self._callback)
+
+    def explain(self, code: int, position: int, tick: int, address: int = 0) -> Fault:
+        """The fault behind a record in memory. `address` is where that run's memory starts."""
+        if code == CALL_FAILED:
+            # Only Ctrl-C can strike a call before its `try`.
+            return self._call_faults.pop(address, Fault("", KeyboardInterrupt(), tick, False))
+        plan, cause = self.plan, self.plan.causes[code - 1]
+        if isinstance(cause, Check):
+            recorded = (
+                cause.in_stages or cause.method == "update" or isinstance(cause.error, StopRun)
+            )
+            return Fault(cause.block, cause.error, tick, recorded)
+        if cause.area == "row":
+            error = not_finite(f"'{self.columns.labels[position]}'")
+            return Fault(self.columns.port_of(position).block, error, tick, False)
+        place = Place(cause.area, cause.offset + position)
+        block = next(
+            state.block
+            for state in self.program.states
+            if plan.area(state) == place.area and place.offset in plan.offsets(state.refs)
+        )
+        return Fault(block, not_finite("its state"), tick, cause.area != "x")
+
+
+def _lanes(plan: Plan) -> int:
+    """A large model that is mostly loops fills the vectors by itself, and keeps to the cache."""
+    nodes = [plan.graph.nodes[i] for f in plan.functions.values() for u in f.units for i in u.nodes]
+    looped = sum(node.size for node in nodes if node.size > 1)
+    is_large = 4 * plan.sizes["x"] + plan.sizes["memory"] > _CACHED_FLOATS
+    shares_tables = any(node.op == "matmul" for node in nodes)
+    return 1 if is_large and looped > 10 * len(nodes) and not shares_tables else jit.vector_width()
+
+
+class Workspace:
+    """Memory for some groups of lanes, and the control block that tells the code where it is."""
+
+    def __init__(self, executable: Executable, groups: int = 1) -> None:
+        self.control = (ctypes.c_int64 * len(codegen.CONTROL))()
+        self.address = ctypes.addressof(self.control)
+        self.areas: dict[str, np.ndarray] = {}
+        sizes, lanes = executable.plan.sizes, executable.target.lanes
+        for name in ("probe", "slope", "total"):
+            self.use(name, aligned_zeros(sizes["x"] * lanes))
+        for name in ("memory", "x"):
+            stride = codegen.stride(executable.plan, executable.target, name)
+            self.use(name, aligned_zeros(groups * stride))
+        self.use("tables", executable.tables)
+        self["groups"] = groups
+
+    def use(self, name: str, area: np.ndarray) -> None:
+        self.areas[name], self[name] = area, area.ctypes.data
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self.control[codegen.CONTROL.index(name)] = value
+
+
+class _Caller:
+    """What machine code calls to run Python. It keeps the exception that ctypes would swallow."""
+
+    def __init__(
+        self, program: Program, calls: Calls, lanes: int, batched: bool, faults: dict[int, Fault]
+    ) -> None:
+        self.program, self.lanes, self.faults = program, lanes, faults
+        self.invoke = calls.invoke_anew if batched else calls.invoke
+
+    def __call__(self, number: int, tick: int, memory: Any, inputs: Any, outputs: Any) -> int:
+        call = self.program.calls[number]
+        try:
+            values, start = [], 0
+            for shape in call.input_shapes:
+                end = start + math.prod(shape) * self.lanes
+                values.append(np.reshape(inputs[start : end : self.lanes], shape)[()])
+                start = end
+            for position, value in enumerate(self.invoke(call, tick, values).flat):
+                outputs[position * self.lanes] = value
+        except BaseException as error:
+            fault = Fault(call.block, error, tick, call.key[1] == "update")
+            self.faults[ctypes.addressof(memory.contents)] = fault
+            return 0
+        return 1

@@ -1,0 +1,102 @@
+"""Runs many simulations of one program side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..recording import allocate
+from .emit import CALL_FAILED
+from .executable import Executable, Workspace
+from .plan import FAULT_CODE, HEADER
+from .runner import Fault
+from .schedule import FRESH, LAST
+
+_UNUSED = -2
+"""The fault code of the lanes past the last run, which keeps them from calling Python."""
+
+
+class Endings(NamedTuple):
+    """For each run: its cause, as an index into `faults` or -1, and the tick of that."""
+
+    faults: list[Fault]
+    causes: np.ndarray
+    ticks: np.ndarray
+
+
+class Lanes:
+    """`count` runs that record `rows` rows each. All are always on the same tick."""
+
+    def __init__(self, executable: Executable, count: int, rows: int) -> None:
+        self.executable, self.count, self.tick = executable, count, 0
+        self._width = width = executable.target.lanes
+        self._groups = groups = -(-count // width)
+        self._space = Workspace(executable, groups)
+        self._memory = self._space.areas["memory"].reshape(groups, -1, width)
+        self._rows = allocate(groups, rows, len(executable.columns.labels), width)
+        self._space.use("rows", self._rows)
+        self._space["row_stride"] = self._rows[0].size
+        self._called: dict[int, Fault] = {}
+        self._fresh = True
+
+    @staticmethod
+    def floats_per_run(executable: Executable, rows: int) -> int:
+        sizes = executable.plan.sizes
+        return sizes["memory"] + sizes["x"] + rows * sizes["row"]
+
+    def configure(self, shared: Mapping[str, Any], varied: Mapping[str, np.ndarray]) -> None:
+        """Set parameters: to one value for all runs, or to one for each along the first axis."""
+        offsets = self.executable.offsets
+        for name in shared.keys() & offsets.keys():
+            self._memory[:, offsets[name].ravel()] = np.reshape(shared[name], (-1, 1))
+        for name in varied.keys() & offsets.keys():
+            padded = np.resize(varied[name], (self._groups, self._width, offsets[name].size))
+            self._memory[:, offsets[name].ravel()] = padded.transpose(0, 2, 1)
+        self._fresh = True
+
+    def restart(self) -> None:
+        self._memory[:, :HEADER] = 0
+        self._memory[-1, FAULT_CODE, (self.count - 1) % self._width + 1 :] = _UNUSED
+        self._called.clear()
+        self.tick, self._fresh = 0, True
+        self.executable.begin(self._space.address, 0)
+
+    def advance(self, until: int, last: bool) -> None:
+        """`last` records the tick `until` in any case."""
+        self._space["tick"] = self.tick
+        self._space["flags"] = FRESH * self._fresh | LAST * last
+        self.executable.advance(self._space.address, until)
+        self.tick, self._fresh = until, False
+
+    @property
+    def all_ended(self) -> bool:
+        return bool(self._memory[:, FAULT_CODE].all())
+
+    def copy_rows(self, into: np.ndarray, rows: Any = slice(None)) -> None:
+        """Fill an array of (run, row, column)."""
+        whole, recorded = self.count // self._width, np.moveaxis(self._rows[:, rows], -1, 1)
+        into[: whole * self._width].reshape(recorded[:whole].shape)[...] = recorded[:whole]
+        into[whole * self._width :] = recorded[-1, : self.count - whole * self._width]
+
+    def endings(self) -> Endings:
+        header = self._memory[:, :HEADER].transpose(1, 0, 2).reshape(HEADER, -1)[:, : self.count]
+        codes, positions, ticks = header.astype(np.int64)
+        causes, faults = np.full(self.count, -1), []
+        if not codes.any():
+            return Endings([], causes, ticks)
+        compiled = codes > 0
+        kinds, causes[compiled] = np.unique(
+            codes[compiled] << 32 | positions[compiled], return_inverse=True
+        )
+        faults = [
+            self.executable.explain(kind >> 32, kind & 0xFFFFFFFF, 0) for kind in kinds.tolist()
+        ]
+        for run in np.flatnonzero(codes == CALL_FAILED).tolist():
+            if run not in self._called:
+                address = self._memory[run // self._width, :, run % self._width].ctypes.data
+                self._called[run] = self.executable.explain(CALL_FAILED, 0, self.tick, address)
+            causes[run], ticks[run] = len(faults), self._called[run].tick
+            faults.append(self._called[run])
+        return Endings(faults, causes, ticks)
