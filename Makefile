@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The editable install links file by file, so it is redone when a folder gains or loses one.
-FOLDERS := $(shell find analysis blocks cli diagrams engine scope -type d ! -name __pycache__)
+FOLDERS := $(shell find analysis blocks cli diagrams engine learning scope -type d ! -name __pycache__)
 # What Qt needs on a Debian or Ubuntu machine that has no desktop.
 QT_LIBRARIES := libegl1 libgl1 libxkbcommon0 libdbus-1-3 libfontconfig1 libglib2.0-0 fonts-dejavu-core
 
@@ -25,7 +25,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --peers
 
 docs: .venv/installed
 	$(BIN)/blockloop blocks --markdown > docs/blocks.md

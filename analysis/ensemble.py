@@ -12,7 +12,7 @@ import numpy as np
 
 from ..engine.backend.executable import Executable
 from ..engine.backend.lanes import Lanes
-from ..engine.block import defines, fields_of
+from ..engine.block import defines, fields_of, is_library
 from ..engine.calls import Calls
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
@@ -125,7 +125,7 @@ def _has_only_bounds(instance: Instance) -> bool:
     The library's are. Values that pass such rules at their extremes pass them everywhere.
     """
     kind = type(instance.block)
-    if kind.__module__.startswith(__name__.split(".")[0] + "."):
+    if is_library(kind):
         return True
     has_hook = any(defines(kind, hook) for hook in _HOOKS)
     return not has_hook and not any(field.has_own_validator for field in fields_of(kind).values())

@@ -8,12 +8,12 @@ from timing import best_times, table
 
 from blockloop.analysis.sweep import Sweeper
 
-RUNS = 256
+RUNS = 1024
 
 
 def seconds_per_step(workload):
     """On one core and on two, and of C without vector instructions."""
-    steps, in_c = workload.steps // 30, build_c(workload, "-fno-tree-vectorize")
+    steps, in_c = workload.steps // 40, build_c(workload, "-fno-tree-vectorize")
     diagram, jobs = workload.build(), []
     for threads in (1, 2):
         sweeper = Sweeper(diagram, {}, "last", threads=threads, stop=steps / 1000)

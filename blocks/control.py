@@ -84,7 +84,13 @@ class _SampledPID(PID):
         return min(100.0, 1 / self.sample_time) if self.filter is None else self.filter
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return {part: x[part] + self.sample_time * rate for part, rate in self.rates(x, u).items()}
+        state = {part: x[part] + self.sample_time * rate for part, rate in self.rates(x, u).items()}
+        # One sample's growth must not carry the integral alone past a limit.
+        low, high = np.minimum(self.lower, x["integral"]), np.maximum(self.upper, x["integral"])
+        is_alone = (self.kp == 0) & (self.kd == 0)
+        return state | {
+            "integral": np.where(is_alone, np.clip(state["integral"], low, high), state["integral"])
+        }
 
 
 class PD(Elementwise):

@@ -18,6 +18,10 @@ Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 
 
 def _ring(length: int, fill: Signal) -> Signal:
+    if length * np.size(fill) > 2 * MAX_SAMPLES:
+        raise ValueError(
+            f"it would remember over {2 * MAX_SAMPLES:,} numbers. Sample it more slowly"
+        )
     return np.full((length, *np.shape(fill)), fill)
 
 

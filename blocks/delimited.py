@@ -95,7 +95,9 @@ def _layout(lines: list[str]) -> tuple[str, int, int]:
     best: tuple[tuple[bool, int], str, int, int] | None = None
     for separator in _SEPARATORS:
         rows = [_cells(line, separator) for line in lines]
-        is_data = [sum(map(_is_value, row)) >= min(2, len(row)) > 0 for row in rows]
+        is_data = [
+            bool(row) and (_is_value(row[0]) or sum(map(_is_value, row)) > 1) for row in rows
+        ]
         widths = collections.Counter(
             len(row) for row, data in zip(rows, is_data, strict=True) if data
         )

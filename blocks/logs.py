@@ -108,7 +108,8 @@ class Log:
         return values
 
     def _time_columns(self) -> list[str]:
-        by_name = {_bare(name): name for name in reversed(self.names)}
+        # Sorting lets `t` win over `T`.
+        by_name = {_bare(name): name for name in sorted(self.names)}
         if (
             "date" in by_name
             and "time" in by_name
@@ -190,6 +191,8 @@ def _read(path: Path, *version: int) -> Log:
         table = table.reset_index(drop=table.index.name is None and table.index.dtype.kind == "i")
         table = table.rename(columns=lambda name: "time" if name == "index" else str(name))
     elif suffix == ".npz":
+        if not zipfile.is_zipfile(path):
+            raise ValueError("it is no whole .npz file")
         with np.load(path, allow_pickle=False) as archive:
             table = _table_of(dict(archive))
     elif suffix == ".mat":

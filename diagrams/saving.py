@@ -27,7 +27,7 @@ def save(diagram: Diagram, path: PathLike) -> None:
     """Write a diagram as YAML, whole: its subsystems go inline."""
     target = check_writable(path, (".yaml", ".yml"))
     count_blocks(diagram)
-    text = dump({"format": FORMAT, **_content(diagram, target.absolute().parent)})
+    text = dump({"format": FORMAT, **_content(diagram, target.resolve().parent)})
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
 

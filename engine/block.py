@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
 import functools
 import inspect
@@ -114,6 +115,15 @@ class Block:
     def __init_subclass__(cls, listed: bool = True) -> None:
         if listed and not cls.__name__.startswith("_"):
             defined_types[cls.__name__] = cls
+        for method in ("initial_state", "output", "derivative", "update") if listed else ():
+            own = [name for name, member in vars(cls).items() if inspect.isfunction(member)]
+            for typo in (
+                () if defines(cls, method) else difflib.get_close_matches(method, own, 1, 0.85)
+            ):
+                if not typo.startswith("_"):
+                    raise DiagramError(
+                        f"{cls.__name__}: rename '{typo}', since the method is '{method}'"
+                    )
 
     def __init__(self, *values: Any, **named: Any) -> None:
         fields, kind = fields_of(type(self)), type(self).__name__
@@ -175,7 +185,7 @@ def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
         raise DiagramError(f"{kind}: {field.name} = {shown(value)}: {error}", field.name) from None
     if isinstance(into[field.name], Path):
         # The working directory may change before the run.
-        value = into[field.name] = into[field.name].expanduser().absolute()
+        value = into[field.name] = into[field.name].expanduser().resolve()
     return value
 
 
@@ -197,7 +207,9 @@ def fields_of(kind: type[Block]) -> dict[str, Field]:
     for base in reversed(kind.__mro__):
         if base is not Block:
             scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
-            hints |= inspect.get_annotations(base, globals=scope, eval_str=True)
+            hints |= {
+                name: _resolved(hint, scope) for name, hint in inspect.get_annotations(base).items()
+            }
     fields = {
         name: _field(kind, name, hint)
         for name, hint in hints.items()
@@ -209,6 +221,15 @@ def fields_of(kind: type[Block]) -> dict[str, Field]:
             common if default == common.default else Field(name, common.annotation, default)
         )
     return fields
+
+
+def _resolved(hint: Any, scope: dict[str, Any]) -> Any:
+    """An annotation that may be text. One that names something local takes any value."""
+    holder = type("Holder", (), {"__annotations__": {"hint": hint}})
+    try:
+        return inspect.get_annotations(holder, globals=scope, eval_str=True)["hint"]
+    except NameError:
+        return Any
 
 
 def _field(kind: type[Block], name: str, hint: Any) -> Field:
@@ -247,6 +268,10 @@ def assemble(kind: type[Block], values: Mapping[str, Any]) -> Block:
 
 def defines(kind: type[Block], method: str) -> bool:
     return getattr(kind, method) is not getattr(Block, method)
+
+
+def is_library(kind: type) -> bool:
+    return kind.__module__.startswith(__name__.split(".")[0] + ".")
 
 
 def port_names(ports: str | Iterable[str]) -> tuple[str, ...]:

@@ -150,6 +150,11 @@ class Diagram:
             block = Subsystem(block, **nesting)
         elif not isinstance(block, Block):
             raise DiagramError(f"block '{name}': {shown(block)} is no block. Give one like Gain(2)")
+        elif "given_parameters" not in vars(block):
+            raise DiagramError(
+                f"block '{name}': Block's constructor did not run. Annotated fields need no "
+                "@dataclass, and an __init__ must call super().__init__"
+            )
         elif nesting:
             raise DiagramError(f"block '{name}': give {listed(nesting)} to the block, not to add")
         try:

@@ -38,6 +38,14 @@ def to_array(value: Any) -> Any:
     return array[()] if array.ndim == 0 else array
 
 
+def _as_given(value: Any) -> Any:
+    """Like `to_array`, but booleans, and integers that come as an array, stay what they are."""
+    floats, given = to_array(value), np.array(value)
+    keeps = given.dtype.kind == "b" or (given.dtype.kind in "iu" and isinstance(value, np.ndarray))
+    given.flags.writeable = False
+    return given if keeps and given.ndim else floats
+
+
 def _finite(value: Any) -> Any:
     if not np.isfinite(value).all():
         raise ValueError("it should be finite")
@@ -118,6 +126,9 @@ class Field:
         return read_formulas(value)
 
     def validate(self, value: Any) -> Any:
+        if isinstance(value, list) and getattr(self.default, "dtype", None) == np.dtype(int):
+            # Indices in a file are a list, but should be what the default is.
+            value = np.array(value)
         try:
             (valid,) = self.adapter.validate_python((value,))
         except pydantic.ValidationError as error:
@@ -148,7 +159,7 @@ def _with_arrays(annotation: Any) -> Any:
     origin = typing.get_origin(annotation)
     name = getattr(origin, "__name__", "")
     if annotation in (np.ndarray, npt.ArrayLike) or name in ("ndarray", "NDArray"):
-        return Limit
+        return Annotated[Any, PlainValidator(_as_given), _NUMBERS]
     if origin in (typing.Union, types.UnionType):
         return typing.Union[tuple(map(_with_arrays, typing.get_args(annotation)))]  # noqa: UP007
     return annotation

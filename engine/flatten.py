@@ -13,7 +13,7 @@ from .errors import DiagramError, Origin, shown, suggest
 from .fields import Signal
 from .formula import Formula, has_formula, read_formulas
 from .model import Instance, Model
-from .parameters import Definition, Reader, Scope, is_numeric, read_value
+from .parameters import Definition, Reader, Scope, is_data, is_numeric, read_value
 from .ports import Input, Literal, Output, Recorder
 from .rates import assign_rates
 from .settings import read_settings
@@ -244,7 +244,7 @@ class _Builder:
         for key in fields_of(type(block)) if self.overrides else ():
             if (full := f"{name}.{key}") in self.overrides:
                 value = self.overrides[full]
-                if value is None:
+                if not is_data(value):
                     changes[key] = self.overrides.pop(full)
                     continue
                 self.definitions[full] = Definition(

@@ -20,6 +20,10 @@ WHOLE = ""
 """The name of the one part of a state that is no dict."""
 
 
+class NothingReturned(ValueError):
+    pass
+
+
 @dataclass(eq=False)
 class Instance:
     """A block in a flattened diagram."""
@@ -90,9 +94,13 @@ class Instance:
     ) -> dict[str, Any]:
         """Call a method of `block`. Returns its outputs by port, or the state's parts by name."""
         returned = getattr(block, method)(t, state.get(WHOLE, state or None), *inputs)
+        if returned is None and (self.outputs or method != "output"):
+            raise NothingReturned(
+                f"{method} returned nothing. End each of its branches with a return"
+            )
         if method == "output":
             return self._by_port(returned)
-        if WHOLE in state and returned is not None and not isinstance(returned, Mapping):
+        if WHOLE in state and not isinstance(returned, Mapping):
             return {WHOLE: returned}
         if WHOLE in state or not isinstance(returned, Mapping) or returned.keys() - state.keys():
             parts = (
@@ -106,7 +114,7 @@ class Instance:
             return {}
         if isinstance(returned, Mapping) and set(returned) == set(self.outputs):
             return {port: returned[port] for port in self.outputs}
-        if len(self.outputs) == 1 and returned is not None:
+        if len(self.outputs) == 1:
             alone = isinstance(returned, tuple) and len(returned) == 1
             return {self.outputs[0]: returned[0] if alone else returned}
         is_sequence = isinstance(returned, tuple | list) or getattr(returned, "ndim", 0) > 0

@@ -93,6 +93,13 @@ def read_value(value: Any) -> Any:
     return map_leaves(read_formulas(value), check)
 
 
+def is_data(value: Any) -> bool:
+    """Whether a value is of the kinds that a diagram parameter can have."""
+    if isinstance(value, list | tuple):
+        return all(map(is_data, value))
+    return isinstance(value, int | float | str | np.ndarray | np.generic) or has_formula(value)
+
+
 def is_numeric(value: Any) -> bool:
     """Whether a value could change during a run: a float or a regular array of them."""
     if isinstance(value, list | tuple):

@@ -116,9 +116,10 @@ def choose_columns(survey: Survey, with_scopes: bool = True) -> Columns:
 
 
 def _everything(survey: Survey) -> list[Wire]:
-    """Each block's outputs; those beside a default output only where something reads them."""
+    """Each block's outputs; those beside a default output only if asked for, or read."""
     model = survey.model
     read = {port for instance in model.instances.values() for port in instance.upstream()}
+    read = set(survey.shapes.of) if model.settings.record else read
     ports = [
         Port(name, output)
         for name, instance in model.instances.items()

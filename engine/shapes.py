@@ -17,7 +17,7 @@ from .signals import Port
 from .tracing.branches import users_line
 from .tracing.fallbacks import Guessing, Sampling
 from .tracing.template import BlockTracer, Template
-from .tracing.traced import Untraceable
+from .tracing.traced import FAILURES, Untraceable
 
 MAX_CHANGES = 20
 
@@ -81,7 +81,7 @@ class Shapes:
         self._errors.pop(instance.name, None)
         try:
             template = self.tracer.trace(instance, self.inputs(instance))
-        except Exception as error:
+        except FAILURES as error:
             template = self._recover(instance, error)
         self.templates[instance.name] = template
         changed = False
@@ -91,19 +91,19 @@ class Shapes:
             self.of[port] = shape
         return changed
 
-    def _recover(self, instance: Instance, error: Exception) -> Template:
+    def _recover(self, instance: Instance, error: BaseException) -> Template:
         shapes = self.inputs(instance, strict=False)
         all_fields = self.tracer.tunable(instance)
         guess = Guessing(self.tracer, instance, shapes, all_fields).run({})
         is_wiring = isinstance(error, DiagramError) and bool(error.blocks)
         if not is_wiring and any(guess.state.values()):
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(*FAILURES):
                 return self.tracer.trace(instance, shapes, guess.state)
         if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
             try:
                 return Sampling(self.tracer, instance, shapes, all_fields).run(guess.state)
-            except Exception as on_numbers:
-                error = on_numbers if isinstance(error, Untraceable) else error
+            except FAILURES as on_numbers:
+                error = on_numbers
         explained = error if isinstance(error, DiagramError) and is_wiring else None
         self._errors[instance.name] = explained or _explain(instance, shapes, error)
         return guess
@@ -122,7 +122,9 @@ class Shapes:
         return self._errors[min(self._errors, key=lambda name: name in doubtful)]
 
 
-def _explain(instance: Instance, shapes: dict[str, Shape | None], error: Exception) -> DiagramError:
+def _explain(
+    instance: Instance, shapes: dict[str, Shape | None], error: BaseException
+) -> DiagramError:
     # NumPy hides what went wrong in an assignment behind an error of its own.
     cause = error.__cause__ if isinstance(error.__cause__, Untraceable) else error
     message = str(cause).rstrip(".") or type(cause).__name__

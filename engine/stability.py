@@ -21,9 +21,10 @@ def check_timing(instance: Instance, settings: Settings) -> None:
     step = float(settings.step)
     try:
         block.check_timing(step, settings.stop)
+        with np.errstate(all="ignore"):
+            poles = np.ravel(block.own_poles()).astype(complex)
     except ValueError as error:
         raise instance.error(error, getattr(error, "key", "")) from None
-    poles = np.ravel(block.own_poles()).astype(complex)
     # Rounding leaves an undamped pole slightly to either side of the axis.
     stable = poles[poles.real < -1e-9 * np.abs(poles)]
     order = _ORDERS[settings.solver]

@@ -16,6 +16,7 @@ from .shapes import Shapes
 from .signals import Port, Wire
 from .tracing.graph import SHIFT, Node, Refs, nodes_of
 from .tracing.template import BlockTracer, Template
+from .tracing.traced import FAILURES
 
 
 class Survey:
@@ -113,7 +114,7 @@ class Survey:
 
         def retrace(pinned: Collection[str]) -> Template:
             shapes = self.shapes.inputs(instance)
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(*FAILURES):
                 return self.tracer.trace(instance, shapes, original.state, pinned)
             return original
 

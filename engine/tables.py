@@ -60,12 +60,12 @@ def _parquet(path: Path, columns: Named) -> None:
     pyarrow.parquet.write_table(pyarrow.table(dict(columns)), path, use_dictionary=False)
 
 
-def _npz(path: Path, arrays: Named) -> None:
+def write_npz(path: Path, arrays: Named) -> None:
     # np.savez takes names as keywords, so a signal could not be called `file`.
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def matlab_name(name: str) -> str:
@@ -82,4 +82,4 @@ def _mat(path: Path, arrays: Named) -> None:
     scipy.io.savemat(path, variables, oned_as="column")
 
 
-_WRITERS = {".csv": _csv, ".parquet": _parquet, ".npz": _npz, ".mat": _mat}
+_WRITERS = {".csv": _csv, ".parquet": _parquet, ".npz": write_npz, ".mat": _mat}

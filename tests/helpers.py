@@ -5,6 +5,8 @@ import numpy as np
 import blockloop as bl
 from blockloop import blocks
 
+M = np.array([[2.0, 1.0, 0.0], [0.5, 3.0, 1.0], [0.0, -1.0, 4.0]])
+
 
 def diagram(step=0.01, stop=1, **entries):
     """Each entry is a block, or a block and its inputs."""
@@ -35,3 +37,20 @@ def response(block, values, step=1):
 
 def close(actual, desired, atol=1e-12):
     np.testing.assert_allclose(actual, desired, rtol=1e-12, atol=atol)
+
+
+def block_of(function):
+    class Function(bl.Block):
+        def output(self, t, x, u):
+            return function(u)
+
+    return Function()
+
+
+def wave(size):
+    return blocks.Sine(2, np.linspace(0.7, 2.3, size), np.linspace(0.1, 5, size))
+
+
+def assert_like_numpy(function, size=3):
+    result = bl.simulate(diagram(0.05, 1, u=wave(size), y=(block_of(function), "u")))
+    close(result["y"], np.array([function(u.copy()) for u in result["u"]], dtype=float), atol=1e-11)

@@ -17,6 +17,7 @@ from ..model import Instance
 from ..recording import Columns
 from ..signals import Port
 from ..survey import Survey
+from ..tracing.traced import is_boolean
 from .runner import Fault, Memory, not_finite
 
 # For each stage: how far into the step it is, and its weight.
@@ -234,7 +235,14 @@ class Interpreter:
                 returned = instance.call(block, method, time, state, inputs)
             if method == "output":
                 shapes = {port: self.survey.shapes.of[Port(name, port)] for port in returned}
-            return {key: np.full(shapes[key], v, dtype=float) for key, v in returned.items()}
+            # A counter or a flag in the state keeps its type, so that it can index and be combined.
+            keeps = method != "output" and "derivative" not in instance.methods
+            return {
+                key: np.full(
+                    shapes[key], v, None if keeps and (is_boolean(v) or not np.ndim(v)) else float
+                )
+                for key, v in returned.items()
+            }
         except Exception as error:
             raise _Failure(name, error) from None
 

@@ -19,6 +19,8 @@ ALWAYS: Guard = frozenset([EVERY_TICK])
 UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
 
+_MOST_CLOCKS = 16
+"""Testing more clocks than this costs more than it saves."""
 _EFFECTS = ("hold", "store", "poke", "check", "scan")
 _LOOPED = {*ELEMENTWISE, "take", "hold", "store"}
 _LEAF_CHANGES: dict[str, Guard] = {
@@ -45,7 +47,7 @@ class Unit(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def either(a: Guard, b: Guard) -> Guard:
     both = a | b
-    if EVERY_TICK in both:
+    if EVERY_TICK in both or len(both) > _MOST_CLOCKS:
         return ALWAYS
     clocks = [item for item in both if isinstance(item, Clock)]
     return both - {clock for clock in clocks if any(c != clock and c.covers(clock) for c in clocks)}

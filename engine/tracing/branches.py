@@ -8,13 +8,18 @@ import traceback
 from collections.abc import Callable
 from types import TracebackType
 
+import numpy as np
+
+from ..model import NothingReturned
 from . import arrays
 from .graph import Ref, Refs
 from .standins import Globals
 from .traced import Path, Tracer, Untraceable
 
-MAX_PATHS = 1024
+MAX_PATHS = 4096
 Outcome = dict[str, Refs]
+_REAL = (UnboundLocalError, ZeroDivisionError, KeyError, NothingReturned, np.linalg.LinAlgError)
+"""Errors that numbers would meet on the same path, as in an `if` that lacks its `else`."""
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -34,7 +39,7 @@ def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
         try:
             outcome = call()
         except Exception as error:
-            if not path.taken or not is_users_raise(error):
+            if not path.taken or not (isinstance(error, _REAL) or _is_users_raise(error)):
                 raise
             tracer.fail_if(True, error)
         conditions, choices = list(path.taken), list(path.taken.values())
@@ -66,7 +71,7 @@ def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) 
     }
 
 
-def is_users_raise(error: BaseException) -> bool:
+def _is_users_raise(error: BaseException) -> bool:
     """Whether a `raise` or `assert` statement in a block's own code is behind an error."""
     trace: TracebackType | None = error.__traceback__
     while trace and trace.tb_next:

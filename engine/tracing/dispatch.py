@@ -10,11 +10,12 @@ import numpy as np
 
 from .functions import FUNCTIONS, reduction
 from .linalg import LINALG
-from .traced import Traced, Tracer, Untraceable, is_boolean, is_live, plain
+from .traced import Traced, Tracer, Untraceable, is_live, kind_of, plain
 from .ufuncs import UFUNCS
 from .unknown import Unknown
 
 _RULES = UFUNCS | LINALG | FUNCTIONS
+_SCIPY = {"expit": lambda _, x: 1 / (1 + np.exp(-x))}
 
 
 def _named(names: str) -> list[Any]:
@@ -39,19 +40,24 @@ _MOVES: dict[Any, Sequence[int]] = {
     np.insert: (0, 2),
 }
 _QUESTIONS = _named("shape ndim size")
-_ALSO_ON_CONSTANTS = _named("put asarray")
+_ALSO_ON_CONSTANTS = _named("put putmask asarray")
 # Sums of products, which NumPy computes rightly on arrays of traced scalars.
 _ELEMENT_BY_ELEMENT = [
-    *_named("cumsum cumprod kron einsum tensordot convolve trapezoid linspace polymul polyadd"),
+    *_named("kron tensordot trapezoid"),
     np.linalg.matrix_power,
     np.linalg.multi_dot,
 ]
+_ALL_DATA = _named("where clip interp polyval searchsorted")
 _RAGGED = (np.select,)
 
 
 def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if (out := kwargs.pop("out", None)) is not None:
-        return _into(out, dispatch(tracer, function, args, kwargs))
+        target, wanted = out[0] if isinstance(out, tuple) else out, kwargs.pop("where", None)
+        result = dispatch(tracer, function, args, kwargs)
+        return _into(target, result if wanted is None else np.where(wanted, result, target))
+    if getattr(function, "__name__", "") == "at":
+        raise Untraceable("a ufunc's `at` cannot be compiled. Write a `for` over the indices")
     if function in _QUESTIONS:
         first = args[0]
         return function(tracer.refs(first) if _has_traced(first) else first, *args[1:], **kwargs)
@@ -67,9 +73,12 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     if function in _ELEMENT_BY_ELEMENT:
         return tracer.array(function(*_objects(tuple(args)), **kwargs))
     if function not in _RAGGED:
-        args = [_numeric(tracer, value) for value in args]
-    rule = _RULES.get(function) or _ufunc_method(function)
-    name = getattr(function, "__name__", function)
+        takes_sizes = (
+            function not in UFUNCS and function not in LINALG and function not in _ALL_DATA
+        )
+        args = [_numeric(tracer, value, takes_sizes) for value in args]
+    name = getattr(function, "__name__", "")
+    rule = _RULES.get(function) or _SCIPY.get(name) or _ufunc_method(function)
     if rule is None:
         raise Untraceable(
             f"{name} of a signal cannot be compiled. Write it with arithmetic and the common "
@@ -85,8 +94,8 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
 
 
 def assignable(tracer: Tracer, value: Any) -> Any:
-    """A float array as a traced constant, which signals can index and be assigned into."""
-    if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":
+    """An array as a traced constant, which signals can index and be assigned into."""
+    if type(value) is np.ndarray and value.ndim and value.dtype.kind in "biuf" and value.size:
         return tracer.array(value)
     return value
 
@@ -97,9 +106,11 @@ def _has_traced(value: Any) -> bool:
     return isinstance(value, Traced) or is_live(value)
 
 
-def _numeric(tracer: Tracer, value: Any) -> Any:
-    """Lists and plain arrays as traced ones. A tuple of integers is a shape or axes."""
-    is_sizes = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+def _numeric(tracer: Tracer, value: Any, takes_sizes: bool) -> Any:
+    """Lists and plain arrays as traced ones. A tuple of integers may be a shape or axes."""
+    is_sizes = (
+        takes_sizes and isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+    )
     is_array = isinstance(value, list | tuple | np.ndarray) and not is_sizes
     return tracer.array(value) if is_array else value
 
@@ -110,8 +121,7 @@ def _objects(value: Any) -> Any:
     return np.asarray(value, dtype=object) if isinstance(value, Traced) else value
 
 
-def _into(out: Any, result: Any) -> Any:
-    target = out[0] if isinstance(out, tuple) else out
+def _into(target: Any, result: Any) -> Any:
     if not np.ndim(target):
         # `y += 1` on a scalar rebinds y, as it does for a float.
         return result
@@ -135,7 +145,7 @@ def _move(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, 
     def wrap(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return type(value)(map(wrap, value))
-        return None if value is None else tracer.wrap(value, is_boolean([args[i] for i in data]))
+        return None if value is None else tracer.wrap(value, kind_of([args[i] for i in data]))
 
     if function in (np.fill_diagonal, np.copyto) and not isinstance(args[0], Traced):
         raise Untraceable("this array cannot take a signal. Start from np.zeros")

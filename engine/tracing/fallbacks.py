@@ -14,8 +14,13 @@ from . import arrays
 from .branches import Outcome
 from .graph import ONE, Refs
 from .template import Template, Tracing
-from .traced import Traced
+from .traced import FAILURES, Traced
 from .unknown import Unknown
+
+
+def _irregular(shape: Shape) -> Any:
+    """Numbers between 0 and 1 that make no matrix singular."""
+    return (np.sqrt(np.arange(2, 2 + np.prod(shape, dtype=int)) * np.pi) % 1).reshape(shape)[()]
 
 
 class Guessing(Tracing):
@@ -26,7 +31,7 @@ class Guessing(Tracing):
 
     def trace(self, method: str) -> None:
         self.template.methods.setdefault(method, {})
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(*FAILURES):
             super().trace(method)
 
     def fit(self, method: str, part: str, refs: Refs) -> None:
@@ -63,7 +68,7 @@ class Sampling(Tracing):
     def _fed_outputs(self, outputs: Outcome) -> list[str]:
         try:
             self.trace("output")
-        except Exception:
+        except FAILURES:
             return list(outputs)
         traced = self.template.outputs
         return [port for port in outputs if self.owner.graph.values(traced[port]) is None]
@@ -72,7 +77,10 @@ class Sampling(Tracing):
         if op == "own":
             initial = self.owner.graph.values(self.template.methods["initial_state"][name])
             return np.full(shape, initial)[()]
-        return super().value(op, name, shape) if name == self.live_input else np.ones(shape)[()]
+        return super().value(op, name, shape) if name == self.live_input else _irregular(shape)
+
+    def must_be_pure(self, method: str) -> bool:
+        return False
 
     def context(self, method: str) -> Context:
         step = float(self.owner.model.settings.step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import arrays
 from .graph import LARGE
-from .traced import Tracer, Untraceable, is_boolean, is_live, plain
+from .traced import Tracer, Untraceable, is_live, kind_of, plain
 from .ufuncs import Rule, select
 
 
@@ -73,19 +74,59 @@ def _position_of(extreme: Any) -> Rule:
     def position(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
         a = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
         is_best = (a == extreme(a, axis=-1, keepdims=True)) | np.isnan(a)
-        return np.min(np.where(is_best, np.arange(a.shape[-1]), np.inf), axis=-1)
+        return np.min(np.where(is_best, np.arange(a.shape[-1]), a.shape[-1]), axis=-1)
 
     return position
 
 
-def _sort(tracer: Tracer, a: Any, axis: int = -1) -> Any:
-    items = list(np.moveaxis(a, axis, 0))
-    for sweep in range(len(items)):
-        for i in range(sweep % 2, len(items) - 1, 2):
-            low, high = items[i : i + 2]
-            swap = (high < low) | np.isnan(low)
-            items[i : i + 2] = np.where(swap, high, low), np.where(swap, low, high)
-    return np.moveaxis(np.stack(items), 0, axis)
+def _argsort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None) -> Any:
+    a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis])
+    own, other, is_earlier = a[..., :, None], a[..., None, :], positions[:, None] > positions
+    ties = (other == own) | (np.isnan(other) & np.isnan(own))
+    ranks = np.sum(np.where(ties, is_earlier, (other < own) | np.isnan(own)), axis=-1)
+    order = np.sum((ranks[..., None, :] == positions[:, None]) * positions, axis=-1)
+    return np.moveaxis(order, -1, axis).astype(int)
+
+
+def _sort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None) -> Any:
+    rows = np.moveaxis(a, axis, -1)
+    starts = np.arange(0, a.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
+    return np.moveaxis(_take(tracer, rows, starts + _argsort(tracer, rows), mode="clip"), -1, axis)
+
+
+def _running(combine: Any) -> Rule:
+    def running(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
+        totals = np.moveaxis(np.ravel(a) if axis is None else a, axis or 0, 0).astype(float)
+        if totals.size < LARGE:
+            totals = np.stack(list(itertools.accumulate(totals, combine)))
+        else:
+            for shift in (2**power for power in range(math.ceil(math.log2(len(totals))))):
+                totals = np.concatenate([totals[:shift], combine(totals[:-shift], totals[shift:])])
+        return np.moveaxis(totals, 0, axis or 0)
+
+    return running
+
+
+def _linspace(tracer: Tracer, start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * np.ndim(start + stop))
+    return np.where(shares == 1, stop, start + shares * (stop - start))
+
+
+def _pad(
+    tracer: Tracer, a: Any, width: Any, mode: str = "constant", constant_values: Any = 0
+) -> Any:
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise Untraceable(f"np.pad cannot be compiled in the mode '{mode}'. Use np.concatenate")
+    fill = {"constant_values": tracer.refs(constant_values)} if mode == "constant" else {}
+    padded: Any = np.pad
+    return tracer.wrap(padded(a.refs, np.asarray(width), mode, **fill))
+
+
+def _average(tracer: Tracer, a: Any, axis: Any = None, weights: Any = None) -> Any:
+    weights = np.ones(a.shape) if weights is None else tracer.array(weights)
+    if weights.shape != a.shape:
+        a, axis = np.moveaxis(a, axis, -1), -1
+    return np.sum(a * weights, axis=axis) / np.sum(weights, axis=axis)
 
 
 def _median(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
@@ -179,7 +220,18 @@ def _array(
 
 
 def _full(tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return tracer.wrap(np.full(shape, tracer.refs(fill_value)), is_boolean(fill_value))
+    full = tracer.wrap(np.full(shape, tracer.refs(fill_value)), kind_of(fill_value))
+    return full if dtype is None else full.astype(dtype)
+
+
+def _full_like(
+    tracer: Tracer, a: Any, fill_value: Any, dtype: Any = None, shape: Any = None
+) -> Any:
+    return _full(tracer, np.shape(a) if shape is None else shape, fill_value, dtype or a.dtype)
+
+
+def _filled_like(value: float) -> Rule:
+    return lambda tracer, a, *args, **kwargs: _full_like(tracer, a, value, *args, **kwargs)
 
 
 def _diff(tracer: Tracer, a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
@@ -242,9 +294,17 @@ FUNCTIONS: dict[Any, Rule] = {
         (np.asarray, np.asanyarray, np.ascontiguousarray), functools.partial(_array, copy=False)
     ),
     np.full: _full,
-    np.full_like: lambda tracer, a, fill_value, **_: _full(tracer, np.shape(a), fill_value * 1.0),
-    **dict.fromkeys(
-        (np.zeros_like, np.empty_like), lambda tracer, a, **_: _full(tracer, a.shape, 0)
+    np.full_like: _full_like,
+    **dict.fromkeys((np.zeros_like, np.empty_like), _filled_like(0)),
+    np.ones_like: _filled_like(1),
+    np.putmask: lambda _, a, mask, values: a.__setitem__(
+        ..., np.where(mask, np.resize(values, a.shape), a)
     ),
-    np.ones_like: lambda tracer, a, **_: _full(tracer, a.shape, 1),
+    np.isscalar: lambda _, a: not a.ndim,
+    np.argsort: _argsort,
+    np.cumsum: _running(np.add),
+    np.cumprod: _running(np.multiply),
+    np.linspace: _linspace,
+    np.pad: _pad,
+    np.average: _average,
 }

@@ -32,6 +32,38 @@ def _dot(tracer: Tracer, a: Any, b: Any) -> Any:
     return a @ b if np.ndim(a) and np.ndim(b) else a * b
 
 
+def _einsum(tracer: Tracer, subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    terms, letters = given.split(","), sorted(set(given) - {","})
+    if "." in subscripts or any(len(set(term)) < len(term) for term in terms):
+        raise Untraceable("einsum cannot be compiled with ... or a diagonal. Name each axis once")
+    result = result if arrow else "".join(c for c in letters if given.count(c) == 1)
+    order = [*result, *(letter for letter in letters if letter not in result)]
+    product: Any = 1.0
+    for term, operand in zip(terms, operands, strict=True):
+        sizes = dict(zip(term, np.shape(operand), strict=True))
+        turned = np.transpose(operand, [term.index(letter) for letter in order if letter in term])
+        product = product * np.reshape(turned, [sizes.get(letter, 1) for letter in order])
+    return np.sum(product, axis=tuple(range(len(result), len(order))))
+
+
+def _convolve(tracer: Tracer, a: Any, v: Any, mode: str = "full") -> Any:
+    long, short = sorted((np.atleast_1d(a), np.atleast_1d(v)), key=len, reverse=True)
+    reach = len(short) - 1
+    padded = np.concatenate([np.zeros(reach), long, np.zeros(reach)])
+    full = padded[np.arange(len(long) + reach)[:, None] + np.arange(reach, -1, -1)] @ short
+    first, count = {"same": (reach // 2, len(long)), "valid": (reach, len(long) - reach)}.get(
+        mode, (0, len(full))
+    )
+    return full[first : first + count]
+
+
+def _fail_if(condition: Any, message: str) -> None:
+    # A real branch, so that the block's own `except LinAlgError` works.
+    if condition:
+        raise np.linalg.LinAlgError(message)
+
+
 def _cross(tracer: Tracer, a: Any, b: Any) -> Any:
     if np.shape(a)[-1:] == np.shape(b)[-1:] == (2,):
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
@@ -84,7 +116,7 @@ def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     rows, _ = _eliminate(a, b)
     size = len(rows)
     singular = np.any(tracer.array([rows[k][k] == 0 for k in range(size)]))
-    tracer.fail_if(singular, np.linalg.LinAlgError("Singular matrix"))
+    _fail_if(singular, "Singular matrix")
     solution: list[Any] = [None] * size
     for k in reversed(range(size)):
         known = sum(rows[k][j] * solution[j] for j in range(k + 1, size))
@@ -101,7 +133,7 @@ def _cholesky(tracer: Tracer, a: Any) -> Any:
     factor = tracer.array(np.zeros(a.shape))
     for j in range(len(a)):
         column = a[j:, j] - factor[j:, :j] @ factor[j, :j]
-        tracer.fail_if(column[0] <= 0, np.linalg.LinAlgError("Matrix is not positive definite"))
+        _fail_if(column[0] <= 0, "Matrix is not positive definite")
         factor[j:, j] = column / np.sqrt(column[0])
     return factor
 
@@ -114,6 +146,8 @@ LINALG: dict[Any, Rule] = {
     np.outer: lambda _, a, b: np.reshape(a, (-1, 1)) @ np.reshape(b, (1, -1)),
     np.trace: lambda _, a: np.sum(np.diagonal(a)),
     np.cross: _cross,
+    np.einsum: _einsum,
+    np.convolve: _convolve,
     np.linalg.norm: _norm,
     np.linalg.solve: _solve,
     np.linalg.inv: lambda tracer, a: _solve(tracer, a, np.eye(len(a))),

@@ -6,20 +6,26 @@ or `min`. So the copies see stand-ins under those names. NumPy itself is never p
 
 from __future__ import annotations
 
+import abc
 import builtins
+import collections
 import functools
+import operator
+import sys
 import sysconfig
 import time
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..block import Block, assemble, field_values
 from .dispatch import assignable, dispatch
+from .python import BUILTINS, INDEXABLE, cast
 from .traced import Traced, Tracer, Untraceable, is_live
 
+T = TypeVar("T")
 _ENGINE = __name__.rsplit(".", 2)[0]
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -63,15 +69,11 @@ class StandIns:
         self.packages = {_ENGINE.split(".")[0]}
         """Installed packages whose functions are copied too, since blocks come from them."""
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self._types: dict[type, type[Block]] = {}
+        self._originals: dict[int, Any] = {}
+        self._types: dict[type, Any] = {}
         self._globals: dict[int, Globals] = {}
-        self.builtins = vars(builtins) | {
-            "float": _cast(float),
-            "int": _cast(int),
-            "min": _extreme(min, np.less),
-            "max": _extreme(max, np.greater),
-            "__import__": lambda *args: self.of(builtins.__import__(*args)),
-        }
+        self.builtins = vars(builtins) | BUILTINS
+        self.builtins["__import__"] = lambda *args: self.of(builtins.__import__(*args))
         if quiet:
             self.builtins |= dict.fromkeys(("print", "breakpoint"), lambda *_, **__: None)
 
@@ -81,71 +83,127 @@ class StandIns:
         if id(value) not in self._copies:
             # The original is kept so that its id is not reused, and stands for itself in a cycle.
             self._copies[id(value)] = value, value
-            self._copies[id(value)] = value, self._copy(value)
+            self._copies[id(value)] = value, (copy := self._copy(value))
+            self._originals[id(copy)] = value
         return self._copies[id(value)][1]
 
     def original(self, copy: Any) -> Any:
-        """The function that `copy` stands for, to be called with numbers."""
-        return next((real for real, other in self._copies.values() if other is copy), copy)
+        """What `copy` stands for."""
+        return self._originals.get(id(copy), copy)
 
     def block_type(self, kind: type[Block]) -> type[Block]:
+        self.packages.add(kind.__module__.split(".")[0])
+        return self._class(kind)
+
+    def _class(self, kind: type[T]) -> type[T]:
         """A subclass with every method copied. Its copied bases serve `super()`."""
         if kind not in self._types:
-            self.packages.add(kind.__module__.split(".")[0])
-            bases = [base for base in kind.__bases__ if base not in (Block, object)]
+            self._types[kind] = kind
+            bases: list[Any] = [
+                self._class(base) for base in kind.__bases__ if self._is_users_class(base)
+            ]
             members = {
                 name: copy
                 for name, member in vars(kind).items()
-                if not name.startswith("__") and (copy := self._member(member)) is not member
+                if (callable(member) or not name.startswith("__"))
+                and name not in ("__new__", "__init_subclass__")
+                and (copy := self._member(member)) is not member
             }
-            options = {"listed": False} if issubclass(kind, Block) else {}
-            twin = types.new_class(
+            self._types[kind] = types.new_class(
                 kind.__name__,
-                (kind, *map(self.block_type, bases)),
-                options,
+                (kind, *bases),
+                {"listed": False} if issubclass(kind, Block) else {},
                 lambda namespace: namespace.update(members, __module__=kind.__module__),
             )
-            self._types[kind] = twin
-        return self._types[kind]
+        twin: type[T] = self._types[kind]
+        return twin
+
+    def _is_users_class(self, kind: type) -> bool:
+        if issubclass(kind, Block):
+            return kind is not Block
+        module = sys.modules.get(kind.__module__)
+        is_plain = type(kind) in (type, abc.ABCMeta) and not issubclass(kind, BaseException)
+        return (
+            is_plain
+            and kind not in self._types.values()
+            and self._is_users(vars(module) if module else {})
+        )
 
     def _member(self, member: Any) -> Any:
         if isinstance(member, staticmethod | classmethod):
             return type(member)(self.of(member.__func__))
         if isinstance(member, functools.cached_property):
-            return functools.cached_property(self.of(member.func))
+            return functools.cached_property(functools.partial(self._derive, member.func))
         if isinstance(member, property):
-            return property(self.of(member.fget))
+            return property(self.of(member.fget), self.of(member.fset))
         return self.of(member)
 
+    def _derive(self, function: Callable[[Any], Any], owner: Any) -> Any:
+        """A cached property. Of plain parameters it is plain Python, so anything works in it."""
+        fields = {name: value for name, value in vars(owner).items() if name != "context"}
+        if not isinstance(owner, Block) or any(map(is_live, fields.values())):
+            return self.of(function)(owner)
+        twin = assemble(type(owner).__bases__[0], {k: self.original(v) for k, v in fields.items()})
+        twin.__dict__["context"] = owner.context
+        return self.of(function(twin))
+
     def _copy(self, value: Any) -> Any:
-        module = getattr(value, "__module__", None) or ""
         if isinstance(value, np.ndarray):
             constant = assignable(self.tracer, value)
             if isinstance(constant, Traced):
                 constant.refs.flags.writeable = False
             return constant
-        if type(value) in (list, tuple) and any(isinstance(item, np.ndarray) for item in value):
-            return type(value)(map(self.of, value))
-        if isinstance(value, Block):
-            values = {name: self.of(item) for name, item in field_values(value).items()}
-            return assemble(self.block_type(type(value)), values)
         if _is_impure(value):
             return _Proxy(value, lambda member: _refuse_impure, _refuse_impure)
         if isinstance(value, types.ModuleType):
             is_open = value.__name__.split(".")[0] in ("numpy", "random")
             return _Proxy(value, self.of) if is_open or self._is_users(vars(value)) else value
-        if module.startswith("numpy.random") and callable(value):
-            return lambda seed=None: _refuse_impure() if seed is None else value(seed)
+        if (getattr(value, "__module__", None) or "").startswith("numpy") or isinstance(
+            value, np.ufunc
+        ):
+            return self._of_numpy(value)
+        if isinstance(value, type):
+            return self._class(value) if self._is_users_class(value) else value
+        if isinstance(function := getattr(value, "py_func", value), types.FunctionType):
+            return self._function(function) if self._is_users(function.__globals__) else value
+        return self._container(value)
+
+    def _of_numpy(self, value: Any) -> Any:
         if value is np.r_ or value is np.c_:
             return _Proxy(value, self.of, functools.partial(self._stack, value))
         if value is np.float64:
-            return _cast(np.float64)
-        is_numpy = isinstance(value, np.ufunc) or module.split(".")[0] == "numpy"
-        if is_numpy and callable(value) and not isinstance(value, type):
-            return _Proxy(value, lambda member: member, functools.partial(self._call, value))
-        value = getattr(value, "py_func", value)
-        if isinstance(value, types.FunctionType) and self._is_users(value.__globals__):
-            return self._function(value)
+            return cast(np.float64)
+        if getattr(value, "__module__", "").startswith("numpy.random") and callable(value):
+            return lambda seed=None: _refuse_impure() if seed is None else value(seed)
+        if not hasattr(value, "__name__") or isinstance(value, type):
+            return value
+        return _Proxy(value, lambda member: member, functools.partial(self._call, value))
+
+    def _container(self, value: Any) -> Any:
+        """An object with its contents copied. One that nothing changes in stays itself."""
+        kind = type(value)
+        if isinstance(value, Block):
+            values = {name: self.of(item) for name, item in field_values(value).items()}
+            return assemble(self.block_type(kind), values)
+        if isinstance(value, functools.partial):
+            return kind(self.of(value.func), *self.of(value.args), **self.of(value.keywords))
+        if isinstance(value, types.MethodType):
+            return types.MethodType(self.of(value.__func__), self.of(value.__self__))
+        if kind is collections.deque:
+            return value.copy()
+        if kind is dict:
+            copy = {key: self.of(item) for key, item in value.items()}
+            return value if all(map(operator.is_, copy.values(), value.values())) else copy
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self.of(kind)._make(map(self.of, value))
+        if kind in INDEXABLE:
+            return INDEXABLE[kind](map(self.of, value)) if _is_data(value) else value
+        if all(base is object or self._is_users_class(base) for base in kind.__mro__) and hasattr(
+            value, "__dict__"
+        ):
+            instance: Any = object.__new__(self._class(kind))
+            vars(instance).update({name: self.of(item) for name, item in vars(value).items()})
+            return instance
         return value
 
     def _call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -166,8 +224,9 @@ class StandIns:
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         real = function.__globals__
         namespace = self._globals.setdefault(id(real), Globals(real, self))
+        defaults = tuple(map(self.of, function.__defaults__ or ()))
         cells = tuple(map(self._cell, function.__closure__ or ()))
-        copy = types.FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
+        copy = types.FunctionType(function.__code__, namespace, None, defaults, cells)
         copy.__kwdefaults__ = function.__kwdefaults__
         return copy
 
@@ -186,6 +245,11 @@ def is_local(namespace: dict[str, Any]) -> bool:
     return not file.startswith(_LIBRARIES) if file else namespace.get("__spec__") is None
 
 
+def _is_data(items: Sequence[Any]) -> bool:
+    """An empty list, or one of a single number, is rather a log or a counter that is written to."""
+    return len(items) > 1 or any(isinstance(item, np.ndarray) for item in items)
+
+
 def _is_impure(value: Any) -> bool:
     owner = getattr(value, "__self__", value) if callable(value) else value
     # By name, since importing numpy.random would slow every start.
@@ -197,32 +261,3 @@ def _refuse_impure(*args: Any, **kwargs: Any) -> Any:
         "a random number or the wall clock would be read once, not at each step. "
         "Use self.context.normal(), self.context.uniform(), t, or a Noise block"
     )
-
-
-@functools.cache
-def _cast(kind: Any) -> Any:
-    """`float` or `int`, for signals too. It still serves in isinstance and as a dtype."""
-
-    class Cast(type):
-        dtype = np.dtype(kind)
-
-        def __call__(cls, value: Any = 0, *args: Any) -> Any:
-            return value.reshape(()).astype(kind) if is_live(value) else kind(value, *args)
-
-        def __instancecheck__(cls, value: Any) -> bool:
-            is_scalar = isinstance(value, Traced) and not value.ndim
-            return isinstance(value, kind) or (is_scalar and kind is not int)
-
-    return Cast(kind.__name__, (), {})
-
-
-def _extreme(builtin: Any, beats: np.ufunc) -> Callable[..., Any]:
-    """`min` or `max` as a chain of selects, where the builtin would branch at each item."""
-
-    def extreme(*args: Any, **kwargs: Any) -> Any:
-        items = list(args[0] if len(args) == 1 else args)
-        if kwargs or not is_live(items) or any(isinstance(i, tuple) or np.ndim(i) for i in items):
-            return builtin(items, **kwargs)
-        return functools.reduce(lambda best, item: np.where(beats(item, best), item, best), items)
-
-    return extreme

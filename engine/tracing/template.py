@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Trait, assemble
+from ..block import Trait, assemble, is_library, same
 from ..calls import Call, Calls
 from ..context import Context, Shape
 from ..model import Instance, Model
@@ -20,10 +20,10 @@ from .branches import Outcome, explore
 from .dispatch import dispatch
 from .graph import ZERO, Node, Ref, Refs, run_of
 from .standins import StandIns
-from .traced import Traced, Tracer, is_live
+from .traced import FAILURES, Traced, Tracer, Untraceable, is_boolean, is_live
 
 SEED = "$seed"
-MAX_ELEMENTS = 100_000_000
+MAX_ELEMENTS = 30_000_000
 InputShapes = Mapping[str, Shape | None]
 
 
@@ -89,12 +89,12 @@ class BlockTracer:
 
         try:
             return attempt(pinned)
-        except Exception:
+        except FAILURES:
             if not (loose := [key for key in self.tunable(instance) if key not in pinned]):
                 raise
         template = attempt([*pinned, *loose])
         for key in loose if len(loose) > 1 else ():
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(*FAILURES):
                 template = attempt([other for other in template.pinned if other != key])
         return template
 
@@ -179,6 +179,8 @@ class Tracing:
         self.tracer.strict_shapes = Trait.STRICT_SHAPES in instance.kind.traits
         self.block = assemble(owner.stand_ins.block_type(instance.kind), self.fields)
         self.time: Any = owner.time
+        self._flags: set[str] = set()
+        """The parts of the state that have only ever been booleans."""
 
     def run(self, grown: Mapping[str, Shape]) -> Template:
         template = self.template
@@ -198,7 +200,10 @@ class Tracing:
     def _dynamics_grow_state(self) -> bool:
         state = self.template.state
         for method in self.instance.methods:
+            flags = len(self._flags)
             self.trace(method)
+            if len(self._flags) < flags:
+                return True
             for part, refs in self.template.methods.get(method, {}).items():
                 if refs.shape and not state[part]:
                     state[part] = refs.shape
@@ -219,22 +224,40 @@ class Tracing:
 
     def value(self, op: str, name: str, shape: Shape) -> Any:
         """What the block gets for an input or a part of its state."""
-        return self.owner.leaf(op, shape, name)
+        leaf = self.owner.leaf(op, shape, name)
+        return leaf != 0 if op == "own" and name in self._flags else leaf
 
     def trace(self, method: str) -> None:
         self.tracer.failures = []
         changed: set[str] = set()
         with np.errstate(all="ignore"):
-            outcome = explore(self.tracer, functools.partial(self._call, method, changed))
+            outcome = explore(self.tracer, functools.partial(self._path, method, changed))
         self.template.methods[method] = {name: outcome[name] for name in outcome if name in changed}
         failures = [failure for failure in self.template.failures if failure[0] != method]
         found = [(method, *failure) for failure in self.tracer.failures if failure[0] != ZERO]
         self.template.failures = failures + found
 
-    def _call(self, method: str, changed: set[str]) -> Outcome:
+    def _path(self, method: str, changed: set[str]) -> Outcome:
         if self.instance.sources:
             # A cached property may have branched on a parameter.
             self.block = assemble(type(self.block), self.fields)
+        calls, outcome = len(self.owner.calls), self._call(method, changed)
+        is_first = not self.tracer.path.script and len(self.owner.calls) == calls
+        if is_first and self.must_be_pure(method):
+            known = len(self.tracer.failures)
+            if not same(self._call(method, changed), outcome):
+                raise Untraceable(
+                    f"two calls of {method} with the same arguments differ, and it is "
+                    "compiled only "
+                    "once. Keep what changes in the state x, and draw with self.context.normal()"
+                )
+            del self.tracer.failures[known:]
+        return outcome
+
+    def must_be_pure(self, method: str) -> bool:
+        return method != "initial_state" and not is_library(self.instance.kind)
+
+    def _call(self, method: str, changed: set[str]) -> Outcome:
         block, shapes = self.block, self.shapes.items()
         block.__dict__["context"] = self.context(method)
         unchanged: dict[str, Any] = {}
@@ -250,6 +273,10 @@ class Tracing:
                 if part not in returned:
                     unchanged[part] = self.value("own", part, shape) if method == "update" else 0.0
         changed.update(returned)
+        if method == "initial_state":
+            self._flags = {part for part, value in returned.items() if is_boolean(value)}
+        elif method != "output":
+            self._flags -= {part for part, value in returned.items() if not is_boolean(value)}
         return {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
 
     def context(self, method: str) -> Context:

@@ -13,10 +13,17 @@ from . import arrays
 from .graph import ONE, ZERO, Graph, Ref, Refs
 
 MAX_DECISIONS = 300
+_TYPES = {"b": np.bool_, "i": np.int64, "f": np.float64}
 
 
-class Untraceable(TypeError):
-    """Something that works on numbers, but cannot be compiled."""
+class Untraceable(BaseException):
+    """Something that works on numbers, but cannot be compiled.
+
+    It is no Exception, or a block's own `except` would catch it and its fallback be compiled.
+    """
+
+
+FAILURES = (Exception, Untraceable)
 
 
 @dataclass
@@ -54,6 +61,8 @@ class Tracer:
         """Refs to anything that NumPy could make an array of numbers of."""
         if isinstance(value, Traced):
             return value.refs if value.tracer is self else self.refs(value.known())
+        if isinstance(value, np.matrix):
+            raise Untraceable("np.matrix cannot be compiled. Use np.array, and @ for products")
         if isinstance(value, float | int):
             return np.array(self.graph.constant(float(value)))
         if isinstance(value, np.ndarray) and value.dtype == object:
@@ -65,17 +74,17 @@ class Tracer:
             raise Untraceable(f"signals are real numbers, but this is {value!r}")
         return self.graph.lift(array.astype(float))
 
-    def wrap(self, refs: Any, boolean: bool = False) -> Any:
+    def wrap(self, refs: Any, kind: str = "f") -> Any:
         """The value that a method sees. A constant scalar is a plain number."""
         refs = np.asarray(refs)
         if not refs.ndim and (value := self.graph.value(int(refs))) is not None:
-            return np.bool_(value) if boolean else np.float64(value)
-        return Traced(self, refs, boolean)
+            return _TYPES[kind](value)
+        return Traced(self, refs, kind)
 
     def array(self, value: Any) -> Any:
-        return self.wrap(self.refs(value), is_boolean(value))
+        return self.wrap(self.refs(value), kind_of(value))
 
-    def apply(self, op: str, *values: Any, boolean: bool = False) -> Any:
+    def apply(self, op: str, *values: Any, kind: str = "f") -> Any:
         operands = [self.refs(value) for value in values]
         shapes = {operand.shape for operand in operands} - {()}
         if self.strict_shapes and len(shapes) > 1:
@@ -85,7 +94,7 @@ class Tracer:
             )
         if op == "mul" and self.drop_zero_products and any(map(is_zero, values)):
             return self.wrap(np.full(np.broadcast_shapes(*shapes), ZERO))
-        return self.wrap(arrays.elementwise(self.graph, op, *operands), boolean)
+        return self.wrap(arrays.elementwise(self.graph, op, *operands), kind)
 
     def condition(self) -> Ref:
         """1 if the run takes the present path, else 0."""
@@ -100,16 +109,25 @@ class Tracer:
         self.failures.append((fails, error))
 
 
-def is_boolean(value: Any) -> bool:
+def kind_of(value: Any) -> str:
+    """`b` for booleans, `i` for integers, else `f`. In the graph all are floats."""
     if isinstance(value, list | tuple):
-        return bool(value) and all(map(is_boolean, value))
-    return isinstance(value, bool) or getattr(value, "dtype", None) == np.dtype(bool)
+        return max(map(kind_of, value), key="bif".index, default="f")
+    if isinstance(value, int):
+        return "b" if isinstance(value, bool) else "i"
+    return {"b": "b", "i": "i", "u": "i"}.get(getattr(value, "dtype", np.dtype(float)).kind, "f")
+
+
+def is_boolean(value: Any) -> bool:
+    return kind_of(value) == "b"
 
 
 def is_live(value: Any) -> bool:
     """Whether a value depends on something that is not known until the run."""
     if isinstance(value, list | tuple):
         return any(map(is_live, value))
+    if isinstance(value, dict):
+        return any(map(is_live, value.values()))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return is_live(value.ravel().tolist())
     return isinstance(value, Traced) and value.tracer.graph.values(value.refs) is None
@@ -120,37 +138,46 @@ def is_zero(value: Any) -> bool:
     return not is_live(value) and not np.any(plain(value))
 
 
-def plain(value: Any, writable: bool = False) -> Any:
+def plain(value: Any) -> Any:
     """`value` with each traced constant as the NumPy array that it stands for."""
-    if type(value) in (list, tuple):
-        return type(value)(plain(item, writable) for item in value)
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        return (list if isinstance(value, list) else tuple)(map(plain, value))
     if not isinstance(value, Traced):
         return value
     array = value.known()
     # A write to this copy would be lost.
-    array.flags.writeable = writable
+    array.flags.writeable = False
     return array
 
 
 class Traced(NDArrayOperatorsMixin):
     """An array of refs that behaves like an array of numbers."""
 
-    __slots__ = ("boolean", "refs", "tracer")
+    __slots__ = ("kind", "refs", "tracer", "write_back")
 
-    def __init__(self, tracer: Tracer, refs: Refs, boolean: bool = False) -> None:
+    def __init__(self, tracer: Tracer, refs: Refs, kind: str = "f") -> None:
         self.tracer = tracer
         self.refs = refs
-        self.boolean = boolean
+        self.kind = kind
+        self.write_back: Callable[[], None] | None = None
+        """For a row at a computed index, which in NumPy is a view: passes a write on."""
 
     shape = property(lambda self: self.refs.shape)
     ndim = property(lambda self: self.refs.ndim)
     size = property(lambda self: self.refs.size)
-    dtype = property(lambda self: np.dtype(bool if self.boolean else float))
+    dtype = property(lambda self: np.dtype(_TYPES[self.kind]))
     T = property(lambda self: self._like(self.refs.T))
     real = property(lambda self: self)
 
     def _like(self, refs: Any) -> Any:
-        return self.tracer.wrap(refs, self.boolean)
+        like = self.tracer.wrap(refs, self.kind)
+        if self.write_back and np.may_share_memory(refs, self.refs):
+            like.write_back = self.write_back
+        return like
+
+    def sample(self) -> Any:
+        """Zeros of the type that this stands for."""
+        return np.zeros(self.shape, self.dtype)[()]
 
     def known(self, remedy: str = "Use NumPy's own functions on it") -> np.ndarray:
         values = self.tracer.graph.values(self.refs)
@@ -188,7 +215,7 @@ class Traced(NDArrayOperatorsMixin):
         return float(self.known(remedy).item())
 
     def __index__(self) -> int:
-        remedy = "Sizes and ranges must be fixed; only a float NumPy array takes a signal as index"
+        remedy = "Sizes, slices and ranges must be fixed; to index a list, make it an np.array"
         return int(self.known(remedy).item())
 
     def __round__(self, digits: int = 0) -> Any:
@@ -203,14 +230,22 @@ class Traced(NDArrayOperatorsMixin):
         return (self._like(self.refs[position]) for position in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        if is_live(key):
-            flat = self._flat_index(key)
-            return self._like(arrays.take(self.tracer.graph, self.refs, flat))
-        return self._like(self.refs[_plain_index(key)])
+        if not is_live(key):
+            return self._like(self.refs[_plain_index(key)])
+        picked = self._like(arrays.take(self.tracer.graph, self.refs, self._flat_index(key)))
+        if np.ndim(picked) and not any(np.ndim(part) for part in _axes(key)):
+            picked.write_back = lambda: self.__setitem__(key, picked)
+        return picked
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self.refs.flags.writeable:
             raise ValueError("parameters and global arrays are read-only. Assign into a copy")
+        if "bif".index(kind_of(value)) > "bif".index(self.kind):
+            if self.kind == "i" and is_live(value):
+                raise Untraceable(
+                    "an array of integers would cut a signal short. Give it dtype=float"
+                )
+            value = self.tracer.array(value).astype(self.dtype)
         refs = self.tracer.refs(value)
         if not is_live(key):
             self.refs[_plain_index(key)] = refs
@@ -220,11 +255,13 @@ class Traced(NDArrayOperatorsMixin):
             flat = self._flat_index(key)
             spread = np.broadcast_to(refs, flat.shape)
             self.refs[...] = arrays.put(self.tracer.graph, self.refs, flat, spread)
+        if self.write_back:
+            self.write_back()
 
     def _flat_index(self, key: Any) -> Refs:
         """The positions in the flattened array that an index with signals in it picks."""
         parts = [self.tracer.array(p) if is_live(p) else p for p in _axes(key)]
-        if any(is_live(part) and part.boolean for part in parts):
+        if any(is_live(part) and is_boolean(part) for part in parts):
             raise Untraceable("the size of x[mask] would depend on a signal. Use np.where")
         fixed = [np.zeros(part.shape, int) if is_live(part) else part for part in parts]
         base = np.arange(self.size).reshape(self.shape)[_plain_index(tuple(fixed))]
@@ -257,20 +294,20 @@ class Traced(NDArrayOperatorsMixin):
             raise AttributeError(name)
         if name in ("reshape", "ravel", "flatten", "transpose", "squeeze", "swapaxes", "copy"):
             return lambda *args, **kwargs: self._like(getattr(self.refs, name)(*args, **kwargs))
-        if name in ("sort", "partition", "resize"):
-            raise Untraceable(f"x.{name}() cannot be compiled. Write np.{name}(x)")
+        if name in ("partition", "resize", "flat"):
+            raise Untraceable(f"x.{name} cannot be compiled. Use NumPy's functions, or x.ravel()")
         if not callable(getattr(np, name, None)):
             return getattr(plain(self), name) if hasattr(np.ndarray, name) else getattr(0.0, name)
         # NumPy applies a ufunc to an array of objects by calling their method of that name.
         return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
 
     def astype(self, dtype: Any, **_: Any) -> Any:
-        kind = np.dtype(dtype).kind
-        if kind == "f":
-            return self.tracer.wrap(self.refs.copy())
-        if not is_live(self):
-            return self.known().astype(dtype)
-        return self != 0 if kind == "b" else np.trunc(self * 1.0)
+        kind = kind_of(np.zeros((), dtype))
+        changed = self != 0 if kind == "b" else np.trunc(self * 1.0) if kind == "i" else self
+        return self.tracer.wrap(self.tracer.refs(changed).copy(), kind)
+
+    def sort(self, axis: int = -1) -> None:
+        self[...] = np.sort(self, axis)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -296,5 +333,5 @@ def _plain_index(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(_plain_index, key))
     if isinstance(key, Traced):
-        return key.known() if key.boolean else key.known().astype(int)
+        return key.known() if is_boolean(key) else key.known().astype(int)
     return key

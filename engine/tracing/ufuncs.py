@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from .ops import COMPARISONS, ELEMENTWISE, EXACT, MATH
-from .traced import Tracer, Untraceable, is_boolean, is_live
+from .traced import Tracer, Untraceable, is_boolean, is_live, kind_of
 
 Rule = Callable[..., Any]
 
 
 def _direct(op: str) -> Rule:
-    return lambda tracer, *values: tracer.apply(op, *values, boolean=op in COMPARISONS)
+    return lambda tracer, *values: tracer.apply(op, *values, kind="b" if op in COMPARISONS else "f")
 
 
 def select(tracer: Tracer, condition: Any, a: Any, b: Any) -> Any:
-    return tracer.apply("select", condition, a, b, boolean=is_boolean(a) and is_boolean(b))
+    return tracer.apply("select", condition, a, b, kind=kind_of([a, b]))
 
 
 def _truth(value: Any) -> Any:
@@ -35,11 +35,18 @@ def _or(tracer: Tracer, a: Any, b: Any) -> Any:
 
 
 def _add(tracer: Tracer, a: Any, b: Any) -> Any:
-    return _or(tracer, a, b) if is_boolean(a) and is_boolean(b) else tracer.apply("add", a, b)
+    # Two scalar comparisons count, as Python's do; in arrays NumPy takes + for `or`.
+    if is_boolean([a, b]) and (np.ndim(a) or np.ndim(b)):
+        return _or(tracer, a, b)
+    return tracer.apply("add", a, b, kind="f" if kind_of([a, b]) == "f" else "i")
 
 
 def _multiply(tracer: Tracer, a: Any, b: Any) -> Any:
-    return _and(tracer, a, b) if is_boolean(a) and is_boolean(b) else tracer.apply("mul", a, b)
+    return (
+        _and(tracer, a, b)
+        if is_boolean([a, b])
+        else tracer.apply("mul", a, b, kind=kind_of([a, b]))
+    )
 
 
 def _bitwise(rule: Rule) -> Rule:

@@ -139,3 +139,8 @@ def test_the_kalman_filter_settles_on_the_riccati_solution():
     P -= P @ C.T @ C @ P / (C @ P @ C.T + 0.25)
     close(result["filter.covariance"][-1], P, atol=1e-10)
     np.testing.assert_allclose(np.var(result["x"] - result["filter"], axis=0), np.diag(P), rtol=0.1)
+
+
+def test_an_integral_controller_leaves_saturation_at_once():
+    pid = b.PID(ki=3, lower=-1, upper=1, sample_time=0.05)
+    assert bl.simulate(diagram(0.05, 11, e=b.Step(10, 1.3, -0.05), y=(pid, "e")))["y"][201] < 1

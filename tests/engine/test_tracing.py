@@ -4,31 +4,13 @@ import random
 
 import numpy as np
 import pytest
-from helpers import close, diagram, run
+from helpers import M, assert_like_numpy, block_of, close, diagram, run, wave
 from numpy import array, zeros
 
 import blockloop as bl
 from blockloop import blocks as b
 
 TABLE = np.array([3.0, 1.0, 4.0, 1.0, 5.0])
-M = np.array([[2.0, 1.0, 0.0], [0.5, 3.0, 1.0], [0.0, -1.0, 4.0]])
-
-
-def block_of(function):
-    class Function(bl.Block):
-        def output(self, t, x, u):
-            return function(u)
-
-    return Function()
-
-
-def wave(size):
-    return b.Sine(2, np.linspace(0.7, 2.3, size), np.linspace(0.1, 5, size))
-
-
-def assert_like_numpy(function, size=3):
-    result = bl.simulate(diagram(0.05, 1, u=wave(size), y=(block_of(function), "u")))
-    close(result["y"], np.array([function(u.copy()) for u in result["u"]], dtype=float), atol=1e-11)
 
 
 def assigned(u):

@@ -1,0 +1,92 @@
+"""Start-up, compile time and large arrays: `python benchmarks/engine_costs.py`."""
+
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from models import chain, quadrotor
+from timing import best_times, table
+
+import blockloop as bl
+from blockloop import blocks
+
+WEIGHTS = [np.random.default_rng(0).normal(size=s) / 9 for s in ((128, 9), (128, 128), (3, 128))]
+
+
+class Network(bl.Block):
+    def output(self, t, x, u):
+        hidden = np.maximum(WEIGHTS[1] @ np.maximum(WEIGHTS[0] @ u + 0.1, 0) + 0.1, 0)
+        return np.tanh(WEIGHTS[2] @ hidden)
+
+
+def after_a_sine(block, size, steps):
+    d = bl.Diagram(step="1 ms", stop=steps / 1000, record=["y"])
+    d.add("u", blocks.Sine(frequency=np.linspace(1, 2, size) if size else 1))
+    d.add("y", block, "u")
+    return d
+
+
+def rerun(diagram):
+    simulation = bl.Simulation(diagram)
+    return lambda: (simulation.reset(), simulation.run())
+
+
+def process(*arguments):
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+def ratios():
+    row = table("Costs against a baseline", "What", "Time", "Baseline", "Its time", "Ratio")
+
+    def report(what, baseline, jobs, unit, scale):
+        ours, theirs = best_times(*jobs)
+        row(
+            what,
+            f"{ours * scale:.3g} {unit}",
+            baseline,
+            f"{theirs * scale:.3g} {unit}",
+            ours / theirs,
+        )
+
+    jobs = process("-m", "blockloop", "run", "quadrotor_pd"), process("-c", "import numba")
+    report("The process `blockloop run quadrotor_pd`", "`import numba`", jobs, "s", 1)
+    network, flight, u = after_a_sine(Network(), 9, 20_000), quadrotor(), np.ones(9)
+    jobs = lambda: bl.Simulation(network), lambda: bl.Simulation(flight)
+    report("Compiling a 9-128-128-3 network", "the quadrotor", jobs, "ms", 1e3)
+
+    def products():
+        for _ in range(20_000):
+            WEIGHTS[2] @ (WEIGHTS[1] @ (WEIGHTS[0] @ u))
+
+    report("One step of it", "NumPy's three products", (rerun(network), products), "µs", 50)
+    jobs = [rerun(after_a_sine(blocks.Delay(n), 0, 5_000_000)) for n in (1_000_000, 100)]
+    report("One step of a delay of 10⁶ samples", "a delay of 100", jobs, "ns", 200)
+
+
+def growth():
+    row = table(
+        "Growth with size", "Blocks", "Load YAML, µs/block", "Compile, µs/block", "Memory, KB/block"
+    )
+    for lags in (50, 500, 5000):
+        diagram, count = chain(lags), 3 * lags + 1
+        with tempfile.TemporaryDirectory() as folder:
+            bl.save(diagram, path := Path(folder) / "chain.yaml")
+            jobs = lambda path=path: bl.load(path), lambda d=diagram: bl.Simulation(d)
+            loading, compiling = best_times(*jobs, repeats=2)
+        tracemalloc.start()
+        bl.Simulation(diagram)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        row(f"{count:,}", loading / count * 1e6, compiling / count * 1e6, peak / count / 1e3)
+
+
+def main():
+    ratios()
+    growth()
+
+
+if __name__ == "__main__":
+    main()

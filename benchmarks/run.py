@@ -1,0 +1,17 @@
+"""All the benchmarks, as Markdown: `python benchmarks/run.py [--peers]`."""
+
+import sys
+
+import against_c
+import against_peers
+import batches
+import engine_costs
+import live_scope
+
+if __name__ == "__main__":
+    against_c.main()
+    engine_costs.main()
+    batches.main("--peers" in sys.argv)
+    live_scope.main()
+    if "--peers" in sys.argv:
+        against_peers.main()

@@ -1,0 +1,1 @@
+"""Fitting and training: models from data, and controllers from experience."""
