@@ -21,6 +21,7 @@ from ..engine.simulation import Simulation
 from ..engine.survey import Survey
 from ..engine.tracing.derivatives import Differentiator, Dual, constant, joined
 from ..engine.tracing.graph import Node
+from ..engine.tracing.loops import LOOP_LEAVES
 from ..engine.tuning import Tuner
 
 MAX_STATES = 3000
@@ -197,9 +198,10 @@ class _Part:
 
     def _leaf(self, node: Node) -> Dual:
         whole = self.whole
-        if node.op == "call":
+        if node.op in ("call", *LOOP_LEAVES):
             raise self.instance.error(
-                "it calls Python, which has no derivative. Write it as a block in NumPy, or open "
+                "it calls Python or a solver, which has no derivative. Write it as a block "
+                "in NumPy, or open "
                 "the loop at its output"
             )
         name, start = node.data

@@ -32,7 +32,12 @@ PINS = {
     "pathsim": "pathsim==0.32.1",
     "control": "control==0.10.2 scipy==1.17.1",
     "bdsim": "bdsim==1.5.0 scipy==1.17.1",
+    "do_mpc": "do-mpc==5.1.2",
+    "pykoopman": "numpy==1.26.0 scipy==1.11.2 scikit-learn==1.1.3 pydmd==0.4.1 derivative==0.6.3 "
+    "optht==0.2.0 prettytable==3.9.0 matplotlib<3.10 setuptools<80 torch==2.13.0 lightning",
 }
+WITHOUT_DEPENDENCIES = {"pykoopman": "pykoopman==1.2.1"}
+"""It asks for several GB of packages that fitting does not use."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,8 @@ def python_for(package):
     """The Python of a package's environment, or None if it cannot be installed."""
     if package == "blockloop":
         return sys.executable
-    folder, pins = HERE / ".envs" / package, f"{PINS[package]} numpy==2.4.6"
+    folder, pins = HERE / ".envs" / package, PINS[package]
+    pins += " numpy==2.4.6" * ("numpy" not in pins)
     python, stamp = folder / "bin" / "python", folder / "installed"
     if not stamp.exists() or stamp.read_text() != pins:
         print(f"Installing {pins}", file=sys.stderr)
@@ -85,6 +91,10 @@ def python_for(package):
         if done.returncode:
             print(done.stderr[-2000:], file=sys.stderr)
             return None
+        if package in WITHOUT_DEPENDENCIES:
+            subprocess.run(
+                [*command[:4], "-q", "--no-deps", WITHOUT_DEPENDENCIES[package]], check=True
+            )
         stamp.write_text(pins)
     return python
 

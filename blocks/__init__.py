@@ -7,9 +7,10 @@ from .control import LQR, PD, PID, KalmanFilter
 from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
 from .environment import IMU, Wind
 from .filters import Butterworth, Derivative, LowPass, Statistic
-from .guidance import AttitudeError, ThrustAndAttitude, Trajectory, Waypoints
+from .guidance import AttitudeError, SmoothPreview, ThrustAndAttitude, Trajectory, Waypoints
 from .integrators import DiscreteIntegrator, Integrator
 from .linear import DiscreteStateSpace, DiscreteTransferFunction, StateSpace, TransferFunction, c2d
+from .mpc import MPC, HoverMPC, KoopmanMPC, NonlinearMPC
 from .nonlinear import (
     Backlash,
     DeadZone,
@@ -41,6 +42,7 @@ from .tables import Breakpoints, FromFile, Lookup1D, Lookup2D
 __all__ = [
     "IMU",
     "LQR",
+    "MPC",
     "PD",
     "PID",
     "PRBS",
@@ -64,9 +66,11 @@ __all__ = [
     "Friction",
     "FromFile",
     "Gain",
+    "HoverMPC",
     "Input",
     "Integrator",
     "KalmanFilter",
+    "KoopmanMPC",
     "Lookup1D",
     "Lookup2D",
     "LowPass",
@@ -75,6 +79,7 @@ __all__ = [
     "Multisine",
     "Mux",
     "Noise",
+    "NonlinearMPC",
     "Output",
     "Product",
     "Pulse",
@@ -87,6 +92,7 @@ __all__ = [
     "Saturation",
     "Scope",
     "Sine",
+    "SmoothPreview",
     "StateSpace",
     "Statistic",
     "Step",

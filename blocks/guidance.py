@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from ..engine.block import Block
+from ..engine.block import Block, Trait
 from ..engine.fields import Array, Duration, Positive, Signal
 from .common import GRAVITY, XYZ, has_reached, require, require_length, require_rising, vector
 from .nonlinear import wrapped
@@ -17,10 +17,33 @@ from .quadrotor import ANGLES
 
 
 class _Path(Block):
+    if TYPE_CHECKING:
+        # Each path declares these itself, so that they come last among its parameters.
+        preview: int
+        preview_step: float
+
     inputs = ()
-    outputs = ("position", "velocity", "acceleration", "yaw")
     output_units = {"position": "m", "velocity": "m/s", "acceleration": "m/s²", "yaw": "rad"}
     output_elements = dict.fromkeys(("position", "velocity", "acceleration"), XYZ)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("position", "velocity", "acceleration", "yaw", *["preview"] * bool(self.preview))
+
+    def motion(self, t: Signal, tick_time: Signal) -> Signal:
+        raise NotImplementedError
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        now, count, step = self.context.on_ticks(t), self.preview, self.preview_step
+        ahead = (self.motion(t + k * step, now + k * step) for k in range(1, count + 1))
+        rows = [
+            np.hstack([position, velocity, 0, 0, yaw, 0, 0, 0])
+            for position, velocity, _, yaw in ahead
+        ]
+        return (*self.motion(t, now), *([np.stack(rows)] if rows else []))
+
+
+Steps = Annotated[int, Field(ge=0, le=1000)]
 
 
 class Trajectory(_Path):
@@ -28,6 +51,9 @@ class Trajectory(_Path):
 
     The circle is size · (cos ωt, sin ωt, 0) and the eight size · (sin ωt, ½ sin 2ωt, 0), with
     ω = 2π / period. The step moves by `size` along x at t = period.
+
+    With `preview`, the output `preview` has that many rows for an MPC, `preview_step` (s) apart.
+    Each is a quadrotor's state that far ahead: position, velocity, 0, 0, yaw, and rates of 0.
     """
 
     shape: Literal["hover", "step", "circle", "figure8"] = "hover"
@@ -35,17 +61,19 @@ class Trajectory(_Path):
     period: Duration = 10.0
     center: Array = (0.0, 0.0, 0.0)
     yaw: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+    preview: Steps = 0
+    preview_step: Duration = 0.05
 
     def check_parameters(self) -> None:
         require_length(self, 3, "center")
 
-    def output(self, t: Signal, x: Signal) -> Signal:
+    def motion(self, t: Signal, tick_time: Signal) -> Signal:
         rate = 2 * np.pi / self.period
         sin, cos = np.sin(rate * t), np.cos(rate * t)
         # Rows: the offset, and its first and second derivatives by ωt.
         motion = np.zeros((3, 3))
         if self.shape == "step":
-            motion[0, 0] = has_reached(self.context.on_ticks(t), self.period)
+            motion[0, 0] = has_reached(tick_time, self.period)
         elif self.shape == "circle":
             motion[:, :2] = [[cos, sin], [-sin, cos], [-cos, -sin]]
         elif self.shape == "figure8":
@@ -65,6 +93,8 @@ class Waypoints(_Path):
     times: Array | None = None
     speed: Positive = 1.0
     yaw: Array = 0.0
+    preview: Steps = 0
+    preview_step: Duration = 0.05
 
     def check_parameters(self) -> None:
         is_path = np.ndim(self.points) == 2 and self.points.shape[1] == 3 and len(self.points) > 1
@@ -95,7 +125,7 @@ class Waypoints(_Path):
         ]
         return times, np.stack(terms[::-1], axis=1)
 
-    def output(self, t: Signal, x: Signal) -> Signal:
+    def motion(self, t: Signal, tick_time: Signal) -> Signal:
         times, pieces = self._pieces
         inside = np.clip(t, times[0], times[-1])
         piece = np.minimum(np.searchsorted(times, inside, side="right") - 1, len(pieces) - 1)
@@ -105,6 +135,60 @@ class Waypoints(_Path):
             motion.append(np.polyval(terms, elapsed))
             terms = terms[:-1] * np.arange(degree, 0, -1)[:, None]
         return motion[0][:3], motion[1][:3], motion[2][:3], motion[0][3]
+
+
+class SmoothPreview(Block):
+    """y = a path's `preview`, with each jump made up at `speed` (m/s) and `acceleration` (m/s²).
+
+    A jump in yaw is made up at `yaw_rate` (rad/s), and a smooth path passes unchanged. It starts
+    from the vehicle's `state`. Its sample time must be the time between the rows.
+    """
+
+    speed: Positive = 2.0
+    acceleration: Positive = 3.0
+    yaw_rate: Positive = 1.0
+
+    inputs = ("preview", "state")
+    traits = Trait.NEEDS_RATE
+
+    def initial_state(self) -> Signal:
+        return {"last": np.zeros(12), "last_wanted": np.zeros(3), "started": 0.0}
+
+    def output(self, t: Signal, x: Signal, preview: Signal, state: Signal) -> Signal:
+        if np.shape(preview)[1:] != (12,):
+            raise ValueError("input 'preview' should be the output of that name of a path")
+
+        def step(k: Signal, last: Signal, last_wanted: Signal) -> Signal:
+            wanted = np.take(preview, 12 * k + np.arange(12), mode="clip")
+            row = self._next_row(last, last_wanted, wanted)
+            return (row, wanted[3:6]), (row,)
+
+        last = np.where(x["started"], x["last"], vector(state, 12, "state"))
+        last_wanted = np.where(x["started"], x["last_wanted"], preview[0, 3:6])
+        return self.context.scan(step, len(preview), last, last_wanted)[-1]
+
+    def _next_row(self, last: Signal, last_wanted: Signal, wanted: Signal) -> Signal:
+        step = self.sample_time
+        gap = wanted[:3] - last[:3] - step * (last_wanted + wanted[3:6]) / 2
+        closing, most = last[3:6] - last_wanted, self.acceleration * step
+        distance = np.linalg.norm(gap)
+        is_off = (distance > most * step) | (np.linalg.norm(closing) > most)
+        # It brakes at half its acceleration, which leaves room for the steps being coarse.
+        pace = np.minimum(self.speed, np.sqrt(self.acceleration * distance))
+        closing = closing + _no_longer(_no_longer(gap / step, pace) - closing, most)
+        row, turn = np.array(wanted), self.yaw_rate * step
+        row[:6] += np.where(is_off, np.append(step * closing - gap, closing), 0.0)
+        row[8] = last[8] + np.clip(wrapped(wanted[8] - last[8]), -turn, turn)
+        return row
+
+    def update(self, t: Signal, x: Signal, preview: Signal, state: Signal) -> Signal:
+        last = self.output(t, x, preview, state)[0]
+        return {"last": last, "last_wanted": preview[0, 3:6], "started": 1.0}
+
+
+def _no_longer(direction: Signal, length: Signal) -> Signal:
+    size = np.linalg.norm(direction)
+    return direction * np.where(size > length, length / size, 1.0)
 
 
 class ThrustAndAttitude(Block):

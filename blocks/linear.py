@@ -12,7 +12,7 @@ from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError
 from ..engine.fields import Array, Signal
 from ..engine.formula import has_formula
-from ..engine.timing import parse_time
+from ..engine.settings import read_seconds
 from ..engine.tracing.traced import is_zero
 from . import systems
 from .algebra import matrix_times
@@ -220,10 +220,7 @@ def c2d(system: Any, sample_time: Any, method: str = "zoh") -> DiscreteStateSpac
     block = StateSpace(system) if systems.is_system(system) else system
     if not isinstance(block, TransferFunction | StateSpace) or has_formula(block.given_parameters):
         raise DiagramError("c2d needs a continuous linear system whose values are plain numbers")
-    try:
-        seconds = float(parse_time(sample_time))
-    except ValueError as error:
-        raise DiagramError(f"c2d: {error}") from None
+    seconds = read_seconds("sample_time", sample_time or 0) or 0.0
     if isinstance(block, TransferFunction):
         sampled = systems.discretise(systems.companion(block.num, block.den), seconds, method)
         return DiscreteStateSpace(*sampled, sample_time=sample_time)

@@ -147,6 +147,19 @@ class Log:
             )
         return seconds
 
+    def period(self, column: str | None = None) -> float:
+        """The time between rows, which must be even."""
+        gaps = np.diff(self.times(column))
+        for row in np.flatnonzero(abs(gaps - np.median(gaps)) > 0.25 * np.median(gaps))[
+            :1
+        ].tolist():
+            uneven = (
+                f"its times are uneven: {gaps[row]:.4g} s pass here, and mostly "
+                f"{np.median(gaps):.4g} s"
+            )
+            raise self.error(f"{uneven}. Split the log here, or resample it", row + 1)
+        return float(f"{gaps.mean():.6g}")
+
     def _in_seconds(self, column: str) -> np.ndarray:
         values, written = self._numbers(column), _UNIT.search(column)
         unit = next(filter(None, written.groups()), "s").strip().casefold() if written else "s"

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from . import batches, browse, check, draw, linear, run
+from . import batches, browse, check, draw, identify_koopman, linear, run
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -28,6 +28,10 @@ for command in (
     browse.schema,
 ):
     app.command()(command)
+identify = typer.Typer(help="Fit a model to data.", rich_markup_mode=None)
+identify.command()(identify_koopman.koopman)
+identify.callback()(lambda: None)
+app.add_typer(identify, name="identify")
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic
 
-from ..engine.block import Block, Trait, fields_of, port_names
+from ..engine.block import Block, Trait, assemble, fields_of, port_names
 from ..engine.diagram import Subsystem
 from ..engine.errors import shown
 from ..engine.fields import REQUIRED, Field
@@ -91,19 +91,24 @@ def describe(kind: type[Block]) -> str:
     ]
     if Trait.NEEDS_RATE in kind.traits:
         parameters.append("`sample_time`")
+    defaults = {name: field.default for name, field in fields_of(kind).items()}
     facts = {"Parameters": ", ".join(parameters)}
     if kind is not Subsystem:
         optional = [f"`{port}` (optional)" for port in port_names(kind.optional_inputs)]
         is_fixed = kind.input_ports is Block.input_ports or "inputs" in vars(kind)
         varying = "any number" if issubclass(kind, Variadic) else "as above"
-        facts["Inputs"] = ", ".join([*_ports(kind.inputs), *optional]) if is_fixed else varying
-        facts["Outputs"] = ", ".join(_ports(kind.outputs))
+        facts["Inputs"] = (
+            ", ".join([*_ports(assemble(kind, defaults).inputs), *optional])
+            if is_fixed
+            else varying
+        )
+        facts["Outputs"] = ", ".join(_ports(assemble(kind, defaults).outputs))
     lines = [f"- {title}: {text}" for title, text in facts.items() if text]
     return "\n".join([inspect.cleandoc(kind.__doc__ or ""), "", *lines])
 
 
 def _ports(ports: Any) -> list[str]:
-    return ["as above"] if isinstance(ports, property) else [f"`{p}`" for p in port_names(ports)]
+    return [f"`{port}`" for port in port_names(ports)]
 
 
 def markdown(kinds: Mapping[str, type[Block]]) -> str:

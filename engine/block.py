@@ -202,7 +202,7 @@ def _once_per_type(function: Callable[[type[Block]], T]) -> Callable[[type[Block
 
 @_once_per_type
 def fields_of(kind: type[Block]) -> dict[str, Field]:
-    """The parameters of a block type, in the order of their declaration."""
+    """The parameters of a block type, in the order of their declaration, the required first."""
     hints: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         if base is not Block:
@@ -215,6 +215,7 @@ def fields_of(kind: type[Block]) -> dict[str, Field]:
         for name, hint in hints.items()
         if ClassVar not in (hint, typing.get_origin(hint)) and name not in (*_PORTS, *_COMMON)
     }
+    fields = dict(sorted(fields.items(), key=lambda item: item[1].default is not REQUIRED))
     for name, common in _COMMON.items():
         default = getattr(kind, name)
         fields[name] = (

@@ -16,11 +16,24 @@ from .errors import shown
 class Call:
     block: str
     key: tuple[str, str, int]
-    """The block, the method and the number of the call within it."""
+    """The block, the function's name and the number of the call within its method."""
+    method: str
     function: Callable[..., Any]
     shape: Shape | None
     """None if the first result decides it."""
     input_shapes: tuple[Shape, ...]
+
+    @classmethod
+    def of(cls, block: str, method: str, number: int, function: Any, *shapes: Any) -> Call:
+        code = getattr(function, "__code__", None)
+        name = f"{code.co_qualname}:{code.co_firstlineno}" if code else type(function).__name__
+        return cls(
+            block,
+            (block, getattr(function, "__name__", "") + name, number),
+            method,
+            function,
+            *shapes,
+        )
 
 
 class ShapeFound(Exception):

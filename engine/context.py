@@ -12,13 +12,16 @@ import numpy as np
 
 from .fields import Signal
 from .timing import EVERY_TICK, Clock
+from .tracing.loops import scan_numbers
 from .tracing.ops import random
 
 Shape = tuple[int, ...]
 
 
-def _call_now(function: Callable[..., Any], shape: Shape | None, *values: Signal) -> Signal:
-    return function(*values)
+def _call_now(
+    function: Callable[..., Any], shape: Any, *values: Signal, when: Signal = True
+) -> Signal:
+    return function(*values) if when else np.zeros(shape)
 
 
 @dataclass
@@ -41,12 +44,29 @@ class Context:
     in_loop: bool = False
     """Whether the block is in a loop that is algebraic unless some block gives up feedthrough."""
     call: Callable[..., Signal] = _call_now
-    """`call(function, shape, *values)` runs any Python function, once per sample hit."""
+    """`call(function, shape, *values)` runs any Python function, once per sample hit.
+
+    With `when=condition` it runs only then, and otherwise its result must not be used.
+    """
+    scan: Callable[..., Signal] = scan_numbers
+    """`scan(body, count, *carried)` is a loop that compiles as quickly whatever its count.
+
+    `body(k, *carried)` returns the next carried values and some values to collect. The result is
+    the last carried values, and then each of the collected ones stacked.
+    """
     draws: int = 0
 
     def on_ticks(self, t: Signal) -> Signal:
         """The time of the present tick, for outputs whose edges no solver stage may see early."""
         return t if self.tick_time is None else self.tick_time
+
+    def jacobian(
+        self, function: Callable[[Signal], Signal], point: Signal
+    ) -> tuple[Signal, Signal]:
+        """The value of a function of one vector, and its exact derivatives."""
+        from .tracing.jacobian import jacobian
+
+        return jacobian(function, point)
 
     def uniform(self, shape: int | Shape = ()) -> Signal:
         """Draws from (0, 1): a function of the seed, the block's name and the hit alone."""

@@ -16,6 +16,7 @@ from .survey import Survey
 from .timing import EVERY_TICK, Clock
 from .tracing import arrays
 from .tracing.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
+from .tracing.loops import LOOP_LEAVES
 from .tracing.rewrite import Rewriter
 
 
@@ -103,7 +104,8 @@ class _Link:
     def _replace_at_start(self, leaf: Node) -> Refs | None:
         if leaf.op == "own":
             return _part(self.initial[leaf.data[0]], leaf)
-        return None if leaf.op in ("constant", "table", "parameter") else np.full(leaf.size, ZERO)
+        is_kept = leaf.op in ("constant", "table", "parameter", *LOOP_LEAVES)
+        return None if is_kept else np.full(leaf.size, ZERO)
 
     def _select(self, condition: Refs, a: Refs, b: Refs) -> Refs:
         return a if condition == ONE else arrays.elementwise(self.graph, "select", condition, a, b)

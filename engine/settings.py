@@ -64,6 +64,14 @@ def read_option(name: str, value: Any, origin: Origin) -> Any:
         raise origin.error(f"{name} = {shown(value)}: {error}", name) from None
 
 
+def read_seconds(name: str, value: Any) -> float | None:
+    """A time above 0 that a function takes as `name`, if one is given."""
+    try:
+        return None if value is None else float(_period(value))
+    except ValueError as error:
+        raise DiagramError(f"{name} = {shown(value)}: {error}", name) from None
+
+
 def read_settings(options: Mapping[str, Any], origin: Origin) -> Settings:
     given = {name: value for name, value in options.items() if value is not None}
     values = DEFAULTS | {name: read_option(name, value, origin) for name, value in given.items()}

@@ -85,7 +85,7 @@ def _each_group(
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
     nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
-    return sum(1 if node.size == 1 else 10 for node in nodes), sum(
+    return sum(1000 if node.op == "loop" else 1 if node.size == 1 else 10 for node in nodes), sum(
         node.op in MATH for node in nodes
     )
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..tracing.graph import SHIFT, Node, Ref
+from ..tracing.loops import inside
 from .elementary import operation
 from .ir import Code, Value
 from .plan import FAULT_CODE, FAULT_POSITION, FAULT_TICK, Place, Plan
@@ -53,7 +54,7 @@ class UnitWriter:
             index, node = step[0], self.graph.nodes[step[0]]
             if is_loop(node):
                 self._fused_loop(step)
-            elif node.op in ("join", "put", "poke", "matmul", "call", "check", "scan"):
+            elif node.op in ("join", "put", "poke", "matmul", "loop", "call", "check", "scan"):
                 getattr(self, f"_{node.op}")(node, self.plan.places.get(index))
             else:
                 value = self._compute(node, lambda ref, span: self._scalar(ref))
@@ -127,14 +128,14 @@ class UnitWriter:
 
         self.code.sweep(nodes[0].size, self.target.stride, body)
 
-    def _copy(self, ref: Ref, size: int, target: Place) -> None:
+    def _copy(self, ref: Ref, size: int, target: Place, shift: Value | int = 0) -> None:
         if size == 1:
-            self._store(target, self._scalar(ref))
+            self._store(target, self._scalar(ref), shift)
             return
         source = self.plan.place(ref)
 
         def body(first: Value | int, count: int) -> None:
-            self._store(target, self._load(source, first, count), first)
+            self._store(target, self._load(source, first, count), shift + first)
 
         self.code.sweep(size, self.target.stride, body)
 
@@ -184,6 +185,19 @@ class UnitWriter:
                     tile(row, first, width)
             if whole < columns:
                 tile(row, whole, columns - whole)
+
+    def _loop(self, node: Node, place: Place) -> None:
+        """Its result is the last carried values, and then those collected in each round."""
+        count, counter, carried = node.data
+        (start, following, collected), (size, _, width) = node.args, node.spans
+        self._copy(start, size, self.plan.place(carried))
+        with self.code.loop(count) as k:
+            body = UnitWriter(self.code, self.plan, self.target, self.stored, inline=False)
+            self._store(self.plan.place(counter), k.cast("sitofp", "double").splat(self.lanes))
+            body.write(inside(self.graph, node)[0])
+            body._copy(collected, width, place, k * width + size)
+            body._copy(following, size, self.plan.place(carried))
+        self._copy(carried, size, place)
 
     def _call(self, node: Node, place: Place) -> None:
         code = self.code

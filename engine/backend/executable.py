@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 from typing import Any
 
@@ -17,8 +18,7 @@ from .emit import CALL_FAILED, CALLBACK, Target
 from .plan import Place, Plan, aligned_zeros
 from .runner import Fault, not_finite
 
-_FLOATS = ctypes.POINTER(ctypes.c_double)
-_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, _FLOATS, _FLOATS, _FLOATS)
+_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 _CACHED_FLOATS = 700
 """What one lane's share of the processor's first cache holds."""
 
@@ -106,18 +106,26 @@ class _Caller:
         self.program, self.lanes, self.faults = program, lanes, faults
         self.invoke = calls.invoke_anew if batched else calls.invoke
 
-    def __call__(self, number: int, tick: int, memory: Any, inputs: Any, outputs: Any) -> int:
+    def __call__(self, number: int, tick: int, memory: int, inputs: int, outputs: int) -> int:
         call = self.program.calls[number]
         try:
-            values, start = [], 0
-            for shape in call.input_shapes:
-                end = start + math.prod(shape) * self.lanes
-                values.append(np.reshape(inputs[start : end : self.lanes], shape)[()])
-                start = end
-            for position, value in enumerate(self.invoke(call, tick, values).flat):
-                outputs[position * self.lanes] = value
+            sizes = [math.prod(shape) for shape in call.input_shapes]
+            flat = self._lane(inputs, sum(sizes)).copy()
+            starts = itertools.accumulate(sizes, initial=0)
+            values = [
+                flat[i : i + n].reshape(s)[()]
+                for i, n, s in zip(starts, sizes, call.input_shapes, strict=False)
+            ]
+            result = self.invoke(call, tick, values)
+            self._lane(outputs, result.size)[:] = result.ravel()
         except BaseException as error:
-            fault = Fault(call.block, error, tick, call.key[1] == "update")
-            self.faults[ctypes.addressof(memory.contents)] = fault
+            fault = Fault(call.block, error, tick, call.method == "update")
+            self.faults[memory] = fault
             return 0
         return 1
+
+    def _lane(self, address: int, count: int) -> np.ndarray:
+        memory: Any = (ctypes.c_double * ((max(count, 1) - 1) * self.lanes + 1)).from_address(
+            address
+        )
+        return np.frombuffer(memory)[:: self.lanes]

@@ -249,10 +249,9 @@ class Interpreter:
     def _context(self, instance: Instance, method: str, stage: float) -> Context:
         numbers = itertools.count()
 
-        def call(function: Any, shape: Any, *values: Any) -> Any:
-            key = instance.name, method, next(numbers)
-            made = Call(instance.name, key, function, shape, ())
-            return self.calls.invoke(made, self.tick, values)[()]
+        def call(function: Any, shape: Any, *values: Any, when: Any = True) -> Any:
+            made = Call.of(instance.name, method, next(numbers), function, shape, ())
+            return self.calls.invoke(made, self.tick, values)[()] if when else np.zeros(shape)
 
         return Context(
             name=instance.name,

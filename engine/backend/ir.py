@@ -66,6 +66,8 @@ class Value:
     def __add__(self, other: Operand) -> Value:
         return self._arithmetic("add", other)
 
+    __radd__ = __add__
+
     def __sub__(self, other: Operand) -> Value:
         return self._arithmetic("sub", other)
 

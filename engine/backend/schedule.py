@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..timing import EVERY_TICK, Clock
 from ..tracing.graph import ELEMENT, SHIFT, Graph, Node
+from ..tracing.loops import LOOP_LEAVES, inside, reads
 from ..tracing.ops import ELEMENTWISE
 
 FRESH, LAST = 1, 2
@@ -24,8 +25,7 @@ _MOST_CLOCKS = 16
 _EFFECTS = ("hold", "store", "poke", "check", "scan")
 _LOOPED = {*ELEMENTWISE, "take", "hold", "store"}
 _LEAF_CHANGES: dict[str, Guard] = {
-    "constant": frozenset(),
-    "table": frozenset(),
+    **dict.fromkeys(("constant", "table", *LOOP_LEAVES), frozenset()),
     "parameter": frozenset([FRESH]),
     "tick": ALWAYS,
 }
@@ -102,7 +102,7 @@ def schedule(
             if _frequency(own) < _frequency(guard):
                 phase, guard = demands[index] = Demand(0, own)
         asked = Demand((compute_phase or {}).get(phase, phase), guard)
-        for ref in graph.nodes[index].args:
+        for ref in reads(graph, graph.nodes[index]):
             operand = ref >> SHIFT
             node = graph.nodes[operand]
             if node.args and node.op != "hold" and operand not in skipped:
@@ -119,7 +119,7 @@ def _units(graph: Graph, order: list[int], demands: Mapping[int, Demand]) -> lis
     for index in order:
         demand, level = demands[index], 0
         numbers.setdefault(demand, len(numbers))
-        for ref in graph.nodes[index].args:
+        for ref in reads(graph, graph.nodes[index]):
             other = demands.get(ref >> SHIFT)
             if other and other.phase == demand.phase:
                 level = max(level, levels[ref >> SHIFT] + (other.guard != demand.guard))
@@ -165,10 +165,15 @@ def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:
         for step in steps(graph, unit.nodes):
             for index in step:
                 node = graph.nodes[index]
-                if node.op in ("join", "put", "matmul", "call", "hold", "store"):
+                if node.op in ("join", "put", "matmul", "call", "loop", "hold", "store"):
                     stored.add(index)
                 elif node.size == 1:
                     registers.add(index)
+                if node.op == "loop":
+                    body = Unit(0, ALWAYS, inside(graph, node)[0])
+                    ends = (ref >> SHIFT for ref in (*node.args, *node.data[1:]))
+                    stored.update(passed_through_memory(graph, [body]), ends)
+                    continue
                 for operand in (ref >> SHIFT for ref in node.args):
                     is_immediate = graph.nodes[operand].op in ("constant", "tick", "stage")
                     if not (is_immediate or operand in registers or operand in step):

@@ -13,7 +13,7 @@ from .ops import ELEMENTWISE, fold
 
 _LN2, _LN10 = np.log(2), np.log(10)
 # For each operation: its partial derivatives, from its result y and its operands.
-_PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "add": lambda y, a, b: (1, 1),
     "sub": lambda y, a, b: (1, -1),
     "mul": lambda y, a, b: (b, a),
@@ -114,7 +114,7 @@ class Differentiator:
         values = [part.value for part in parts]
         value = np.broadcast_to(fold(node.op, *values), node.size)
         slope = np.zeros((node.size, self.directions))
-        partials = _PARTIALS[node.op](value, *values) if node.op in _PARTIALS else ()
+        partials = PARTIALS[node.op](value, *values) if node.op in PARTIALS else ()
         for partial, part in zip(partials, parts, strict=False):
             if part.slope.any():
                 # What does not move, or is not chosen, adds nothing: not even an infinite slope.

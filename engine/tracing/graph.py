@@ -11,6 +11,7 @@ Besides the element-wise operations of `ops` and the leaves, there are:
     put      a copy of its first operand, with (index, value) pairs written
     matmul   a (rows, inner) by an (inner, columns) matrix; `data` is the three sizes
     call     a Python function of its second operand, if its first is not 0
+    loop     a counted loop: see `loops`
     hold     its operand at the last hit of the clock in `data`
 """
 

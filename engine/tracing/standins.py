@@ -88,8 +88,21 @@ class StandIns:
         return self._copies[id(value)][1]
 
     def original(self, copy: Any) -> Any:
-        """What `copy` stands for."""
-        return self._originals.get(id(copy), copy)
+        """What `copy` stands for, also if it was made while tracing."""
+        if id(copy) in self._originals:
+            return self._originals[id(copy)]
+        if isinstance(copy, types.MethodType):
+            return getattr(self.original(copy.__self__), copy.__name__)
+        if isinstance(copy, types.FunctionType) and isinstance(copy.__globals__, Globals):
+            real, name = copy.__globals__.real, copy.__name__
+            return types.FunctionType(
+                copy.__code__, real, name, copy.__defaults__, copy.__closure__
+            )
+        if type(copy) in self._types.values():
+            instance: Any = object.__new__(type(copy).__bases__[0])
+            vars(instance).update({name: self.original(item) for name, item in vars(copy).items()})
+            return instance
+        return copy
 
     def block_type(self, kind: type[Block]) -> type[Block]:
         self.packages.add(kind.__module__.split(".")[0])
@@ -143,9 +156,7 @@ class StandIns:
         fields = {name: value for name, value in vars(owner).items() if name != "context"}
         if not isinstance(owner, Block) or any(map(is_live, fields.values())):
             return self.of(function)(owner)
-        twin = assemble(type(owner).__bases__[0], {k: self.original(v) for k, v in fields.items()})
-        twin.__dict__["context"] = owner.context
-        return self.of(function(twin))
+        return self.of(function(self.original(owner)))
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):

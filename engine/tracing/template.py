@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from . import arrays
 from .branches import Outcome, explore
 from .dispatch import dispatch
 from .graph import ZERO, Node, Ref, Refs, run_of
+from .loops import scan
 from .standins import StandIns
 from .traced import FAILURES, Traced, Tracer, Untraceable, is_boolean, is_live
 
@@ -53,6 +55,7 @@ class BlockTracer:
         self.stand_ins = StandIns(self.tracer, quiet)
         self.parameters: dict[str, Refs] = {}
         self.calls: list[Call] = []
+        self._call_numbers: dict[object, int] = {}
         self._shape_of = calls.shape_of
         self._reader = Reader(model.definitions, self._parameter)
         self._seed = self._parameter(SEED, 0)
@@ -120,16 +123,22 @@ class BlockTracer:
         return Traced(self.tracer, refs)
 
     def context(self, instance: Instance, method: str) -> Context:
-        numbers = iter(range(1 << 30))
+        numbers, loops = itertools.count(), itertools.count()
 
-        def call(function: Callable[..., Any], shape: Shape | None, *values: Any) -> Any:
+        def only_if_sampled(what: str) -> None:
             if method != "update" and not (method == "output" and instance.held):
-                raise ValueError("only a sampled block can call Python. Give it a sample_time")
+                raise ValueError(f"only a sampled block can {what}. Give it a sample_time")
+
+        def call(function: Any, shape: Shape | None, *values: Any, when: Any = True) -> Any:
+            only_if_sampled("call Python")
             inputs = [self.tracer.refs(value) for value in values]
-            key = instance.name, method, next(numbers)
-            function = self.stand_ins.original(function)
-            self.calls.append(Call(key[0], key, function, shape, tuple(i.shape for i in inputs)))
-            return self._call_node(self._shape_of(self.calls[-1]), inputs)
+            function, shapes = self.stand_ins.original(function), tuple(i.shape for i in inputs)
+            made = Call.of(instance.name, method, next(numbers), function, shape, shapes)
+            return self._call_node(made, inputs, int(self.tracer.refs(when)))
+
+        def loop(*args: Any) -> Any:
+            only_if_sampled("have a loop")
+            return scan(self.tracer, (instance.name, next(loops)), *args)
 
         at_start = method == "initial_state"
         return Context(
@@ -144,13 +153,19 @@ class BlockTracer:
             continuous=_Continuous(self),
             in_loop=instance.in_loop,
             call=call,
+            scan=loop,
         )
 
-    def _call_node(self, shape: Shape, inputs: list[Refs]) -> Traced:
+    def _call_node(self, call: Call, inputs: list[Refs], when: Ref) -> Traced:
+        # A call that `output` and `update` both make is one node, and so runs once.
+        number = self._call_numbers.setdefault((call.key, call.input_shapes), len(self.calls))
+        self.calls[number : number + 1] = [call]
+        shape = self._shape_of(call)
         flat = np.concatenate([refs.ravel() for refs in inputs] or [run_of(ZERO, 1)])
         wanted = self.graph.scalar("select", self._enabled, self.tracer.condition(), ZERO)
+        wanted = self.graph.scalar("select", when, wanted, ZERO)
         args, size = (wanted, arrays.pack(self.graph, flat)), int(np.prod(shape))
-        start = self.graph.add(Node("call", args, size, (1, flat.size), len(self.calls) - 1))
+        start = self.graph.add(Node("call", args, size, (1, flat.size), number))
         return Traced(self.tracer, run_of(start, size).reshape(shape))
 
 
@@ -241,9 +256,8 @@ class Tracing:
         if self.instance.sources:
             # A cached property may have branched on a parameter.
             self.block = assemble(type(self.block), self.fields)
-        calls, outcome = len(self.owner.calls), self._call(method, changed)
-        is_first = not self.tracer.path.script and len(self.owner.calls) == calls
-        if is_first and self.must_be_pure(method):
+        outcome = self._call(method, changed)
+        if not self.tracer.path.script and self.must_be_pure(method):
             known = len(self.tracer.failures)
             if not same(self._call(method, changed), outcome):
                 raise Untraceable(

@@ -22,7 +22,7 @@ def loop(controller, plant, step=0.01):
     )
 
 
-@pytest.mark.parametrize("op", sorted(derivatives._PARTIALS.keys() - {"select", "copy"}))
+@pytest.mark.parametrize("op", sorted(derivatives.PARTIALS.keys() - {"select", "copy"}))
 def test_each_operations_derivative(op):
     function = ops.ELEMENTWISE[op]
     point = np.array([1.7 if op == "acosh" else 0.7, 0.4][: function.nin])

@@ -35,7 +35,17 @@ VALUES = {
     "points": [[0, 0, 0], [1, 1, 0]],
     "column": "y",
     "function": np.sin,
+    "states": 1,
     "diagram": diagram(None, None, u=b.Input(), y=(b.Output(), "u")),
+}
+OWN_VALUES = {
+    "NonlinearMPC": {"model": np.add},
+    "HoverMPC": {"horizon": 2},
+    "KoopmanMPC": {
+        "model": EXAMPLES["quadrotor_koopman_mpc"].with_name("quadrotor_koopman.npz"),
+        "horizon": 2,
+        "sample_time": 0.05,
+    },
 }
 WIDTHS = {"torque": 3, "acceleration": 3, "velocity": 3, "attitude": 3, "rates": 3}
 
@@ -44,9 +54,10 @@ WIDTHS = {"torque": 3, "acceleration": 3, "velocity": 3, "attitude": 3, "rates":
 def block(request, tmp_path):
     kind = LIBRARY[request.param]
     (tmp_path / "log.csv").write_text("time,y\n0,1\n1,3\n")
-    values = VALUES | {"path": tmp_path / "log.csv"}
+    values = VALUES | {"path": tmp_path / "log.csv", "model": None}
     needed = {name: values[name] for name, f in fields_of(kind).items() if f.default is REQUIRED}
-    return kind(**needed, **({"sample_time": 0.02} if Trait.NEEDS_RATE in kind.traits else {}))
+    needed |= OWN_VALUES.get(request.param, {})
+    return kind(**({"sample_time": 0.02} if Trait.NEEDS_RATE in kind.traits else {}) | needed)
 
 
 def around(block, phase=0.3):
@@ -55,8 +66,9 @@ def around(block, phase=0.3):
     ports = [port for port in ports if port not in block.optional_inputs]
     ports = ["a", "b"] if isinstance(block, b.Expression) else ports
     for number, port in enumerate(ports):
-        width = WIDTHS.get(port)
-        phases = np.add(phase, number) + (np.arange(width) if width else 0)
+        is_flight = isinstance(block, b.HoverMPC | b.KoopmanMPC | b.SmoothPreview)
+        shape = ({"state": (12,), "preview": (2, 12)} if is_flight else WIDTHS).get(port, ())
+        phases = np.add(phase, number) + np.arange(np.prod(shape)).reshape(shape)
         d.add(f"in_{port}", b.Sine(0.4, 4, phases, 0.5))
     d.add("y", block, {port: f"in_{port}" for port in ports})
     return d
@@ -74,7 +86,7 @@ def test_compiled_equals_interpreted(block):
 
 def test_it_survives_yaml_and_fits_the_schema(block, tmp_path):
     d, path = around(block), tmp_path / "saved.yaml"
-    if isinstance(block, b.Callback):
+    if isinstance(block, b.Callback | b.NonlinearMPC):
         with pytest.raises(bl.DiagramError, match="holds no code"):
             bl.save(d, path)
         return

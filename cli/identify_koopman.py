@@ -1,0 +1,103 @@
+"""`blockloop identify koopman`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..diagrams.catalog import EXAMPLES
+from ..engine.errors import DiagramError
+from ..engine.files import check_writable
+from ..engine.settings import read_seconds
+from . import options
+from .options import option
+
+
+def koopman(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LOG...|DIAGRAM", help="A log for each episode, or a diagram to sweep."
+        ),
+    ],
+    states: Annotated[list[str], option("A column or a signal of the state.", "NAME", "--state")],
+    inputs: Annotated[list[str], option("A column or a signal of the input.", "NAME", "--input")],
+    out: Annotated[Path | None, option("Save the model.", "MODEL.npz")] = None,
+    sample_time: Annotated[
+        str | None, option("By default that of the log, or record_every.", "TIME")
+    ] = None,
+    observables: Annotated[
+        list[str] | None,
+        option(
+            "linear, polynomial (the default), radial, gaussian, fourier, rigid_body, or "
+            "formulas of x.",
+            "KIND",
+        ),
+    ] = None,
+    degree: Annotated[int, option("Of the polynomial; by default 2.", "N")] = 2,
+    count: Annotated[int, option("Radial or Fourier functions; by default 100.", "N")] = 100,
+    bilinear: Annotated[bool, option("By default bilinear.", None, "--bilinear/--linear")] = True,
+    past_inputs: Annotated[int, option("Earlier inputs that still act; by default 1.", "N")] = 1,
+    integrators: Annotated[
+        list[int] | None, option("A state that nothing depends on.", "INDEX", "--integrator")
+    ] = None,
+    angles: Annotated[
+        list[int] | None, option("A state that wraps around.", "INDEX", "--angle")
+    ] = None,
+    ridge: Annotated[float | None, option("The weight on the size of the model.", "X")] = None,
+    whiten: Annotated[bool, option("Whiten the observables.", None, "--whiten")] = False,
+    reduce: Annotated[str | None, option("Reduce the observables.", "pca|autoencoder")] = None,
+    reduced_size: Annotated[int, option("To this many; by default 10.", "N")] = 10,
+    runs: Annotated[int, option("Runs of a diagram; by default 160.", "N")] = 160,
+    sets: options.Sets = None,
+    seed: options.Seed = None,
+    plot: options.Plot = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Fit a Koopman model, and print how well it predicts."""
+    from ..learning import episodes
+    from ..learning.koopman import fit_koopman
+
+    options.check_outputs(None, plot)
+    if out:
+        check_writable(out, (".npz",))
+    if sources[0] in EXAMPLES or Path(sources[0]).suffix.lower() in (".yaml", ".yml"):
+        if len(sources) > 1:
+            raise DiagramError("give one diagram, or else logs")
+        diagram = options.open_diagram(sources[0], plugins)
+        settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
+        x, u, period = episodes.from_diagram(diagram, states, inputs, sample_time, runs, **settings)
+    else:
+        logs = [Path(source) for source in sources]
+        x, u, period = episodes.from_logs(
+            logs, states, inputs, read_seconds("sample_time", sample_time)
+        )
+    is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])
+    model = fit_koopman(
+        x,
+        u,
+        sample_time=period,
+        observables=(observables or ["polynomial"])[0] if is_kind else observables,
+        degree=degree,
+        count=count,
+        bilinear=bilinear,
+        past_inputs=past_inputs,
+        integrators=integrators,
+        angles=angles,
+        ridge=ridge,
+        whiten=whiten,
+        reduce=reduce,
+        reduced_size=reduced_size,
+        seed=seed or 0,
+    )
+    names = states if len(states) == x[0].shape[1] else ()
+    print(
+        f"Fitted to {sum(map(len, x)):,} samples in {len(x)} episodes.\n{model.report.text(names)}"
+    )
+    if out:
+        model.save(out)
+        print(f"Saved the model to {out}")
+    if plot:
+        options.save_plot(model.report.plot(names, managed=False), plot)

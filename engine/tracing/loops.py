@@ -1,0 +1,83 @@
+"""A counted loop whose body is traced once, so that a long horizon stays a small graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import arrays
+from .graph import SHIFT, ZERO, Graph, Node, Ref, run_of
+from .traced import Traced, Tracer, Untraceable
+
+Body = Callable[..., tuple[Sequence[Any], Sequence[Any]]]
+"""From the count so far and the carried values, to the next ones and the values to collect."""
+LOOP_LEAVES = ("counter", "carried")
+
+
+def scan_numbers(body: Body, count: int, *carried: Any) -> tuple[Any, ...]:
+    collected = []
+    for k in range(count):
+        carried, values = tuple((outcome := body(k, *carried))[0]), outcome[1]
+        collected.append(values)
+    return (*carried, *map(np.stack, zip(*collected, strict=True)))
+
+
+def scan(tracer: Tracer, label: object, body: Body, count: int, *carried: Any) -> tuple[Any, ...]:
+    """As `scan_numbers`. Equal loops of one `label` are merged."""
+    graph, start = tracer.graph, [tracer.refs(value) for value in carried]
+    size = sum(refs.size for refs in start)
+    counter = graph.add(Node("counter", data=label))
+    leaf = graph.add(Node("carried", size=size, data=label))
+    before = len(tracer.path.taken), len(tracer.failures)
+    following, values = body(
+        Traced(tracer, np.array(counter), "i"), *_split(tracer, run_of(leaf, size), start)
+    )
+    if (len(tracer.path.taken), len(tracer.failures)) != before:
+        raise Untraceable(
+            "a loop's body cannot branch on a signal, or index with a check. "
+            "Use np.where, and np.take with mode='clip'"
+        )
+    nexts = [
+        np.broadcast_to(tracer.refs(v), refs.shape)
+        for v, refs in zip(following, start, strict=True)
+    ]
+    rows = [tracer.refs(value) for value in values]
+    flats = [
+        np.concatenate([part.ravel() for part in parts] or [run_of(ZERO, 1)])
+        for parts in (start, nexts, rows)
+    ]
+    args, width = tuple(arrays.pack(graph, flat) for flat in flats), flats[2].size
+    node = Node("loop", args, size + count * width, (size, size, width), (count, counter, leaf))
+    result = run_of(graph.add(node), node.size)
+    if any(graph.nodes[index].op == "loop" for index in inside(graph, node)[0]):
+        raise Untraceable("a loop cannot hold another. Write the inner one as a plain `for`")
+    stacked = _split(tracer, result[size:].reshape(count, width), rows)
+    return (*_split(tracer, result[:size], start), *stacked)
+
+
+def _split(tracer: Tracer, refs: np.ndarray, like: list[np.ndarray]) -> list[Any]:
+    parts = np.split(refs, np.cumsum([part.size for part in like]), axis=-1)
+    return [
+        tracer.wrap(p.reshape(refs.shape[:-1] + q.shape).copy())
+        for p, q in zip(parts, like, strict=False)
+    ]
+
+
+def inside(graph: Graph, loop: Node) -> tuple[list[int], list[Ref]]:
+    """The nodes of a loop's body, in order, and what the loop reads from outside."""
+    leaves = {ref >> SHIFT for ref in loop.data[1:]}
+    body, read = set(leaves), dict.fromkeys(loop.args)
+    for index in graph.ancestors(ref >> SHIFT for ref in loop.args[1:]):
+        node = graph.nodes[index]
+        closes = node.op == "loop" and node.data[1:] == loop.data[1:]
+        if not closes and any(ref >> SHIFT in body for ref in node.args):
+            body.add(index)
+            read |= dict.fromkeys(node.args)
+    return sorted(body - leaves), [ref for ref in read if ref >> SHIFT not in body]
+
+
+def reads(graph: Graph, node: Node) -> Sequence[Ref]:
+    """What must be computed before a node."""
+    return inside(graph, node)[1] if node.op == "loop" else node.args
