@@ -50,6 +50,8 @@ def _as_list(name: str, data: Any) -> list[np.ndarray]:
 def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     """Refuses data that cannot identify a model."""
     xs = _as_list("states", states)
+    if len(xs) > 1 and isinstance(inputs, np.ndarray) and inputs.ndim == 2:
+        inputs = inputs[..., None]  # A scalar signal of a sweep
     us = [np.zeros((len(x), 0)) for x in xs] if inputs is None else _as_list("inputs", inputs)
     if len(xs) != len(us) or any(
         len(x) - len(u) not in (0, 1) for x, u in zip(xs, us, strict=False)

@@ -1,8 +1,11 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
+# A suite that is started in the background would otherwise ignore Ctrl-C, as would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
