@@ -12,6 +12,7 @@ from .blocks import c2d
 from .diagrams.loading import load
 from .diagrams.saving import save
 from .engine.block import Block, Trait
+from .engine.c.export import export_c
 from .engine.diagram import Diagram
 from .engine.errors import DiagramError, Interrupted, SimulationError, StopRun
 from .engine.fields import Array, Time
@@ -37,6 +38,7 @@ __all__ = [
     "blocks",
     "c2d",
     "draw",
+    "export_c",
     "linearize",
     "live",
     "load",

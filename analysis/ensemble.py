@@ -13,6 +13,8 @@ import numpy as np
 from ..engine.backend.executable import Executable
 from ..engine.backend.lanes import Lanes
 from ..engine.block import defines, fields_of, is_library
+from ..engine.c.card import Kernel
+from ..engine.c.text import Dialect
 from ..engine.calls import Calls
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
@@ -49,6 +51,7 @@ class Ensemble:
             self.model.settings = dataclasses.replace(self.model.settings, record_every=ENDLESS)
         self.settings = self.model.settings
         self._calls = Calls()
+        self._kernels: dict[Dialect, Kernel] = {}
         self._survey = Survey(self.model, self._calls)
         if self._calls.guess_shapes(self._survey.tracer.calls):
             self._survey = Survey(self.model, self._calls)
@@ -65,9 +68,19 @@ class Ensemble:
     def lanes(self, cases: Cases) -> Lanes:
         """The runs of `cases`, at their start."""
         lanes = Lanes(self.executable, len(cases), self.rows)
-        lanes.configure(self.tuner.values(), self.varied(cases.values) | {SEED: cases.seeds})
+        lanes.configure(*self.values(cases))
         lanes.restart()
         return lanes
+
+    def kernel(self, dialect: Dialect) -> Kernel:
+        """The code for a GPU."""
+        if dialect not in self._kernels:
+            self._kernels[dialect] = Kernel(link(self._survey), self.columns, dialect)
+        return self._kernels[dialect]
+
+    def values(self, cases: Cases) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The parameters that all runs share, and those with a value for each."""
+        return self.tuner.values(), self.varied(cases.values) | {SEED: cases.seeds}
 
     def varied(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The values that are not built in, by the parameters' full names."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.c.card import find_cupy
+from ..engine.c.text import Dialect
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, Interrupted, shown
 from ..engine.flatten import flatten
@@ -15,6 +17,7 @@ from ..engine.settings import ENDLESS
 from ..engine.tuning import Structural
 from .cases import Cases, column, make_cases
 from .ensemble import Ensemble
+from .gpu import run_on_card
 from .runs import Runs
 from .workers import Chunk, core_count, interpret, run_locally
 
@@ -37,8 +40,8 @@ def sweep(
 
     `runs` draws the parameters that have a distribution, and a seed, that many times for each
     point. `keep="last"` keeps only the last row. `parameters` and `options` are as for `simulate`;
-    besides, `threads` limits the cores, and `client` is a Dask client. `progress` gets the share
-    that is done.
+    besides, `threads` limits the cores, and `client` is a Dask client. `device="cuda"` runs on a
+    GPU, where `dtype` may be "float32". `progress` gets the share that is done.
     """
     sweeper = Sweeper(diagram, parameters, keep, **options)
     return sweeper.run(sweeper.cases(values or {}, grid, runs), progress)
@@ -56,6 +59,7 @@ class Sweeper:
         threads: int | None = None,
         client: Any = None,
         device: str = "cpu",
+        dtype: Any = "float64",
         compiled: bool = True,
         **options: Any,
     ) -> None:
@@ -65,8 +69,19 @@ class Sweeper:
             raise DiagramError(
                 f"threads = {shown(threads)}: it should be a whole number from 1 to 4096"
             )
-        if device != "cpu":
-            raise DiagramError(f"device = {shown(device)}: this release runs on 'cpu' only")
+        if device not in ("cpu", "cuda"):
+            raise DiagramError(f"device = {shown(device)}: it should be 'cpu' or 'cuda'")
+        self.dialect = Dialect.of(dtype, cuda=device == "cuda")
+        if self.dialect.single and device == "cpu":
+            raise DiagramError(
+                "the CPU runs in float64 only. Leave dtype out, or use device 'cuda'"
+            )
+        if device == "cuda":
+            if client is not None or not compiled:
+                raise DiagramError(
+                    "device 'cuda' goes with neither a cluster nor compiled=False. Choose one"
+                )
+            find_cupy()
         self.diagram, self.parameters, self.options = diagram, dict(parameters or {}), options
         self.last_only, self.threads, self.client = keep == "last", threads or core_count(), client
         self.compiled = compiled
@@ -138,6 +153,8 @@ class Sweeper:
             for run in range(len(cases)):
                 deliver(slice(run, run + 1), interpret(ensemble, cases, run))
                 report(0)
+        elif self.dialect.cuda:
+            run_on_card(ensemble, cases, rows, deliver, report, self.dialect)
         elif self.client is None:
             run_locally(ensemble, cases, rows, deliver, report, self.threads)
         else:

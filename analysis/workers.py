@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.backend.lanes import Lanes
+from ..engine.c.card import Threads
 from ..engine.errors import SimulationError, StopRun
 from ..engine.simulation import Simulation
 from .cases import Cases
@@ -46,14 +47,23 @@ class Worker:
 
     def __init__(self, ensemble: Ensemble, cancelled: threading.Event | None = None) -> None:
         self.ensemble = ensemble
-        self.width = ensemble.executable.target.lanes
-        self.most_runs = max(
-            _CHUNK_FLOATS // Lanes.floats_per_run(ensemble.executable, ensemble.rows), 1
-        )
+        self.width, self.most_runs = self._capacity()
         self.progress = 0.0
         """The runs' worth of work done in the present chunk."""
         self._cancelled = cancelled or threading.Event()
         self._steps_per_slice = 64.0 * self.width
+
+    def _capacity(self) -> tuple[int, int]:
+        """How many runs go side by side, and the most in a chunk."""
+        executable = self.ensemble.executable
+        floats = Lanes.floats_per_run(executable, self.ensemble.rows)
+        return executable.target.lanes, max(_CHUNK_FLOATS // floats, 1)
+
+    def _start(self, cases: Cases) -> Lanes | Threads:
+        return self.ensemble.lanes(cases)
+
+    def _note(self, progress: float) -> None:
+        self.progress = progress
 
     def next_size(self) -> int:
         runs = min(self._steps_per_slice / (self.ensemble.settings.last_tick + 1), self.most_runs)
@@ -61,7 +71,7 @@ class Worker:
 
     def run(self, cases: Cases, rows: np.ndarray | None = None) -> Chunk | None:
         """The finished runs, or None if the sweep was cancelled. They are written to `rows`."""
-        lanes, end = self.ensemble.lanes(cases), self.ensemble.settings.last_tick
+        lanes, end = self._start(cases), self.ensemble.settings.last_tick
         padded = max(len(cases), self.width)
         while True:
             first, started = lanes.tick, time.perf_counter()
@@ -74,9 +84,9 @@ class Worker:
                 return self._collect(lanes, rows)
             if self._cancelled.is_set():
                 return None
-            self.progress = len(cases) * until / end
+            self._note(len(cases) * until / end)
 
-    def _collect(self, lanes: Lanes, rows: np.ndarray | None) -> Chunk:
+    def _collect(self, lanes: Lanes | Threads, rows: np.ndarray | None) -> Chunk:
         ensemble, settings = self.ensemble, self.ensemble.settings
         faults, which, ticks = lanes.endings()
         ticks = np.where(which < 0, settings.last_tick, ticks)

@@ -25,6 +25,7 @@ from .report import print_table, progress_bar
 Draws = Annotated[int | None, option("Draw the random parameters and a seed N times.", "N")]
 Threads = Annotated[int | None, option("Use N cores, not all.", "N")]
 Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
+Device = Annotated[str, option("Run on the CPU (the default) or on a GPU.", "cpu|cuda")]
 _MOST_ROWS = 30
 
 
@@ -53,6 +54,8 @@ def sweep(
     ] = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
+    device: Device = "cpu",
+    dtype: options.Dtype = "float64",
     plugins: options.Plugins = None,
 ) -> None:
     """Run a diagram many times: over lists, a grid or random draws."""
@@ -67,6 +70,8 @@ def sweep(
         "solver": solver,
         "seed": seed,
         "runs": runs,
+        "device": device,
+        "dtype": dtype,
     }
     settings |= {"record": record, "record_every": record_every, "grid": grid, "keep": keep}
     settings |= {"parameters": options.overrides(sets), "threads": threads}
@@ -158,6 +163,8 @@ def tune(
     seed: options.Seed = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
+    device: Device = "cpu",
+    dtype: options.Dtype = "float64",
     plugins: options.Plugins = None,
 ) -> None:
     """Find the parameters that minimise a signal."""
@@ -173,6 +180,8 @@ def tune(
         "solver": solver,
         "seed": seed,
         "runs": runs,
+        "device": device,
+        "dtype": dtype,
     }
     settings |= {"parameters": options.overrides(sets), "threads": threads, "over": over}
     try:

@@ -33,6 +33,7 @@ Stop = Annotated[str | None, option("When the run ends, such as '10 s'.", "TIME"
 Step = Annotated[str | None, option("The solver's step, such as '1 ms'.", "TIME")]
 Solver = Annotated[str | None, option("euler, heun or rk4.", "NAME")]
 Seed = Annotated[int | None, option("The seed of all random numbers.", "N")]
+Dtype = Annotated[str, option("The precision; by default float64.", "float64|float32")]
 Record = Annotated[list[str] | None, option("Record a signal, or 'all'.", "SIGNAL")]
 RecordEvery = Annotated[
     str | None, option("Keep only a row each TIME.", "TIME", "--record-every", "--record_every")

@@ -59,9 +59,11 @@ class Program:
     signals: dict[Port, Refs] = field(default_factory=dict)
 
 
-def link(survey: Survey) -> Program:
+def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
+    """`given` stands for the outputs of blocks that are left out."""
     tracer = survey.tracer
     program = Program(survey.graph, survey.model.settings, tracer.parameters, tracer.calls)
+    program.signals |= given or {}
     instances = survey.model.instances
     links = {name: _Link(survey, program, instance) for name, instance in instances.items()}
     for port in survey.order:

@@ -47,22 +47,24 @@ class Executable:
         if code == CALL_FAILED:
             # Only Ctrl-C can strike a call before its `try`.
             return self._call_faults.pop(address, Fault("", KeyboardInterrupt(), tick, False))
-        plan, cause = self.plan, self.plan.causes[code - 1]
-        if isinstance(cause, Check):
-            recorded = (
-                cause.in_stages or cause.method == "update" or isinstance(cause.error, StopRun)
-            )
-            return Fault(cause.block, cause.error, tick, recorded)
-        if cause.area == "row":
-            error = not_finite(f"'{self.columns.labels[position]}'")
-            return Fault(self.columns.port_of(position).block, error, tick, False)
-        place = Place(cause.area, cause.offset + position)
-        block = next(
-            state.block
-            for state in self.program.states
-            if plan.area(state) == place.area and place.offset in plan.offsets(state.refs)
-        )
-        return Fault(block, not_finite("its state"), tick, cause.area != "x")
+        return fault_of(self.plan, self.columns, code, position, tick)
+
+
+def fault_of(plan: Plan, columns: Columns, code: int, position: int, tick: int) -> Fault:
+    cause = plan.causes[code - 1]
+    if isinstance(cause, Check):
+        recorded = cause.in_stages or cause.method == "update" or isinstance(cause.error, StopRun)
+        return Fault(cause.block, cause.error, tick, recorded)
+    if cause.area == "row":
+        error = not_finite(f"'{columns.labels[position]}'")
+        return Fault(columns.port_of(position).block, error, tick, False)
+    place = Place(cause.area, cause.offset + position)
+    block = next(
+        state.block
+        for state in plan.program.states
+        if plan.area(state) == place.area and place.offset in plan.offsets(state.refs)
+    )
+    return Fault(block, not_finite("its state"), tick, cause.area != "x")
 
 
 def _lanes(plan: Plan) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,19 @@ class Endings(NamedTuple):
     faults: list[Fault]
     causes: np.ndarray
     ticks: np.ndarray
+
+
+def read_endings(header: np.ndarray, explain: Callable[[int, int, int], Fault]) -> Endings:
+    """From the fault records of runs, one in each column. It leaves out the failed calls."""
+    codes, positions, ticks = header.astype(np.int64)
+    causes, compiled = np.full(len(codes), -1), codes > 0
+    if not compiled.any():
+        return Endings([], causes, ticks)
+    kinds, causes[compiled] = np.unique(
+        codes[compiled] << 32 | positions[compiled], return_inverse=True
+    )
+    faults = [explain(kind >> 32, kind & 0xFFFFFFFF, 0) for kind in kinds.tolist()]
+    return Endings(faults, causes, ticks)
 
 
 class Lanes:
@@ -82,18 +95,8 @@ class Lanes:
 
     def endings(self) -> Endings:
         header = self._memory[:, :HEADER].transpose(1, 0, 2).reshape(HEADER, -1)[:, : self.count]
-        codes, positions, ticks = header.astype(np.int64)
-        causes, faults = np.full(self.count, -1), []
-        if not codes.any():
-            return Endings([], causes, ticks)
-        compiled = codes > 0
-        kinds, causes[compiled] = np.unique(
-            codes[compiled] << 32 | positions[compiled], return_inverse=True
-        )
-        faults = [
-            self.executable.explain(kind >> 32, kind & 0xFFFFFFFF, 0) for kind in kinds.tolist()
-        ]
-        for run in np.flatnonzero(codes == CALL_FAILED).tolist():
+        faults, causes, ticks = read_endings(header, self.executable.explain)
+        for run in np.flatnonzero(header[FAULT_CODE] == CALL_FAILED).tolist():
             if run not in self._called:
                 address = self._memory[run // self._width, :, run % self._width].ctypes.data
                 self._called[run] = self.executable.explain(CALL_FAILED, 0, self.tick, address)

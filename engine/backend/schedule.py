@@ -28,6 +28,7 @@ _LEAF_CHANGES: dict[str, Guard] = {
     **dict.fromkeys(("constant", "table", *LOOP_LEAVES), frozenset()),
     "parameter": frozenset([FRESH]),
     "tick": ALWAYS,
+    "sensed": ALWAYS,  # An input of exported code.
 }
 
 

@@ -1,0 +1,240 @@
+"""The units of a plan as C statements.
+
+They work on `r`, the run's tick, seed and fault, and on the areas `m`, `x`, `dx` and `row`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from ..backend.plan import Place, Plan
+from ..backend.schedule import is_loop, steps
+from ..tracing.graph import ELEMENT, SHIFT, Graph, Node, Ref
+from ..tracing.loops import inside
+from ..tracing.ops import COMPARISONS, EXACT, MATH
+from ..tracing.template import SEED
+from .text import Lines, number
+
+_FORMS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "neg": "-{}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
+    "ne": "{} != {}",
+    "select": "{} != 0 ? {} : {}",
+    "random": "draw({}, {})",
+    **dict.fromkeys(("copy", "hold", "store"), "{}"),
+}
+_COUNTING = {"add", "sub", "mul", "div", "neg", "select", "fmod", "random", *COMPARISONS}
+_COUNTING |= {"floor", "ceil", "trunc", "rint"}
+_STATEMENTS = ("join", "put", "poke", "matmul", "loop", "check", "scan")
+_BELOW_ONE = number(1 - 2.0**-24, single=True)
+
+
+def _is_seed(node: Node) -> bool:
+    return node.op == "parameter" and node.data[0] == SEED
+
+
+def wide_nodes(graph: Graph) -> set[int]:
+    """The arithmetic on ticks, seeds and constants alone, for which a float has too few digits.
+
+    It stays in double, so that edges fall on the same ticks and the random streams are the same.
+    """
+    wide: set[int] = set()
+    for index, node in enumerate(graph.nodes):
+        operands = [ref >> SHIFT for ref in node.args]
+        is_leaf = node.op in ("constant", "table", "tick", "stage") or _is_seed(node)
+        uses_draw = node.op != "random" and any(graph.nodes[i].op == "random" for i in operands)
+        if is_leaf or (node.op in _COUNTING and wide.issuperset(operands) and not uses_draw):
+            wide.add(index)
+    return wide
+
+
+def _formula(op: str, args: list[str], single: bool) -> str:
+    if op in MATH or op in EXACT:
+        return f"{op}{'f' * single}({', '.join(args)})"
+    return _FORMS[op].format(*args)
+
+
+class UnitWriter:
+    def __init__(self, code: Lines, plan: Plan) -> None:
+        self.code, self.plan, self.graph = code, plan, plan.graph
+        self.single = code.dialect.single
+        self.tables: dict[tuple[int, bool], str] = {}
+        """The C name of each table that was read, by its node and whether it is read as float."""
+        self._wide = wide_nodes(self.graph) if self.single else set()
+        self._known: dict[tuple[Ref, str, str], str] = {}
+        """The variables in scope, by ref, index and type."""
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def _scope(self, block: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+        outer = dict(self._known)
+        with block:
+            yield
+        self._known = outer
+
+    def write(self, nodes: list[int], stored: set[int], condition: str) -> None:
+        self._stored = stored
+        with self._scope(self.code.block("" if condition == "1" else f"if ({condition})")):
+            self._steps(nodes)
+
+    def _steps(self, nodes: list[int]) -> None:
+        for step in steps(self.graph, nodes):
+            node = self.graph.nodes[step[0]]
+            if is_loop(node):
+                with self._scope(self.code.loop(node.size)):
+                    for index in step:
+                        self._element(index, "i")
+            elif node.op in _STATEMENTS:
+                getattr(self, f"_{node.op}")(node, self.plan.places.get(step[0]))
+            else:
+                self._element(step[0], "")
+
+    def _element(self, index: int, at: str) -> None:
+        """Compute one element. `at` is its index in a loop, or ""."""
+        node, ref = self.graph.nodes[index], index << SHIFT
+        if index not in self._wide:
+            value = self._compute(node, at)
+            if node.op != "store":
+                value = self._declare(ref, at, "real", value)
+        elif index in self._stored:
+            value = self._narrowed(ref, at)
+        if index in self._stored:
+            self.code.add(f"{self._slot(self.plan.places[index], at)} = {value};")
+
+    def _declare(self, ref: Ref, at: str, kind: str, value: str) -> str:
+        name = self._known[ref, at, kind] = f"v{next(self._numbers)}"
+        self.code.add(f"const {kind} {name} = {value};")
+        return name
+
+    def _compute(self, node: Node, at: str) -> str:
+        operands = [(ref, at if span > 1 else "") for ref, span in node.operands()]
+        if node.op == "take":
+            index = self._clamped(self._read(*operands[1]), node.spans[0])
+            if node.spans[0] > 1:
+                return self._load(node.args[0], index)
+            self.code.add(f"(void){index};")
+            return self._read(node.args[0])
+        if node.op == "random":
+            return _formula(node.op, [self._double(*operand) for operand in operands], False)
+        return _formula(node.op, [self._read(*operand) for operand in operands], self.single)
+
+    def _read(self, ref: Ref, at: str = "") -> str:
+        node = self.graph.node(ref)
+        if known := self._known.get((ref, at, "real")):
+            return known
+        if not at and (value := self.graph.value(ref)) is not None:
+            return number(value, self.single)
+        if node.op in ("tick", "stage") or _is_seed(node):
+            return f"(real){self._double(ref, at)}"
+        if ref >> SHIFT in self._wide and node.args and ref >> SHIFT not in self._stored:
+            return self._narrowed(ref, at)
+        return self._load(ref, at)
+
+    def _narrowed(self, ref: Ref, at: str) -> str:
+        value = f"(real){self._double(ref, at)}"
+        # Rounding must not carry a draw up to 1.
+        return f"fminf({value}, {_BELOW_ONE})" if self.graph.node(ref).op == "random" else value
+
+    def _double(self, ref: Ref, at: str) -> str:
+        """A wide node is computed anew from its leaves, since memory holds it only as a float."""
+        node = self.graph.node(ref)
+        if not at and (value := self.graph.value(ref)) is not None:
+            return number(value, single=False)
+        if node.op in ("tick", "stage") or _is_seed(node):
+            return {"tick": "(double)r->tick", "stage": "stage"}.get(node.op, "r->seed")
+        if ref >> SHIFT not in self._wide:
+            return self._read(ref, at)
+        if node.op == "table":
+            return self._table(ref, at, single=False)
+        if known := self._known.get((ref, at, "double")):
+            return known
+        args = [
+            self._double(arg + (ref & ELEMENT), at) if span > 1 else self._double(arg, "")
+            for arg, span in node.operands()
+        ]
+        return self._declare(ref, at, "double", _formula(node.op, args, single=False))
+
+    def _table(self, ref: Ref, at: str, single: bool) -> str:
+        name = self.tables.setdefault((ref >> SHIFT, single), f"table{len(self.tables)}")
+        return self._slot(Place(name, ref & ELEMENT), at)
+
+    def _load(self, ref: Ref, at: str) -> str:
+        if self.graph.node(ref).op == "table":
+            return self._table(ref, at, self.single)
+        return self._slot(self.plan.place(ref), at)
+
+    @staticmethod
+    def _slot(place: Place, at: str = "") -> str:
+        index = f"{place.offset} + {at}" if at and place.offset else at or place.offset
+        return f"{'m' if place.area == 'memory' else place.area}[{index}]"
+
+    @staticmethod
+    def _clamped(index: str, size: int) -> str:
+        return f"({index} > 0 ? {index} < {size - 1} ? (long){index} : {size - 1} : 0)"
+
+    def _copy(self, ref: Ref, size: int, target: Place, shift: str = "") -> None:
+        if size == 1:
+            self.code.add(f"{self._slot(target, shift)} = {self._read(ref)};")
+        else:
+            at = f"{shift} + i" if shift else "i"
+            self.code.each(size, f"{self._slot(target, at)} = {self._load(ref, 'i')};")
+
+    def _join(self, node: Node, place: Place) -> None:
+        for ref, span in node.operands():
+            self._copy(ref, span, place)
+            place = Place(place.area, place.offset + span)
+
+    def _put(self, node: Node, place: Place) -> None:
+        self._copy(node.args[0], node.size, place)
+        for index, value in zip(node.args[1::2], node.args[2::2], strict=True):
+            self._copy(value, 1, place, self._clamped(self._read(index), node.size))
+
+    def _poke(self, node: Node, _: None) -> None:
+        index = self._clamped(self._read(node.args[0]), node.data[1])
+        self._copy(node.args[1], 1, node.data[0], index)
+
+    def _matmul(self, node: Node, place: Place) -> None:
+        code, (rows, inner, columns) = self.code, node.data
+        indices = f"p * {inner} + k", f"k * {columns} + q"
+        left, right = (
+            self._load(ref, at) if span > 1 else self._read(ref)
+            for (ref, span), at in zip(node.operands(), indices, strict=True)
+        )
+        with code.loop(rows, "p"), code.loop(columns, "q"):
+            code.add("real sum = 0;")
+            with code.loop(inner, "k"):
+                code.add(f"sum += {left} * {right};")
+            code.add(f"{self._slot(place, f'p * {columns} + q')} = sum;")
+
+    def _loop(self, node: Node, place: Place) -> None:
+        """Its result is the last carried values, and then those collected in each round."""
+        count, counter, carried = node.data
+        (start, following, collected), (size, _, width) = node.args, node.spans
+        self._copy(start, size, self.plan.place(carried))
+        with self._scope(self.code.loop(count, "n")):
+            self.code.add(f"{self._load(counter, '')} = (real)n;")
+            self._steps(inside(self.graph, node)[0])
+            self._copy(collected, width, place, f"{size} + n * {width}")
+            self._copy(following, size, self.plan.place(carried))
+        self._copy(carried, size, place)
+
+    def _check(self, node: Node, _: None) -> None:
+        self.code.add(f"if ({self._read(node.args[0])} != 0) fail(r, {node.data}, 0);")
+
+    def _scan(self, node: Node, _: None) -> None:
+        code, (start, size, cause) = self.code, node.data
+        # Zero times a number is NaN just if the number is NaN or infinite.
+        product = f"{self._slot(start, 'i')} * 0"
+        with code.block():
+            code.add("real sum = 0;")
+            code.each(size, f"sum += {product};")
+            with code.block("if (sum != 0)"):
+                code.each(size, f"if ({product} != 0) fail(r, {cause}, i);")
