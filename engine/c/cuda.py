@@ -58,6 +58,8 @@ def kernel_source(plan: Plan, dialect: Dialect) -> str:
                 _outputs(code, plan)
             code.add("if (is_last || r->fault) break;", "advance(r, m, x);")
             code.add("if (r->fault) break;", "due = 1;", "events = 0;")
+        # Otherwise each address is kept from the load, in registers that the steps need.
+        code.add("volatile long long forgotten = count;", "count = forgotten;")
         for area, size, offset in areas:
             code.each(size, f"saved[({offset} + i) * count + n] = {area}[i];")
         header = zip(range(HEADER), ("fault", "position", "tick"), strict=True)

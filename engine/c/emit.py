@@ -33,7 +33,7 @@ _FORMS = {
 }
 _COUNTING = {"add", "sub", "mul", "div", "neg", "select", "fmod", "random", *COMPARISONS}
 _COUNTING |= {"floor", "ceil", "trunc", "rint"}
-_STATEMENTS = ("join", "put", "poke", "matmul", "loop", "check", "scan")
+_STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "check", "scan")
 _BELOW_ONE = number(1 - 2.0**-24, single=True)
 
 
@@ -200,6 +200,16 @@ class UnitWriter:
     def _poke(self, node: Node, _: None) -> None:
         index = self._clamped(self._read(node.args[0]), node.data[1])
         self._copy(node.args[1], 1, node.data[0], index)
+
+    def _accumulate(self, node: Node, _: None) -> None:
+        """Add an outer product to a state, and look for NaN in the same pass."""
+        code, (start, _, cause), (rows, columns) = self.code, node.data, node.spans
+        element = self._slot(start, f"p * {columns} + q")
+        with code.loop(rows, "p"), code.loop(columns, "q"):
+            left, right = map(self._load, node.args, "pq")
+            code.add(
+                f"{element} += {left} * {right};", f"if ({element} * 0 != 0) fail(r, {cause}, 0);"
+            )
 
     def _matmul(self, node: Node, place: Place) -> None:
         code, (rows, inner, columns) = self.code, node.data
