@@ -1,7 +1,10 @@
 """The MPCs and the Koopman fit against their peers: `python benchmarks/mpc_speed.py`."""
 
 import json
+import os
 import tempfile
+
+os.environ["OMP_NUM_THREADS"] = "1"  # BLAS reads it on import, and all of this is on one core.
 
 import numpy as np
 import osqp
