@@ -1,0 +1,116 @@
+"""Runs side by side, of which any can start over while the others go on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..recording import allocate
+from .codegen import CONTROL
+from .executable import Executable, Workspace
+from .lanes import _UNUSED
+from .plan import FAULT_CODE, HEADER
+from .runner import Fault
+from .schedule import FRESH, LAST
+
+_TICK, _FLAGS, _GROUPS = map(CONTROL.index, ("tick", "flags", "groups"))
+
+
+class StaggeredLanes:
+    """`count` runs of an executable that keeps only its last row.
+
+    The lanes of a group share their tick, so runs that start over move to a free group. Those that
+    start together fill its lanes; at worst each run has a group to itself.
+    """
+
+    def __init__(self, executable: Executable, count: int) -> None:
+        self.executable, self._width = executable, executable.target.lanes
+        self._space = Workspace(executable, count)
+        self._memory = self._space.areas["memory"].reshape(count, -1, self._width)
+        self._rows = allocate(count, 2, len(executable.columns.labels), self._width)
+        self._space.use("rows", self._rows)
+        self._space["row_stride"] = self._rows[0].size
+        # A control block for each group, so that a call can start at any.
+        self._controls = np.tile(np.array(self._space.control), (count, 1))
+        for name in ("memory", "x", "rows"):
+            spacing = self._space.areas[name].nbytes // count
+            self._controls[:, CONTROL.index(name)] += spacing * np.arange(count)
+        self._addresses = self._controls.ctypes.data + self._controls[0].nbytes * np.arange(count)
+        self._ticks = np.zeros(count, np.int64)
+        self._group, self._lane = np.arange(count), np.zeros(count, np.int64)
+        self._firsts = self._lengths = np.zeros(0, np.int64)
+
+    @property
+    def ticks(self) -> np.ndarray:
+        return self._ticks[self._group]
+
+    def restart(
+        self,
+        runs: np.ndarray,
+        shared: Mapping[str, Any],
+        varied: Mapping[str, np.ndarray],
+        until: int,
+    ) -> None:
+        """Start `runs` anew, with parameters as for `Lanes.configure`, and go to tick `until`."""
+        self._memory[self._group[runs], FAULT_CODE, self._lane[runs]] = _UNUSED
+        is_free = np.ones(len(self._group), bool)
+        is_free[np.delete(self._group, runs)] = False
+        places, self._lane[runs] = np.divmod(np.arange(len(runs)), self._width)
+        groups = np.flatnonzero(is_free)[: places[-1] + 1]
+        self._group[runs] = groups[places]
+        offsets = self.executable.offsets
+        for name in (shared.keys() | varied.keys()) & offsets.keys():
+            slots = offsets[name].ravel()
+            values = varied[name] if name in varied else shared[name]
+            padded = np.resize(values, (len(groups), self._width, slots.size))
+            self._memory[groups[:, None], slots] = padded.transpose(0, 2, 1)
+        self._memory[groups, :HEADER] = 0
+        self._memory[groups[-1], FAULT_CODE, self._lane[runs[-1]] + 1 :] = _UNUSED
+        self._ticks[groups] = 0
+        firsts, lengths = self._spans(groups)
+        self._controls[firsts, _GROUPS] = lengths
+        for address in self._addresses[firsts].tolist():
+            self.executable.begin(address, 0)
+        self._advance(firsts, lengths, until)
+        self._ticks[groups] = until
+        if not until:
+            self._rows[groups, 1] = self._rows[groups, 0]
+        self._firsts, self._lengths = self._spans(np.unique(self._group))
+
+    def _spans(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where neighbours on one tick begin, and how many they are. One call serves each span."""
+        parts = (np.diff(groups) != 1) | (np.diff(self._ticks[groups]) != 0)
+        starts = np.flatnonzero(np.append(True, parts))
+        return groups[starts], np.diff(starts, append=len(groups))
+
+    def set(self, name: str, values: np.ndarray) -> None:
+        """Give a parameter a value for each run."""
+        slots = self.executable.offsets[name].ravel()
+        places = self._group[:, None], slots, self._lane[:, None]
+        self._memory[places] = values.reshape(-1, slots.size)
+
+    def advance(self, ticks: int) -> None:
+        self._advance(self._firsts, self._lengths, ticks)
+        self._ticks += ticks
+
+    def _advance(self, firsts: np.ndarray, lengths: np.ndarray, ticks: int) -> None:
+        starts = self._ticks[firsts]
+        self._controls[firsts, _TICK], self._controls[firsts, _GROUPS] = starts, lengths
+        self._controls[firsts, _FLAGS] = FRESH | LAST
+        for address, start in zip(self._addresses[firsts].tolist(), starts.tolist(), strict=True):
+            self.executable.advance(address, start + ticks)
+
+    def rows(self) -> np.ndarray:
+        """The last row of each run."""
+        return np.asarray(self._rows[self._group, 1, :, self._lane])
+
+    def faults(self) -> dict[int, Fault]:
+        """Why each run that has ended did so. A fault of a Python call is told only once."""
+        found = {}
+        for run in np.flatnonzero(self._memory[self._group, FAULT_CODE, self._lane]).tolist():
+            header = self._memory[self._group[run], :HEADER, self._lane[run]]
+            code, position, tick = header.astype(np.int64).tolist()
+            found[run] = self.executable.explain(code, position, tick, header.ctypes.data)
+        return found
