@@ -6,7 +6,6 @@ much as an update of a small network. Inside, actions run from −1 to 1.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -67,28 +66,27 @@ class DDPG(pl.LightningModule):
         self.episodes = Episodes(task, s.envs)
         self.trials = Episodes(task, s.validation_episodes)
 
-        seen, done = task.observation_shape[-1], task.action_shape[-1]
-        if s.mirror and [*map(len, s.mirror)] != [seen, done]:
+        seen, chosen = task.observation_shape[-1], task.action_shape[-1]
+        if s.mirror and [*map(len, s.mirror)] != [seen, chosen]:
             raise DiagramError(
-                f"training: mirror should hold {seen} signs for the observation and {done} for "
+                f"training: mirror should hold {seen} signs for the observation and {chosen} for "
                 "the action",
                 "mirror",
             )
         self.mirror = s.mirror and (np.array(s.mirror[0], float), np.array(s.mirror[1], float))
-        start = torch.Generator().manual_seed(s.seed)
-        self.actor = Network([seen, *s.actor_sizes, done], start, last_gain=0.01)
-        self.critic = Network([seen + done, *s.critic_sizes, 1], start)
-        self.target_actor, self.target_critic, self.best_actor = (
-            copy.deepcopy(network).requires_grad_(False)
-            for network in (self.actor, self.critic, self.actor)
+        self.actor, self.target_actor, self.best_actor = (
+            Network([seen, *s.actor_sizes, chosen], 2 * s.seed, last_gain=0.01) for _ in range(3)
+        )
+        self.critic, self.target_critic = (
+            Network([seen + chosen, *s.critic_sizes, 1], 2 * s.seed + 1) for _ in range(2)
         )
         # The observation, the action, the reward, the next observation, and its discount.
-        self.replay = ReplayBuffer(s.buffer, [seen, done, 1, seen, 1])
+        self.replay = ReplayBuffer(s.buffer, [seen, chosen, 1, seen, 1])
         self.center, self.scale, self.reward_scale = np.zeros(seen), np.ones(seen), 1.0
         self.progress = Progress()
 
     def configure_optimizers(self) -> list[torch.optim.Adam]:
-        return [torch.optim.Adam(net.tensors, fused=True) for net in (self.actor, self.critic)]
+        return [torch.optim.Adam([net.flat], fused=True) for net in (self.actor, self.critic)]
 
     def train_dataloader(self) -> list[int]:
         return [0]
@@ -97,6 +95,8 @@ class DDPG(pl.LightningModule):
         return [0]
 
     def on_train_start(self) -> None:
+        if self.device.type != "cpu" or self.dtype != torch.float32:
+            raise DiagramError("DDPG trains in float32 on the CPU. Give accelerator='cpu'")
         self.random = np.random.default_rng([self.settings.seed, self.progress.steps, 1])
         self.episodes.reset(int(self.random.integers(2**48)))
         self.running_returns = np.zeros(self.settings.envs)
@@ -124,16 +124,16 @@ class DDPG(pl.LightningModule):
         if not len(rows):
             cause = next(iter(self.causes.values()))
             raise SimulationError(f"every episode diverged in its first step: {cause}")
-        seen, done = len(self.center), self.task.action_shape[-1]
+        seen, chosen = len(self.center), self.task.action_shape[-1]
         if self.settings.normalize:
             # Medians, which an episode on its way to infinity does not move.
             self.center = np.median(rows[:, :seen], axis=0)
             self.center *= self.mirror[0] > 0 if self.mirror else 1
             self.scale = np.maximum(np.median(abs(rows[:, :seen] - self.center), axis=0), 1)
-            self.reward_scale = float(np.median(abs(rows[:, seen + done]))) or 1.0
-        for columns in (slice(seen), slice(seen + done + 1, -1)):
+            self.reward_scale = float(np.median(abs(rows[:, seen + chosen]))) or 1.0
+        for columns in (slice(seen), slice(seen + chosen + 1, -1)):
             rows[:, columns] = self.normalized(rows[:, columns])
-        rows[:, seen + done] /= self.reward_scale
+        rows[:, seen + chosen] /= self.reward_scale
         self.replay.add(rows)
 
     def normalized(self, observations: np.ndarray) -> np.ndarray:
@@ -183,8 +183,9 @@ class DDPG(pl.LightningModule):
         seen, action, reward, following, discount = self.replay.sample(
             self.settings.batch, self.random
         )
-        next_action = self.target_actor(following).tanh_()
-        next_value = self.target_critic(torch.cat([following, next_action], 1))
+        with torch.no_grad():
+            next_action = self.target_actor(following).tanh_()
+            next_value = self.target_critic(torch.cat([following, next_action], 1))
         value = self.critic(torch.cat([seen, action], 1))
         critic_loss = torch.nn.functional.smooth_l1_loss(
             value, reward.addcmul(discount, next_value), beta=_OUTLIER
@@ -194,28 +195,24 @@ class DDPG(pl.LightningModule):
         actor_loss = -self.critic(torch.cat([seen, self.actor(seen).tanh()], 1)).mean()
         self.descend(actor_loss, self.actor, optimizers[0])
 
-        with torch.no_grad():
-            targets = self.target_actor.tensors + self.target_critic.tensors
-            torch._foreach_lerp_(
-                targets, self.actor.tensors + self.critic.tensors, self.settings.tau
-            )
+        self.target_actor.follow(self.actor, self.settings.tau)
+        self.target_critic.follow(self.critic, self.settings.tau)
         if is_logged:
             losses = {"critic_loss": critic_loss.item(), "actor_loss": actor_loss.item()}
             self.log_dict(losses | {"step": float(self.progress.updates)}, batch_size=1)
 
     def descend(self, loss: Tensor, network: Network, optimizer: torch.optim.Optimizer) -> None:
-        gradients = torch.autograd.grad(loss, network.tensors)
-        if limit := self.settings.gradient_clip:
-            length = float(torch.cat([gradient.view(-1) for gradient in gradients]).norm())
-            if length > limit:
-                torch._foreach_mul_(gradients, limit / length)
-        for tensor, gradient in zip(network.tensors, gradients, strict=True):
-            tensor.grad = gradient
+        gradient, limit = network.gradient(loss), self.settings.gradient_clip
+        if limit and (length := float(torch.linalg.vector_norm(gradient))) > limit:
+            gradient *= limit / length
+        network.flat.grad = gradient
         optimizer.step()
 
     def validation_step(self, batch: int) -> None:
         """Run the actor as a diagram would, on the same episodes each time, and keep the best."""
         policy, progress = self.policy(self.actor), self.progress
+        if self.trainer.sanity_checking:
+            return
         self.trials.reset(int(np.random.default_rng([self.settings.seed, 0, 2]).integers(2**48)))
         returns = np.zeros(self.trials.count)
         is_over, diverged = np.zeros((2, self.trials.count), bool)
@@ -229,7 +226,7 @@ class DDPG(pl.LightningModule):
         score = -float(diverged.sum()), float(returns.mean())
         if score > progress.best:
             progress.best = score
-            self.best_actor.load_state_dict(self.actor.state_dict())
+            self.best_actor.follow(self.actor)
         figures = {
             "validation_return": score[1],
             "best_return": progress.best[1],
@@ -237,9 +234,9 @@ class DDPG(pl.LightningModule):
             "diverged": float(diverged.sum()),
             "noise": self.noise,
         }
-        if not self.trainer.sanity_checking:
+        if not progress.curve or progress.curve[-1]["updates"] < progress.updates:
             progress.curve.append({"updates": progress.updates} | figures)
-            self.log_dict(figures | {"step": float(progress.updates)}, batch_size=1)
+        self.log_dict(figures | {"step": float(progress.updates)}, batch_size=1)
 
     def on_train_epoch_end(self) -> None:
         self.trainer.should_stop |= self.is_finished
@@ -288,10 +285,11 @@ class DDPG(pl.LightningModule):
         self.center, self.scale = np.array(center), np.array(scale)
 
     def _fit(self) -> dict[str, Any]:
-        """What the saved networks and transitions depend on."""
-        task, names = self.task, {"actor_sizes", "critic_sizes", "mirror", "discount"}
+        """What the saved networks, transitions and best return depend on."""
+        task, names = self.task, {"actor_sizes", "critic_sizes", "mirror", "discount", "seed"}
         return self.settings.model_dump(mode="json", include=names) | {
             "observations": task.observation_shape[-1],
             "bounds": [task.lower.tolist(), task.upper.tolist()],
             "sample_time": task.sample_time,
+            "episode": task.steps * task.sample_time,
         }

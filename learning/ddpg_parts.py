@@ -11,22 +11,32 @@ from torch import Tensor, nn
 
 
 class Network(nn.Module):
-    """Linear layers with ReLU between them. `last_gain` scales the start of the last."""
+    """Linear layers with ReLU between them. `last_gain` scales the start of the last.
 
-    def __init__(self, sizes: Sequence[int], random: torch.Generator, last_gain: float = 1) -> None:
+    The layers are views of one parameter, since for a small network each call of torch costs more
+    than its arithmetic.
+    """
+
+    def __init__(self, sizes: Sequence[int], seed: int = 0, last_gain: float = 1) -> None:
         super().__init__()
+        pairs = list(itertools.pairwise(sizes))
+        self.flat = nn.Parameter(torch.empty(sum((a + 1) * b for a, b in pairs)))
+        parts = self.flat.detach().split([(a + 1) * b for a, b in pairs])
+        random = torch.Generator().manual_seed(seed)
         self.layers: list[tuple[Tensor, Tensor]] = []
-        """In a plain list: for small layers, calls of `nn.Linear` cost more than the arithmetic."""
-        for number, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-            reach = inputs**-0.5 * (last_gain if number == len(sizes) - 2 else 1)
-            weights, bias = (
-                nn.Parameter(torch.empty(shape).uniform_(-reach, reach, generator=random))
-                for shape in ((inputs, outputs), (outputs,))
-            )
-            self.register_parameter(f"weights{number}", weights)
-            self.register_parameter(f"bias{number}", bias)
-            self.layers.append((weights, bias))
-        self.tensors = [tensor for layer in self.layers for tensor in layer]
+        for part, (inputs, outputs) in zip(parts, pairs, strict=True):
+            reach = inputs**-0.5 * (last_gain if part is parts[-1] else 1)
+            table = part.uniform_(-reach, reach, generator=random).view(-1, outputs)
+            self.layers.append((table[:-1].data.requires_grad_(), table[-1].data.requires_grad_()))
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """That of `flat`. Other networks that the loss passes through are spared theirs."""
+        parts = torch.autograd.grad(loss, [tensor for layer in self.layers for tensor in layer])
+        return torch.cat([part.view(-1) for part in parts])
+
+    def follow(self, other: Network, share: float = 1) -> None:
+        """Move this share of the way to another network."""
+        self.flat.data.lerp_(other.flat.data, share)
 
     def forward(self, x: Tensor) -> Tensor:
         for weights, bias in self.layers[:-1]:

@@ -34,10 +34,10 @@ class DDPGSettings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
     normalize: bool = True
 
     actor_rate: PositiveFloat = 1e-3
-    critic_rate: PositiveFloat = 2e-3
-    final_rate: Share = 1.0
+    critic_rate: PositiveFloat = 4e-3
+    final_rate: Share = 0.2
     discount: Annotated[float, Field(ge=0, le=1)] = 0.97
-    tau: Share = 0.05
+    tau: Share = 0.15
     batch: Annotated[int, Field(gt=0, le=1_000_000)] = 128
     buffer: Annotated[int, Field(gt=0, le=100_000_000)] = 200_000
     gradient_clip: PositiveFloat | None = 1.0

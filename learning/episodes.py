@@ -105,13 +105,12 @@ class Task:
         options["record"] = [*signals.values()]
         self.ensemble = Ensemble(diagram, overrides, options, last_only=True)
         columns = self.ensemble.columns
-        self.columns = {
-            port: np.atleast_1d(columns.of(columns.resolve(signal)))
-            for port, signal in signals.items()
-        }
-        self.observation_shape: tuple[int, ...] = self.columns["observation"].shape
+        found = {port: columns.of(columns.resolve(signal)) for port, signal in signals.items()}
+        self.observation_shape: tuple[int, ...] = found["observation"].shape or (1,)
         self.action_shape = (*self.observation_shape[:-1], len(self.lower))
         self.rows = int(np.prod(self.observation_shape[:-1]))
+        found["reward"] = np.resize(found["reward"], self.rows)
+        self.columns = {port: positions.ravel() for port, positions in found.items()}
         self._widen(ranges or {})
 
     def _widen(self, ranges: Mapping[str, Any]) -> None:
@@ -132,8 +131,11 @@ class Task:
                     f"'{name}' is structural, so an episode cannot draw it. Fix it in `parameters`",
                     name,
                 )
-        for error in self.ensemble.refusals(cases.values, False).values():
-            raise DiagramError(f"a draw is refused: {error}. Narrow it", error.key, error.blocks)
+        # Validating each draw would take longer than a short episode does.
+        ends = {key: np.array([v.min(axis=0), v.max(axis=0)]) for key, v in cases.values.items()}
+        if self.ensemble.refusals(ends, False):
+            for error in self.ensemble.refusals(cases.values, False).values():
+                raise DiagramError(f"a draw is refused: {error}", error.key, error.blocks)
         return cases
 
 
@@ -147,7 +149,9 @@ class Episodes:
         self._lanes = StaggeredLanes(task.ensemble.executable, count)
         self._shared = task.ensemble.tuner.values()
         self.observations = np.zeros((count, *task.observation_shape))
-        self._lowest = np.zeros((count, task.rows))
+        self._lowest = np.zeros((task.rows, count))
+        shape = (count, *task.action_shape)
+        self._lower, self._upper = np.full(shape, task.lower), np.full(shape, task.upper)
         self._random: np.random.Generator | None = None
 
     def reset(self, seed: int) -> None:
@@ -165,27 +169,29 @@ class Episodes:
         cases, self._drawn = self._drawn[: len(which)], self._drawn[len(which) :]
         varied = self.task.ensemble.varied(cases.values) | {SEED: cases.seeds}
         self._lanes.restart(which, self._shared, varied, self.task.offset)
-        first = self._lanes.rows()[which][:, self.task.columns["observation"]]
+        first = self._observed(self._lanes.columns()[:, which])
         # An episode that fails at once says so in its first step.
         self.observations = self.observations.copy()
         self.observations[which] = np.where(abs(first) <= self.task.limit, first, 0)
-        self._lowest[which] = 0
+        self._lowest[:, which] = 0
+
+    def _observed(self, columns: np.ndarray) -> np.ndarray:
+        return columns[self.task.columns["observation"]].T.reshape(-1, *self.observations.shape[1:])
 
     def step(self, actions: Any) -> Outcome:
         """Hold the actions for one period. The caller restarts the episodes that end."""
         task = self.task
         self._lanes.set(task.action_name, self._checked(actions))
         self._lanes.advance(task.period)
-        rows = self._lanes.rows()
-        observations = rows[:, task.columns["observation"]]
-        rewards = np.broadcast_to(rows[:, task.columns["reward"]], self._lowest.shape).copy()
-        terminated, diverged = np.zeros((2, self.count), bool)
+        columns = self._lanes.columns()
+        observations, rewards = self._observed(columns), columns[task.columns["reward"]]
+        terminated, diverged = np.zeros(self.count, bool), np.zeros(self.count, bool)
         if "done" in task.columns:
-            terminated |= (rows[:, task.columns["done"]] > 0).any(axis=1)
+            terminated |= (columns[task.columns["done"]] > 0).any(axis=0)
         causes = {}
-        if not abs(rows).max() <= task.limit:
-            beyond = np.flatnonzero(~(abs(rows) <= task.limit).all(axis=1)).tolist()
-            causes = dict.fromkeys(beyond, f"an input of the actor is beyond ±{task.limit:g}")
+        if not abs(columns).max() <= task.limit:
+            beyond = np.flatnonzero(~(abs(columns) <= task.limit).all(axis=0)).tolist()
+            causes = dict.fromkeys(beyond, f"an input of the actor is not within ±{task.limit:g}")
         for run, fault in self._lanes.faults().items():
             if not isinstance(fault.error, Exception):
                 raise fault.error
@@ -195,22 +201,21 @@ class Episodes:
         if causes:
             diverged[[*causes]] = terminated[[*causes]] = True
             observations[diverged] = self.observations[diverged]
-            rewards[diverged] = self._lowest[diverged]
+            rewards[:, diverged] = self._lowest[:, diverged]
         self.observations, self._lowest = observations, np.minimum(self._lowest, rewards)
         truncated = (self._lanes.ticks >= task.offset + task.steps * task.period) & ~terminated
-        return Outcome(observations, rewards, terminated, truncated, diverged, causes)
+        return Outcome(observations, rewards.T, terminated, truncated, diverged, causes)
 
     def _checked(self, actions: Any) -> np.ndarray:
         if self._random is None:
             raise DiagramError("no episode has begun. Call reset first")
-        task = self.task
         try:
-            given = np.asarray(actions, float).reshape(self.count, *task.action_shape)
+            given = np.asarray(actions, float).reshape(self._lower.shape)
             if not np.isnan(given).any():
-                return np.asarray(np.minimum(np.maximum(given, task.lower), task.upper))
+                return np.asarray(np.minimum(np.maximum(given, self._lower), self._upper))
         except (TypeError, ValueError):
             pass
         raise DiagramError(
-            f"the action {shown(actions)} should be numbers, in the shape {task.action_shape} "
+            f"the action {shown(actions)} should be numbers, in the shape {self.task.action_shape} "
             "for each environment"
         )

@@ -26,5 +26,5 @@ blocks:
   angle: {type: Integrator, initial: $release, inputs: rate}
   tilt: {type: WrapAngle, inputs: angle}
 
-  from_upright: {type: Scope, unit: rad, inputs: tilt}
+  height: {type: Scope, unit: m, inputs: {tip: "observation[0]"}}
   torque: {type: Scope, unit: N·m, inputs: actor}

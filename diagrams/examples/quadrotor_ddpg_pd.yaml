@@ -13,6 +13,11 @@ parameters:
   lag: {value: 0.02, range: [0.01, 0.05]}
   square: {value: 0, range: [0, 1]} # above 0, the gusts come as steps
 
+  # What the actor sees and earns
+  typical: [0.02, 0.2, 0.005, 1] # the error, its rate, its integral, and the torque
+  tolerance: 1 # degrees
+  smoothness: 2 # the cost of a change of torque
+
   # Drawn for each episode
   start: {value: [0.2, -0.15, 0.1], uniform: [-0.25, 0.25]}
   efficiency: {value: [0.9, 1, 0.95, 0.87], uniform: [0.85, 1]}
@@ -58,13 +63,11 @@ blocks:
           inputs: {z: stored, e: "error[0:2]", u: previous}
         rows:
           type: Expression
-          expr: >-
-            asinh([[e[0] / 0.02, r[0] / 0.2, z[0] / 0.005, u[0]],
-            [e[1] / 0.02, r[1] / 0.2, z[1] / 0.005, u[1]]])
+          expr: asinh([[e[0], r[0], z[0], u[0]] / $typical, [e[1], r[1], z[1], u[1]] / $typical])
           inputs: {e: error, r: rate, z: summed, u: previous}
         score:
           type: Expression
-          expr: -0.1 * (log1p(abs(degrees(angle))) + 2 * abs(u - before))
+          expr: -0.1 * (log1p(abs(degrees(angle)) / $tolerance) + $smoothness * abs(u - before))
           inputs: {angle: "attitude[0:2]", u: previous, before: earlier}
         observation: {type: Output, inputs: rows}
         reward: {type: Output, inputs: score}
@@ -78,7 +81,8 @@ blocks:
     sample_time: 5 ms
     inputs: [features.observation, features.reward]
     training:
-      updates: 4000
+      updates: 6000
+      validate_every: 500
       envs: 64
       episode: 2.5 s
       ranges: {wind: [0.5, 2], inertia: [0.7, 1.3], lag: [0.015, 0.035]}
@@ -96,8 +100,8 @@ blocks:
         error: {type: Input}
         rate: {type: Input}
         used: {type: Gain, gain: $learned, inputs: action}
-        stiffness: {type: Expression, expr: "$kp * 4 ** a[:, 0]", inputs: used}
-        damping: {type: Expression, expr: "$kd * 2 ** a[:, 0] * 1.5 ** a[:, 1]", inputs: used}
+        stiffness: {type: Expression, expr: "$kp * exp(log(4) * a[:, 0])", inputs: used}
+        damping: {type: Expression, expr: "$kd * exp(log(2) * a[:, 0] + log(1.5) * a[:, 1])", inputs: used}
         tilt:
           type: Expression
           expr: kp * e + kd * r + $ki * z + a[:, 2]
@@ -112,8 +116,8 @@ blocks:
     {type: Saturation, lower: [-1, -1, -0.08], upper: [1, 1, 0.08], sample_time: 5 ms, inputs: control.wanted}
   mixer: {type: Mixer, frame: +, inputs: {thrust: 13.734, torque: torque}}
   rotors: {type: Rotors, frame: +, lag: $lag, efficiency: $efficiency, inputs: mixer}
-  swell: {type: Sine, frequency: $slow, phase: 2 * pi * $slow_phase}
-  ripple: {type: Sine, frequency: $fast, phase: 2 * pi * $fast_phase}
+  swell: {type: Sine, frequency: $slow, phase: 2 * pi * $slow_phase, sample_time: 1 ms}
+  ripple: {type: Sine, frequency: $fast, phase: 2 * pi * $fast_phase, sample_time: 1 ms}
   gusts:
     type: Expression
     expr: $wind * [0.29, 0.29, 0.015] * ($steady + 0.35 * (sign(a) if $square else a) + 0.15 * b)
@@ -126,4 +130,5 @@ blocks:
 
   attitude: {type: Scope, inputs: plant.attitude}
   torques: {type: Scope, unit: N·m, inputs: torque}
-  gains: {type: Scope, inputs: [control.kp, control.kd]}
+  kp_in_use: {type: Scope, unit: N·m/rad, inputs: control.kp}
+  kd_in_use: {type: Scope, unit: N·m·s/rad, inputs: control.kd}

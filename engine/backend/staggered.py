@@ -10,7 +10,7 @@ import numpy as np
 from ..recording import allocate
 from .codegen import CONTROL
 from .executable import Executable, Workspace
-from .lanes import _UNUSED
+from .lanes import UNUSED
 from .plan import FAULT_CODE, HEADER
 from .runner import Fault
 from .schedule import FRESH, LAST
@@ -40,11 +40,22 @@ class StaggeredLanes:
         self._addresses = self._controls.ctypes.data + self._controls[0].nbytes * np.arange(count)
         self._ticks = np.zeros(count, np.int64)
         self._group, self._lane = np.arange(count), np.zeros(count, np.int64)
-        self._firsts = self._lengths = np.zeros(0, np.int64)
+        self._floats = self._memory.reshape(-1)
+        self._faults: dict[int, Fault] = {}
+        self._locate()
+
+    def _locate(self) -> None:
+        """Work out, once for many steps, where each run's numbers are."""
+        self._firsts, self._lengths = self._spans(np.unique(self._group))
+        self._starts = self._group * self._memory[0].size + self._lane
+        self._fault_places = self._starts + FAULT_CODE * self._width
+        columns = self._rows[0, 0].size + self._width * np.arange(self._rows.shape[2])
+        self._row_places = self._group * self._rows[0].size + self._lane + columns[:, None]
+        self._places: dict[str, np.ndarray] = {}
 
     @property
     def ticks(self) -> np.ndarray:
-        return self._ticks[self._group]
+        return np.asarray(self._ticks[self._group])
 
     def restart(
         self,
@@ -54,7 +65,9 @@ class StaggeredLanes:
         until: int,
     ) -> None:
         """Start `runs` anew, with parameters as for `Lanes.configure`, and go to tick `until`."""
-        self._memory[self._group[runs], FAULT_CODE, self._lane[runs]] = _UNUSED
+        self._memory[self._group[runs], FAULT_CODE, self._lane[runs]] = UNUSED
+        for run in self._faults.keys() & set(runs.tolist()):
+            del self._faults[run]
         is_free = np.ones(len(self._group), bool)
         is_free[np.delete(self._group, runs)] = False
         places, self._lane[runs] = np.divmod(np.arange(len(runs)), self._width)
@@ -67,7 +80,7 @@ class StaggeredLanes:
             padded = np.resize(values, (len(groups), self._width, slots.size))
             self._memory[groups[:, None], slots] = padded.transpose(0, 2, 1)
         self._memory[groups, :HEADER] = 0
-        self._memory[groups[-1], FAULT_CODE, self._lane[runs[-1]] + 1 :] = _UNUSED
+        self._memory[groups[-1], FAULT_CODE, self._lane[runs[-1]] + 1 :] = UNUSED
         self._ticks[groups] = 0
         firsts, lengths = self._spans(groups)
         self._controls[firsts, _GROUPS] = lengths
@@ -77,7 +90,7 @@ class StaggeredLanes:
         self._ticks[groups] = until
         if not until:
             self._rows[groups, 1] = self._rows[groups, 0]
-        self._firsts, self._lengths = self._spans(np.unique(self._group))
+        self._locate()
 
     def _spans(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where neighbours on one tick begin, and how many they are. One call serves each span."""
@@ -87,9 +100,10 @@ class StaggeredLanes:
 
     def set(self, name: str, values: np.ndarray) -> None:
         """Give a parameter a value for each run."""
-        slots = self.executable.offsets[name].ravel()
-        places = self._group[:, None], slots, self._lane[:, None]
-        self._memory[places] = values.reshape(-1, slots.size)
+        if name not in self._places:
+            slots = self._width * self.executable.offsets[name].ravel()
+            self._places[name] = np.ravel(self._starts[:, None] + slots)
+        self._floats[self._places[name]] = values.ravel()
 
     def advance(self, ticks: int) -> None:
         self._advance(self._firsts, self._lengths, ticks)
@@ -102,15 +116,14 @@ class StaggeredLanes:
         for address, start in zip(self._addresses[firsts].tolist(), starts.tolist(), strict=True):
             self.executable.advance(address, start + ticks)
 
-    def rows(self) -> np.ndarray:
-        """The last row of each run."""
-        return np.asarray(self._rows[self._group, 1, :, self._lane])
+    def columns(self) -> np.ndarray:
+        """The last values, as an array of (column, run)."""
+        return self._rows.take(self._row_places)
 
-    def faults(self) -> dict[int, Fault]:
-        """Why each run that has ended did so. A fault of a Python call is told only once."""
-        found = {}
-        for run in np.flatnonzero(self._memory[self._group, FAULT_CODE, self._lane]).tolist():
+    def faults(self) -> Mapping[int, Fault]:
+        """Why each run that has ended did so."""
+        for run in set(self._floats[self._fault_places].nonzero()[0].tolist()) - set(self._faults):
             header = self._memory[self._group[run], :HEADER, self._lane[run]]
             code, position, tick = header.astype(np.int64).tolist()
-            found[run] = self.executable.explain(code, position, tick, header.ctypes.data)
-        return found
+            self._faults[run] = self.executable.explain(code, position, tick, header.ctypes.data)
+        return self._faults

@@ -124,8 +124,8 @@ def test_the_shipped_pendulum_swings_up_without_torch():
     code = """
 import sys, blockloop as bl, blockloop.learning
 d = bl.load("pendulum_swing_up")
-assert abs(bl.simulate(d)["tilt"][-200:]).max() < 0.2
-assert abs(bl.sweep(d, runs=50)["tilt"][:, -200:]).max() < 0.2
+assert abs(bl.simulate(d, record="tilt")["tilt"][-200:]).max() < 0.2
+assert abs(bl.sweep(d, runs=50, record="tilt")["tilt"][:, -200:]).max() < 0.2
 assert not {"torch", "gymnasium", "scipy"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

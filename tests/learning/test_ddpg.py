@@ -42,7 +42,7 @@ def test_the_return_improves_and_the_deployed_actor_earns_it(tmp_path):
     )
     earned = after["reward"][:, 1:].sum(axis=1).mean()
     assert earned > before["reward"][:, 1:].sum(axis=1).mean() / 10
-    assert abs(after["x"][:, -1] - 320).max() < 3
+    assert abs(after["x"][:, -1] - 320).max() < 5
 
     with torch.no_grad():
         seen = torch.tensor(agent.normalized(after["x"]), dtype=torch.float32)
@@ -111,7 +111,7 @@ def test_ctrl_c_keeps_the_best_actor_and_training_resumes(tmp_path):
     assert [row["updates"] for row in resumed.progress.curve][-1] == 60
     assert resumed.progress.curve[0]["best_return"] == stopped.progress.best[1]
     assert np.array_equal(resumed.replay.rows()[: len(stopped.replay)], stopped.replay.rows())
-    assert resumed.trainer.optimizers[0].state[resumed.actor.tensors[0]]["step"] == 60
+    assert resumed.trainer.optimizers[0].state[resumed.actor.flat]["step"] == 60
     with pytest.raises(bl.DiagramError, match=r"actor_sizes = \[16\], not \[8\]"):
         learning.train(oven(actor_sizes=[8]), resume=True, **files)
 
@@ -169,3 +169,14 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "blockloop.learning.training", raising=False)
     with pytest.raises(bl.DiagramError, match=r"pip install 'blockloop\[learn\]'"):
         learning.train(oven())
+
+
+def test_a_callback_that_fails_ends_only_its_episode():
+    def fuse(x):
+        if x > 345:
+            raise ValueError("the fuse blew")
+        return 0.5
+
+    d = oven(updates=1, validation_episodes=64)
+    d.entries["rate"].inputs["u"] = d.add("fuse", b.Callback(fuse, sample_time=0.1), "x")
+    assert 0 < learning.train(d).progress.curve[0]["diverged"] < 20

@@ -130,3 +130,12 @@ def test_mistakes_are_named():
     for action in ([1, 2], [np.nan], "up"):
         with pytest.raises(bl.DiagramError, match=r"shape \(1,\)"):
             env.step(action)
+
+
+def test_stable_baselines3_learns_on_it():
+    from stable_baselines3 import DDPG
+
+    env = DiagramEnv(cart())
+    agent = DDPG("MlpPolicy", env, policy_kwargs={"net_arch": [16]}, learning_rate=0.01, seed=0)
+    agent.learn(400)
+    assert agent.predict(env.reset()[0])[0] > 2.9
