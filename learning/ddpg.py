@@ -15,6 +15,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..blocks.actor import Policy, to_bounds
 from ..engine.diagram import Diagram
@@ -187,12 +188,16 @@ class DDPG(pl.LightningModule):
             next_action = self.target_actor(following).tanh_()
             next_value = self.target_critic(torch.cat([following, next_action], 1))
         value = self.critic(torch.cat([seen, action], 1))
-        critic_loss = torch.nn.functional.smooth_l1_loss(
+        critic_loss = functional.smooth_l1_loss(
             value, reward.addcmul(discount, next_value), beta=_OUTLIER
         )
         self.descend(critic_loss, self.critic, optimizers[1])
 
-        actor_loss = -self.critic(torch.cat([seen, self.actor(seen).tanh()], 1)).mean()
+        drive = self.actor(seen)
+        actor_loss = -self.critic(torch.cat([seen, drive.tanh()], 1)).mean()
+        if cost := self.settings.saturation_cost:
+            # Deep in tanh's flat ends, no gradient would bring the actor back.
+            actor_loss = actor_loss + cost * functional.softshrink(drive, 3).square().mean()
         self.descend(actor_loss, self.actor, optimizers[0])
 
         self.target_actor.follow(self.actor, self.settings.tau)

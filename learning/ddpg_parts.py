@@ -21,7 +21,7 @@ class Network(nn.Module):
         super().__init__()
         pairs = list(itertools.pairwise(sizes))
         self.flat = nn.Parameter(torch.empty(sum((a + 1) * b for a, b in pairs)))
-        parts = self.flat.detach().split([(a + 1) * b for a, b in pairs])
+        parts = self.flat.detach().split_with_sizes([(a + 1) * b for a, b in pairs])
         random = torch.Generator().manual_seed(seed)
         self.layers: list[tuple[Tensor, Tensor]] = []
         for part, (inputs, outputs) in zip(parts, pairs, strict=True):

@@ -41,6 +41,7 @@ class DDPGSettings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
     batch: Annotated[int, Field(gt=0, le=1_000_000)] = 128
     buffer: Annotated[int, Field(gt=0, le=100_000_000)] = 200_000
     gradient_clip: PositiveFloat | None = 1.0
+    saturation_cost: NonNegativeFloat = 0.1
 
     noise: NonNegativeFloat = 0.2
     final_noise: NonNegativeFloat = 0.05

@@ -176,7 +176,8 @@ class Episodes:
         self._lowest[:, which] = 0
 
     def _observed(self, columns: np.ndarray) -> np.ndarray:
-        return columns[self.task.columns["observation"]].T.reshape(-1, *self.observations.shape[1:])
+        observed: np.ndarray = columns[self.task.columns["observation"]]
+        return observed.T.reshape(-1, *self.task.observation_shape)
 
     def step(self, actions: Any) -> Outcome:
         """Hold the actions for one period. The caller restarts the episodes that end."""

@@ -84,6 +84,7 @@ blocks:
       updates: 6000
       validate_every: 500
       envs: 64
+      saturation_cost: 0
       episode: 2.5 s
       ranges: {wind: [0.5, 2], inertia: [0.7, 1.3], lag: [0.015, 0.035]}
       mirror: [[-1, -1, -1, -1], [1, 1, -1]]

@@ -118,7 +118,7 @@ class StaggeredLanes:
 
     def columns(self) -> np.ndarray:
         """The last values, as an array of (column, run)."""
-        return self._rows.take(self._row_places)
+        return np.asarray(self._rows.take(self._row_places))
 
     def faults(self) -> Mapping[int, Fault]:
         """Why each run that has ended did so."""

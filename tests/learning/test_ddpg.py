@@ -33,7 +33,7 @@ class Interrupt(pl.Callback):
 
 
 def test_the_return_improves_and_the_deployed_actor_earns_it(tmp_path):
-    d, model = oven(updates=1200, validate_every=100, discount=0.8), tmp_path / "oven.npz"
+    d, model = oven(updates=1500, validate_every=100, actor_sizes=[64, 64]), tmp_path / "oven.npz"
     agent = learning.train(d, out=model, seed=1)
     returns = [row["validation_return"] for row in agent.progress.curve]
     assert agent.progress.best[1] == max(returns)
