@@ -2,6 +2,7 @@
 
 from ..engine.diagram import Subsystem
 from ..engine.ports import Input, Output
+from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
 from .control import LQR, PD, PID, KalmanFilter
 from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
@@ -44,6 +45,7 @@ __all__ = [
     "PD",
     "PID",
     "PRBS",
+    "Actor",
     "Assert",
     "AttitudeError",
     "Backlash",

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from . import batches, browse, check, draw, linear, run
+from . import batches, browse, check, draw, linear, run, train
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -23,6 +23,7 @@ for command in (
     batches.sweep,
     batches.tune,
     linear.linearize,
+    train.train,
     browse.examples,
     browse.blocks,
     browse.schema,

@@ -1,1 +1,32 @@
 """Fitting and training: models from data, and controllers from experience."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ..engine.errors import DiagramError
+
+if TYPE_CHECKING:
+    from .ddpg import DDPG as DDPG
+    from .environment import DiagramEnv as DiagramEnv
+    from .environment import DiagramVectorEnv as DiagramVectorEnv
+    from .training import train as train
+
+_NEED_THE_EXTRA = {
+    "DDPG": "ddpg",
+    "DiagramEnv": "environment",
+    "DiagramVectorEnv": "environment",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_THE_EXTRA:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    try:
+        return getattr(importlib.import_module(f".{_NEED_THE_EXTRA[name]}", __name__), name)
+    except ModuleNotFoundError as error:
+        raise DiagramError(
+            f"{name} needs {error.name}. Install the 'learn' extra: pip install 'blockloop[learn]'"
+        ) from None

@@ -211,6 +211,11 @@ def _log1p(x: Value) -> Value:
     return _unless(x.compare("ule", -1.0) | (x > 1e308), usual, "log1p", x)
 
 
+def _asinh(x: Value) -> Value:
+    usual = _log1p(abs(x) + x * x / ((x * x + 1.0).intrinsic("sqrt") + 1.0))
+    return _unless(abs(x) > 1e150, usual.intrinsic("copysign", x), "asinh", x)
+
+
 def _atan2(y: Value, x: Value) -> Value:
     steep = abs(y) > abs(x)
     low, high = steep.select(abs(x), abs(y)), steep.select(abs(y), abs(x))
@@ -271,6 +276,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "acos": lambda x: _atan2(_other_side(x), x),
     "atan": lambda x: _atan2(x, x.like(1.0)),
     "atan2": _atan2,
+    "asinh": _asinh,
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,

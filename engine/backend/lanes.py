@@ -14,7 +14,7 @@ from .plan import FAULT_CODE, HEADER
 from .runner import Fault
 from .schedule import FRESH, LAST
 
-_UNUSED = -2
+UNUSED = -2
 """The fault code of the lanes past the last run, which keeps them from calling Python."""
 
 
@@ -58,7 +58,7 @@ class Lanes:
 
     def restart(self) -> None:
         self._memory[:, :HEADER] = 0
-        self._memory[-1, FAULT_CODE, (self.count - 1) % self._width + 1 :] = _UNUSED
+        self._memory[-1, FAULT_CODE, (self.count - 1) % self._width + 1 :] = UNUSED
         self._called.clear()
         self.tick, self._fresh = 0, True
         self.executable.begin(self._space.address, 0)

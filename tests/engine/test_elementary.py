@@ -33,6 +33,7 @@ def arguments():
         "tanh",
         "sinh",
         "cosh",
+        "asinh",
         "asin",
         "acos",
         "atan",
