@@ -4,25 +4,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-import matplotlib.pyplot as plt
+import layers
 import numpy as np
 from engine_costs import process, rerun
 from timing import best_times, table
 
 import blockloop as bl
 from blockloop import blocks
+from blockloop.scope.plots import plot, save_figure
 
 STEPS = 2000
-
-
-class Layers(bl.Block):
-    width: int
-
-    def output(self, t, x, u):
-        random = np.random.default_rng(0)
-        hidden = np.tanh(random.normal(size=self.width) * u)
-        hidden = np.tanh(random.normal(size=(self.width, self.width)) @ hidden / self.width)
-        return np.mean(hidden)
 
 
 def stable_matrix(size):
@@ -87,7 +78,7 @@ def mpc(d, n, u):
 
 
 def network(d, n, u):
-    return lag(d, "lag", d.add("layers", Layers(round(64 * n**0.5), sample_time="1 ms"), u))
+    return lag(d, "lag", d.add("layers", layers.Layers(round(64 * n**0.5), sample_time="1 ms"), u))
 
 
 KINDS = (linear, trigonometric, switching, tables, rates, subsystems, mpc, network)
@@ -96,15 +87,16 @@ KINDS = (linear, trigonometric, switching, tables, rates, subsystems, mpc, netwo
 def model(kind, size):
     d = bl.Diagram(step="1 ms", stop=STEPS / 1000)
     u = d.add("u", blocks.Sine(amplitude=d.parameter("amplitude", 1, uniform=[0.5, 1.5])))
-    d.add("scope", blocks.Scope(), kind(d, size, u))
+    d.add("scope", blocks.Scope(), d.add("y", blocks.Output(), kind(d, size, u)))
     return d
 
 
 def features(d, folder):
     """By name: a job, and what to multiply its seconds by."""
     bl.save(d, path := folder / "model.yaml")
-    simulation, everything = bl.Simulation(d), bl.simulate(d, record="all")
-    batch, interpreted = bl.Batch(d, 64, record=[]), bl.Simulation(d, compiled=False)
+    simulation, result = bl.Simulation(d), bl.simulate(d)
+    everything = bl.simulate(d, record="all")
+    batch, interpreted = bl.Batch(d, 64, record=["y"]), bl.Simulation(d, compiled=False)
 
     def stepping():
         simulation.reset()
@@ -117,13 +109,11 @@ def features(d, folder):
         "Step, ns": (rerun(d), 1e9 / STEPS),
         "Interpreted, ns": (lambda: interpreted.advance("20 ms"), 1e9 / 20),
         "From Python, ns": (stepping, 1e9 / STEPS),
-        "In a batch, ns": (lambda: (batch.reset(), batch.advance("0.5 s")), 1e9 / 500 / 64),
+        "In a batch, ns": (lambda: batch.advance("2 s"), 1e9 / 2000 / 64),
         "Save all, ms": (lambda: everything.save(folder / "all.csv"), 1e3),
-        "Plot, ms": (lambda: (everything.plot().savefig(folder / "x.png"), plt.close()), 1e3),
+        "Plot, ms": (lambda: save_figure(plot(result, managed=False), folder / "x.png"), 1e3),
         "Draw, ms": (lambda: bl.draw(d, folder / "x.svg", opened=True), 1e3),
-        "Command, ms": (process("-m", "blockloop", "run", path, "--plugin", __file__), 1e3)
-        if "layers" in d.entries
-        else (process("-m", "blockloop", "run", path), 1e3),
+        "Command, ms": (process("-m", "blockloop", "run", path, "--plugin", layers.__file__), 1e3),
     }
 
 

@@ -57,7 +57,7 @@ def koopman(
     plugins: options.Plugins = None,
 ) -> None:
     """Fit a Koopman model, and print how well it predicts."""
-    from ..learning import episodes
+    from ..learning import koopman_data
     from ..learning.koopman import fit_koopman
 
     options.check_outputs(None, plot)
@@ -68,10 +68,12 @@ def koopman(
             raise DiagramError("give one diagram, or else logs")
         diagram = options.open_diagram(sources[0], plugins)
         settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
-        x, u, period = episodes.from_diagram(diagram, states, inputs, sample_time, runs, **settings)
+        x, u, period = koopman_data.from_diagram(
+            diagram, states, inputs, sample_time, runs, **settings
+        )
     else:
         logs = [Path(source) for source in sources]
-        x, u, period = episodes.from_logs(
+        x, u, period = koopman_data.from_logs(
             logs, states, inputs, read_seconds("sample_time", sample_time)
         )
     is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from . import batches, browse, check, draw, export, identify_koopman, linear, run
+from . import batches, browse, check, draw, export, identify_koopman, linear, run, train
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -24,6 +24,7 @@ for command in (
     batches.tune,
     linear.linearize,
     export.export,
+    train.train,
     browse.examples,
     browse.blocks,
     browse.schema,

@@ -1,5 +1,33 @@
 """Fitting and training: models from data, and controllers from experience."""
 
-from .koopman import fit_koopman
+from __future__ import annotations
 
-__all__ = ["fit_koopman"]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ..engine.errors import DiagramError
+from .koopman import fit_koopman as fit_koopman
+
+if TYPE_CHECKING:
+    from .ddpg import DDPG as DDPG
+    from .environment import DiagramEnv as DiagramEnv
+    from .environment import DiagramVectorEnv as DiagramVectorEnv
+    from .training import train as train
+
+_NEED_THE_EXTRA = {
+    "DDPG": "ddpg",
+    "DiagramEnv": "environment",
+    "DiagramVectorEnv": "environment",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_THE_EXTRA:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    try:
+        return getattr(importlib.import_module(f".{_NEED_THE_EXTRA[name]}", __name__), name)
+    except ModuleNotFoundError as error:
+        raise DiagramError(
+            f"{name} needs {error.name}. Install blockloop's 'learn' extra"
+        ) from None

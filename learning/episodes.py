@@ -1,157 +1,222 @@
-"""Episodes of states and inputs to learn from: from arrays, logs or a sweep."""
+"""A diagram opened at its Actor: episodes that take their actions from outside."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.sweep import sweep
-from ..engine.diagram import Diagram
-from ..engine.errors import DiagramError
-from ..engine.timing import format_time
+from ..analysis.cases import Cases, monte_carlo
+from ..analysis.ensemble import Ensemble
+from ..blocks.actor import Actor
+from ..engine.backend.staggered import StaggeredLanes
+from ..engine.diagram import Diagram, Subsystem
+from ..engine.errors import DiagramError, StopRun, listed, shown, suggest
+from ..engine.flatten import count_blocks, flatten
+from ..engine.parameters import Parameter
+from ..engine.tracing.template import SEED
+from ..engine.tuning import Tuner
+
+_DRAWN_AHEAD = 1024
+"""Drawing and validating many episodes costs little more than doing so for one."""
 
 
-class Episode(NamedTuple):
-    """Input k leads from state k to state k + 1."""
+class Outcome(NamedTuple):
+    """What followed an action. Each array has the episodes on its first axis."""
 
-    states: np.ndarray
-    inputs: np.ndarray
-
-
-def _as_list(name: str, data: Any) -> list[np.ndarray]:
-    """An array of one or two axes is one episode; a list of arrays, or three axes, are several."""
-    first: Any = data[0] if isinstance(data, list | tuple) and len(data) else None
-    is_several = (
-        getattr(data, "ndim", 0) == 3 or getattr(first, "ndim", 0) > 0 or np.ndim(first) == 2
-    )
-    try:
-        arrays = [np.array(part, dtype=float) for part in (data if is_several else [data])]
-        arrays = [array.reshape(len(array), -1) for array in arrays]
-    except (TypeError, ValueError):
-        raise DiagramError(f"{name} should be numbers, with a sample on each row") from None
-    for number, array in enumerate(arrays):
-        if array.shape[1] != arrays[0].shape[1]:
-            raise DiagramError(
-                f"episode {number} has {array.shape[1]} {name}, and the first {arrays[0].shape[1]}"
-            )
-        for row, column in np.argwhere(~np.isfinite(array))[:1]:
-            raise DiagramError(
-                f"column {column} of the {name} is NaN or infinite in row {row} of episode "
-                f"{number}. "
-                "Cut the episode there"
-            )
-    return arrays
+    observations: np.ndarray
+    rewards: np.ndarray
+    """One for each row of the observation."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+    diverged: np.ndarray
+    causes: dict[int, str]
+    """Why each episode that diverged did so."""
 
 
-def read_episodes(states: Any, inputs: Any) -> list[Episode]:
-    """Refuses data that cannot identify a model."""
-    xs = _as_list("states", states)
-    if len(xs) > 1 and isinstance(inputs, np.ndarray) and inputs.ndim == 2:
-        inputs = inputs[..., None]  # A scalar signal of a sweep
-    us = [np.zeros((len(x), 0)) for x in xs] if inputs is None else _as_list("inputs", inputs)
-    if len(xs) != len(us) or any(
-        len(x) - len(u) not in (0, 1) for x, u in zip(xs, us, strict=False)
-    ):
+def find_actor(diagram: Diagram, name: str | None = None) -> tuple[str, Actor]:
+    """The Actor of that name, or the only one."""
+    if not isinstance(diagram, Diagram):
+        raise DiagramError(f"{shown(diagram)} is not a Diagram. Open a file with bl.load first")
+    count_blocks(diagram)
+    actors = _actors_in(diagram, "")
+    if not actors:
+        raise DiagramError("the diagram has no Actor block. Add one where the agent should act")
+    if name is None and len(actors) > 1:
+        raise DiagramError(f"the diagram has the actors {listed(actors)}. Name one as `actor`")
+    if name is not None and name not in actors:
+        raise DiagramError(f"there is no Actor '{name}'. {suggest(name, actors)}")
+    name = name or next(iter(actors))
+    return name, actors[name]
+
+
+def _actors_in(diagram: Diagram, prefix: str) -> dict[str, Actor]:
+    found: dict[str, Actor] = {}
+    for name, entry in diagram.entries.items():
+        if isinstance(entry.block, Actor):
+            found[prefix + name] = entry.block
+        elif isinstance(entry.block, Subsystem):
+            found |= _actors_in(entry.block.diagram, f"{prefix}{name}/")
+    return found
+
+
+class Task:
+    """The compiled diagram, which any number of `Episodes` can share.
+
+    `ranges` draws parameters from (low, high), in place of what the diagram declares. An episode
+    has diverged once an observation or a reward is beyond ±`limit`. `parameters` and `options` are
+    as for `simulate`.
+    """
+
+    def __init__(
+        self,
+        diagram: Diagram,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        actor: str | None = None,
+        ranges: Mapping[str, Any] | None = None,
+        limit: float = 1e6,
+        **options: Any,
+    ) -> None:
+        if not (isinstance(limit, int | float) and 0 < limit <= 1e38):
+            raise DiagramError(f"limit = {shown(limit)}: it should be above 0, and at most 1e38")
+        name, _ = find_actor(diagram, actor)
+        self.limit, self.action_name = limit, f"{name}._action"
+        overrides = {**(parameters or {}), self.action_name: 0.0}
+        model = flatten(diagram, overrides, options)
+        instance = model.instances[name]
+        assert isinstance(instance.block, Actor)
+        self.lower, self.upper = instance.block.bounds
+        self.period, self.offset = instance.clock
+        self.sample_time: float = model.settings.time(self.period)
+        self.steps = (model.settings.last_tick - self.offset) // self.period
+        """The length of an episode."""
+        if self.steps < 1:
+            raise instance.error("the run ends before its first action does. Raise stop")
+
+        wires = {port: wire for port, wire in instance.wires.items() if wire}
+        signals = {port: model.names.spell(w.port) + w.suffix for port, w in wires.items()}
+        options["record"] = [*signals.values(), name]
+        overrides |= {key: Tuner(model, {}).value_of(key) for key in ranges or ()}
+        # The action's shape follows from the observation's, so it takes a first look to learn it.
+        columns = Ensemble(diagram, overrides, options, last_only=True).columns
+        overrides[self.action_name] = np.zeros(columns.of(columns.resolve(name)).shape)
+        options["record"] = [*signals.values()]
+        self.ensemble = Ensemble(diagram, overrides, options, last_only=True)
+        columns = self.ensemble.columns
+        found = {port: columns.of(columns.resolve(signal)) for port, signal in signals.items()}
+        self.observation_shape: tuple[int, ...] = found["observation"].shape or (1,)
+        self.action_shape = (*self.observation_shape[:-1], len(self.lower))
+        self.rows = int(np.prod(self.observation_shape[:-1]))
+        found["reward"] = np.resize(found["reward"], self.rows)
+        self.columns = {port: positions.ravel() for port, positions in found.items()}
+        self._widen(ranges or {})
+
+    def _widen(self, ranges: Mapping[str, Any]) -> None:
+        for name, bounds in ranges.items():
+            definition = self.ensemble.model.definitions[self.ensemble.tuner.full_name(name)]
+            try:
+                declared = Parameter.declare(definition.value, {"uniform": bounds})
+            except ValueError as error:
+                raise DiagramError(f"the range of '{name}': {error}", name) from None
+            definition.distribution = declared.distribution
+
+    def draw(self, count: int, seed: int) -> Cases:
+        """The conditions of the runs of `sweep(diagram, runs=count, seed=seed)`."""
+        cases = monte_carlo(self.ensemble.model, count, seed)
+        for name in cases.values:
+            if self.ensemble.tuner.is_structural(name):
+                raise DiagramError(
+                    f"'{name}' is structural, so an episode cannot draw it. Fix it in `parameters`",
+                    name,
+                )
+        # Validating each draw would take longer than a short episode does.
+        ends = {key: np.array([v.min(axis=0), v.max(axis=0)]) for key, v in cases.values.items()}
+        if self.ensemble.refusals(ends, False):
+            for error in self.ensemble.refusals(cases.values, False).values():
+                raise DiagramError(f"a draw is refused: {error}", error.key, error.blocks)
+        return cases
+
+
+class Episodes:
+    """`count` episodes under way. `observations` is what each actor sees now."""
+
+    def __init__(self, task: Task, count: int) -> None:
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise DiagramError(f"{shown(count)} environments: give a whole number above 0")
+        self.task, self.count = task, count
+        self._lanes = StaggeredLanes(task.ensemble.executable, count)
+        self._shared = task.ensemble.tuner.values()
+        self.observations = np.zeros((count, *task.observation_shape))
+        self._lowest = np.zeros((task.rows, count))
+        shape = (count, *task.action_shape)
+        self._lower, self._upper = np.full(shape, task.lower), np.full(shape, task.upper)
+        self._random: np.random.Generator | None = None
+
+    def reset(self, seed: int) -> None:
+        """Begin all anew. The seed also decides the episodes that follow these."""
+        self._random = np.random.default_rng(seed)
+        self._drawn = self.task.draw(self.count, seed % 2**53)
+        self.restart(np.arange(self.count))
+
+    def restart(self, which: np.ndarray) -> None:
+        """Begin new episodes in place of those with these numbers."""
+        assert self._random
+        if len(self._drawn) < len(which):
+            seed = int(self._random.integers(2**48))
+            self._drawn = self.task.draw(max(self.count, _DRAWN_AHEAD), seed)
+        cases, self._drawn = self._drawn[: len(which)], self._drawn[len(which) :]
+        varied = self.task.ensemble.varied(cases.values) | {SEED: cases.seeds}
+        self._lanes.restart(which, self._shared, varied, self.task.offset)
+        first = self._observed(self._lanes.columns()[:, which])
+        # An episode that fails at once says so in its first step.
+        self.observations = self.observations.copy()
+        self.observations[which] = np.where(abs(first) <= self.task.limit, first, 0)
+        self._lowest[:, which] = 0
+
+    def _observed(self, columns: np.ndarray) -> np.ndarray:
+        observed: np.ndarray = columns[self.task.columns["observation"]]
+        return observed.T.reshape(-1, *self.task.observation_shape)
+
+    def step(self, actions: Any) -> Outcome:
+        """Hold the actions for one period. The caller restarts the episodes that end."""
+        task = self.task
+        self._lanes.set(task.action_name, self._checked(actions))
+        self._lanes.advance(task.period)
+        columns = self._lanes.columns()
+        observations, rewards = self._observed(columns), columns[task.columns["reward"]]
+        terminated, diverged = np.zeros(self.count, bool), np.zeros(self.count, bool)
+        if "done" in task.columns:
+            terminated |= (columns[task.columns["done"]] > 0).any(axis=0)
+        causes = {}
+        if not abs(columns).max() <= task.limit:
+            beyond = np.flatnonzero(~(abs(columns) <= task.limit).all(axis=0)).tolist()
+            causes = dict.fromkeys(beyond, f"an input of the actor is not within ±{task.limit:g}")
+        for run, fault in self._lanes.faults().items():
+            if not isinstance(fault.error, Exception):
+                raise fault.error
+            terminated[run] = True
+            if not isinstance(fault.error, StopRun):
+                causes[run] = f"block '{fault.block}': {fault.error}"
+        if causes:
+            diverged[[*causes]] = terminated[[*causes]] = True
+            observations[diverged] = self.observations[diverged]
+            rewards[:, diverged] = self._lowest[:, diverged]
+        self.observations, self._lowest = observations, np.minimum(self._lowest, rewards)
+        truncated = (self._lanes.ticks >= task.offset + task.steps * task.period) & ~terminated
+        return Outcome(observations, rewards.T, terminated, truncated, diverged, causes)
+
+    def _checked(self, actions: Any) -> np.ndarray:
+        if self._random is None:
+            raise DiagramError("no episode has begun. Call reset first")
+        try:
+            given = np.asarray(actions, float).reshape(self._lower.shape)
+            if not np.isnan(given).any():
+                return np.asarray(np.minimum(np.maximum(given, self._lower), self._upper))
+        except (TypeError, ValueError):
+            pass
         raise DiagramError(
-            "each episode needs a row of inputs for each row of states, or one fewer"
+            f"the action {shown(actions)} should be numbers, in the shape {self.task.action_shape} "
+            "for each environment"
         )
-    episodes = [Episode(x, u[: len(x) - 1]) for x, u in zip(xs, us, strict=True)]
-    every_state, every_input = map(np.concatenate, zip(*episodes, strict=True))
-    count = every_state.shape[1]
-    if len(every_input) < 2:
-        raise DiagramError("there are too few samples. Record more")
-    for still in np.flatnonzero(
-        np.ptp(every_input, axis=0) <= 1e-12 * abs(every_input).max(axis=0)
-    ):
-        raise DiagramError(
-            f"input {still} never moves, so its effect is unknown. Excite it, or leave it out"
-        )
-    known = np.column_stack([np.concatenate([x[:-1] for x, _ in episodes]), every_input])
-    known = (known - known.mean(axis=0)) / np.maximum(known.std(axis=0), 1e-300)
-    gram = known.T @ known / len(known)
-    for column in range(count, len(gram)) if len(known) > 2 * len(gram) else ():
-        others = np.delete(np.arange(len(gram)), column)
-        if (
-            1
-            - gram[column, others]
-            @ np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
-            < 1e-10
-        ):
-            raise DiagramError(
-                f"input {column - count} follows from the states and the other inputs, so its own "
-                "effect is unknown. Add noise to it while you record"
-            )
-    return episodes
-
-
-def split(
-    episodes: list[Episode], share: float, shortest: int, seed: int
-) -> tuple[list[Episode], list[Episode]]:
-    """Those to fit and those to test. Of few episodes, the end of each is held out."""
-    if len(episodes) * share >= 1:
-        order, count = (
-            np.random.default_rng(seed).permutation(len(episodes)),
-            int(len(episodes) * share),
-        )
-        return [episodes[i] for i in order[count:]], [episodes[i] for i in order[:count]]
-    training, held = [], []
-    for x, u in episodes:
-        cut = len(u) - int(share * len(u))
-        cut = cut if len(u) - cut > shortest else len(u)
-        training.append(Episode(x[: cut + 1], u[:cut]))
-        held += [Episode(x[cut:], u[cut:])] * (cut < len(u))
-    return training, held
-
-
-def from_diagram(
-    diagram: Diagram,
-    states: Sequence[str],
-    inputs: Sequence[str],
-    sample_time: Any,
-    runs: int,
-    **options: Any,
-) -> tuple[list[np.ndarray], list[np.ndarray], float]:
-    """An episode from each Monte Carlo run that does not fail, and their sample time."""
-    found = sweep(
-        diagram, runs=runs, record=[*states, *inputs], record_every=sample_time, **options
-    )
-    if found.failed.all():
-        raise DiagramError(f"every run failed: {found.causes[0]}")
-    times = found.time
-    rows = len(times) - (len(times) > 2 and not math.isclose(times[-1] - times[-2], times[1]))
-    x, u = (
-        np.dstack([np.atleast_3d(found[name]) for name in names])[:, :rows]
-        for names in (states, inputs)
-    )
-    ends = [(run, np.isfinite(x[run, :, 0]).sum()) for run in np.flatnonzero(~found.failed)]
-    return (
-        [x[run, :end] for run, end in ends],
-        [u[run, :end] for run, end in ends],
-        float(times[:2][-1]),
-    )
-
-
-def from_logs(
-    paths: Sequence[Path], states: Sequence[str], inputs: Sequence[str], sample_time: float | None
-) -> tuple[list[np.ndarray], list[np.ndarray], float]:
-    """An episode from each log, and their sample time. A faster log's inputs are averaged."""
-    from ..blocks.logs import read_log
-
-    xs, us = [], []
-    for log in map(read_log, paths):
-        period = log.period()
-        sample_time = sample_time or period
-        every = max(round(sample_time / period), 1)
-        if not math.isclose(every * period, sample_time, rel_tol=0.01):
-            raise log.error(
-                f"its rows are {format_time(period)} apart, which does not divide "
-                f"{format_time(sample_time)}"
-            )
-        x, u = log.values(states)[::every], log.values(inputs)
-        xs.append(x)
-        us.append(u[: (len(x) - 1) * every].reshape(-1, every, u.shape[1]).mean(axis=1))
-    return xs, us, float(sample_time or 0)

@@ -14,7 +14,7 @@ from ..blocks.nonlinear import wrapped
 from ..engine.arithmetic import parse_arithmetic
 from ..engine.errors import DiagramError, shown, suggest
 from ..engine.settings import read_seconds
-from .episodes import Episode, read_episodes, split
+from .koopman_data import Episode, read_episodes, split
 from .koopman_report import assess
 
 MAX_REGRESSORS = 5000

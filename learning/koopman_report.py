@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..blocks.koopman import KoopmanModel
-from .episodes import Episode
+from .koopman_data import Episode
 
 _MOST_WINDOWS = 200
 

@@ -69,6 +69,11 @@ def _unit(columns: Columns, scope: Display, wire: Wire) -> str:
     return str(scope.options.get("unit") or columns.descriptions[wire.port].unit)
 
 
+def _short(name: str) -> str:
+    """The path of a deeply nested block would leave no room for the plot."""
+    return name if len(name) <= 40 else f"{name[:10]}…{name[-29:]}"
+
+
 def _with_unit(label: str, unit: str) -> str:
     return f"{label} ({unit})" if unit else label
 
@@ -86,7 +91,7 @@ def _timed(columns: Columns, scope: Display) -> Panel:
         for position, (label, column) in enumerate(elements):
             palette = (COLOURS if number else _PALE) if paired else COLOURS
             colour = palette[(position if paired else len(curves)) % len(palette)]
-            label = _with_unit(label, _unit(columns, scope, wire) if len(units) > 1 else "")
+            label = _with_unit(_short(label), _unit(columns, scope, wire) if len(units) > 1 else "")
             curves.append(
                 Curve(label, column, colour, not columns.descriptions[wire.port].continuous)
             )
