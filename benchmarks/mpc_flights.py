@@ -23,8 +23,7 @@ TASKS = {
 
 
 def change(d, name, block=None, inputs=None, **parameters):
-    old = d.entries[name]
-    d.entries[name] = Entry(block or old.block.with_parameters(**parameters), inputs or old.inputs)
+    d.replace(name, block or d.entries[name].block.with_parameters(**parameters), inputs)
 
 
 def vehicle(d, control, rotors=False, mismatch=False, wind=(0, 0, 0)):

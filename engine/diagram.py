@@ -165,12 +165,23 @@ class Diagram:
         self.entries[name] = entry
         return name
 
+    def _entry(self, name: str) -> Entry:
+        if name not in self.entries:
+            raise DiagramError(f"there is no block '{name}'. {suggest(name, self.entries)}")
+        return self.entries[name]
+
+    def replace(self, name: str, block: Block | Diagram | None = None, inputs: Any = None) -> None:
+        """Give a name another block, or other inputs. A mapping rewires only its own ports."""
+        old, scratch = self._entry(name), Diagram()
+        if inputs is None or isinstance(inputs, Mapping):
+            inputs = old.inputs if inputs is None else old.wires() | dict(inputs)
+        scratch.add(name, old.block if block is None else block, inputs)
+        self.entries[name] = scratch.entries[name]
+
     def connect(self, source: Any, target: str) -> None:
         """Wire a signal to `block.port`, or to the first free input of `block`."""
         name, _, port = target.partition(".")
-        if name not in self.entries:
-            raise DiagramError(f"there is no block '{name}'. {suggest(name, self.entries)}")
-        entry = self.entries[name]
+        entry = self._entry(name)
         wires = entry.wires()
         ports = [port] if port else entry.block.input_ports(len(wires) + 1)
         free = [port for port in ports if port not in wires]

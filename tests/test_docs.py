@@ -52,3 +52,13 @@ def test_the_quadrotor_in_python_is_the_example():
     in_python = runpy.run_path(str(ROOT / "docs/quadrotor.py"))["result"]
     in_yaml = bl.simulate(bl.load("quadrotor_pd"))
     assert np.array_equal(in_python["plant.position"], in_yaml["plant.position"])
+
+
+def test_the_comparisons_table_is_current():
+    gust = runpy.run_path(str(ROOT / "docs/gust.py"))
+    page = (ROOT / "docs/comparison.md").read_text(encoding="utf-8")
+    measured, printed = (
+        np.array(re.findall(r"\| (\d+) (?=\|)", text), float)
+        for text in (gust["table"](gust["flights"]()), page)
+    )
+    np.testing.assert_allclose(measured, printed, atol=1)

@@ -178,3 +178,15 @@ def test_stepping_and_setting_agree_on_random_diagrams(d, ticks):
         simulation.set("k", -0.2)
         results.append(np.append(simulation.run().rows, before))
     close(*results, atol=1e-10)
+
+
+def test_replace_changes_a_block_or_some_of_its_wires():
+    d = bl.Diagram(step=1, stop=1)
+    d.add("y", b.Sum("+-"), [5, 2])
+    d.replace("y", inputs={"u2": 1})
+    assert bl.simulate(d)["y"][0] == 4
+    d.replace("y", b.Sum("++"))
+    assert bl.simulate(d)["y"][0] == 6
+    with pytest.raises(bl.DiagramError, match="is given 2"):
+        d.replace("y", b.Gain(2))
+    assert bl.simulate(d)["y"][0] == 6
