@@ -9,9 +9,18 @@ import numpy as np
 from ..engine.fields import Signal
 
 
+def _hidden(weights: Sequence[Signal], x: Signal) -> Signal:
+    # The logistic function, in a form that cannot overflow.
+    return 0.5 + 0.5 * np.tanh(0.5 * (x @ weights[0].T + weights[1]))
+
+
 def encode(weights: Sequence[Signal], x: Signal) -> Signal:
     """W2·σ(W1·x + B1) + B2 of one vector, or of each row. `weights` is (W1, B1, W2, B2)."""
-    w1, b1, w2, b2 = weights
-    # The logistic function, in a form that cannot overflow.
-    hidden = 0.5 + 0.5 * np.tanh(0.5 * (x @ w1.T + b1))
-    return hidden @ w2.T + b2
+    return _hidden(weights, x) @ weights[2].T + weights[3]
+
+
+def encoder_gradient(weights: Sequence[Signal], x: Signal, slope: Signal) -> tuple[Signal, ...]:
+    """The gradient of slope · encode(weights, x) by each of the weights, for one vector x."""
+    hidden = _hidden(weights, x)
+    inner = (slope @ weights[2]) * hidden * (1 - hidden)
+    return np.outer(inner, x), inner, np.outer(slope, hidden), slope

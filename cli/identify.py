@@ -1,0 +1,120 @@
+"""`blockloop identify`: models from logs."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..engine.errors import DiagramError
+from ..engine.files import check_writable
+from ..engine.timing import format_time
+from ..learning.arx import fit_arx, seconds_of
+from ..learning.arx_logs import Samples, plot_trial, read_samples, trial
+from . import options
+from .options import option
+from .report import print_table
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+_LEAST_HELD_OUT = 5
+
+
+@app.callback()
+def identify() -> None:
+    """Fit a model to measured data."""
+
+
+@app.command()
+def arx(
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="Logs, read as FromFile reads them.")
+    ],
+    inputs: Annotated[
+        list[str], option("An input's column. Repeat for more.", "COLUMN", "--input")
+    ],
+    output: Annotated[str, option("The output's column.", "COLUMN")],
+    na: Annotated[str, option("Past outputs: 2, or 1:4 (the default) to choose.", "N")] = "1:4",
+    nb: Annotated[str, option("Values of each input, likewise.", "N")] = "1:4",
+    delay: Annotated[str, option("Samples until the input acts: 1, or a range.", "N")] = "1",
+    kernel: Annotated[
+        str, option("linear (the default), additive, grid, pca or bottleneck.", "NAME")
+    ] = "linear",
+    knots: Annotated[str | None, option("Triangles on each axis, or a range.", "N")] = None,
+    ridge: Annotated[float | None, option("The ridge, in place of the best one.", "X")] = None,
+    criterion: Annotated[
+        str, option("What chooses the orders: validation (the default), aic or fpe.", "NAME")
+    ] = "validation",
+    refine: Annotated[bool, option("Refine on the free-run error.", None, "--refine")] = False,
+    hold_out: Annotated[
+        float, option("The share at the last log's end to test on; by default 0.25.", "SHARE")
+    ] = 0.25,
+    time: Annotated[str | None, option("The time's column.", "COLUMN")] = None,
+    sample_time: Annotated[
+        str | None, option("The time between rows, in place of a column.", "TIME")
+    ] = None,
+    seed: options.Seed = None,
+    out: Annotated[Path | None, option("The model's file; by default LOG_arx.npz.", "FILE")] = None,
+    plot: Annotated[Path | None, option("The plot's file; by default beside it.", "FILE")] = None,
+) -> None:
+    """Fit an ARX or quasi-ARX predictor, and test it on data that it has not seen."""
+    out = check_writable(out or f"{logs[0].stem}_arx.npz", (".npz",))
+    plot = plot or out.with_suffix(".png")
+    options.check_outputs(None, plot)
+    if out.resolve() in [log.resolve() for log in logs]:
+        raise DiagramError(f"--out {out} would replace a log. Name another file")
+    if not 0 < hold_out < 1:
+        raise DiagramError(f"--hold-out {hold_out}: give a share between 0 and 1")
+    texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
+    settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
+    settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
+    period = None if sample_time is None else seconds_of(sample_time)
+    records = [read_samples(log, inputs, [output], time, period) for log in logs]
+    *others, last = records
+    if last.y.shape[1] > 1:
+        raise DiagramError(f"'{output}' is a vector. Name one element, such as '{output}[0]'")
+    period, first = _common_period(records), round(len(last.y) * (1 - hold_out))
+    if min(len(last.y) - first, first) < _LEAST_HELD_OUT:
+        raise DiagramError(f"too few samples to hold some out: {len(last.y)}. Record more")
+    fitted = [*others, Samples(last.u[:first], last.y[:first], period)]
+    us, ys = [record.u for record in fitted], [record.y[:, 0] for record in fitted]
+    model = fit_arx(us, ys, sample_time=period, seed=seed or 0, **settings)
+    tried = trial(model, last.u, last.y[:, 0], max(first, model.lag))
+
+    spacing = f"{format_time(period)} apart" if period else "taken as even, with no time column"
+    print(f"Fitted on {sum(map(len, ys)):,} samples, {spacing}.")
+    print(
+        f"na = {model.na}, nb = {model.nb}, delay = {model.delay}; {kernel} kernel, "
+        f"{model.weights.size:,} parameters"
+        + f", ridge {model.ridge:g}" * (kernel != "linear")
+        + ("; refined" if model.refined else "; refining did not help" * refine)
+    )
+    print(f"\nOn {len(tried.measured):,} held-out samples:")
+    rows: list[tuple[str, ...]] = [("", "RMSE", "Of the output's std")]
+    for name, values in (("one-step", tried.one_step), ("free-run", tried.free_run)):
+        error, spread = tried.rmse(values), float(np.std(tried.measured))
+        share = f"{100 * error / spread:.3g} %" if spread else ""
+        rows.append((name, f"{error:.4g}", share if np.isfinite(error) else "it diverges"))
+    print_table(rows, "  ")
+    model.save(out)
+    print(f"\nSaved the model to {out}")
+    options.save_plot(plot_trial(tried, output, period), plot)
+
+
+def _range(name: str, text: str) -> range:
+    ends = re.fullmatch(r"(\d{1,3})(?::(\d{1,3}))?", text.strip())
+    if ends and (values := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+        return values
+    raise DiagramError(f"--{name} {text}: write a whole number, or FIRST:LAST to choose from")
+
+
+def _common_period(records: list[Samples]) -> float | None:
+    periods = [record.sample_time for record in records if record.sample_time]
+    if periods and max(periods) > 1.01 * min(periods):
+        raise DiagramError(
+            f"the logs have sample times from {min(periods):g} to {max(periods):g} s. "
+            "Resample them to one"
+        )
+    return periods[0] if periods else None
