@@ -20,6 +20,8 @@ from .encoder import encoder_gradient
 Order = Annotated[int, Field(ge=1, le=200)]
 _SCALED_RANGE = 8.0
 """The defaults suit an output within ±4, and an input whose first effect is 1."""
+_KNOTTED = 0.8
+"""The share of a range that the knots span, since a signal is seldom near its limits."""
 _MAX_GRADIENT_PARAMETERS = 200_000
 _NUDGE = 1e-4
 _LAYERS = ("w1", "b1", "w2", "b2")
@@ -44,7 +46,7 @@ class QuasiARXController(Block):
     entries: list[int] | None = None
     kernel_file: Path | None = None
     method: Literal["rls", "gradient"] = "rls"
-    covariance: Positive = 0.1
+    covariance: Positive = 0.2
     drift: NonNegative = 1e-4
     forgetting: Forgetting = 1.0
     dead_zone: NonNegative = 0.0
@@ -100,7 +102,7 @@ class QuasiARXController(Block):
         ranges = np.stack([self.y_range] * (self.na + 1) + [self.u_range] * self._past_inputs)
         center, scale = (ranges[:, 1] + ranges[:, 0]) / 2, (ranges[:, 1] - ranges[:, 0]) / 2
         entries = tuple(self.entries or (0, min(self.na + 1, self._size - 1)))
-        ends = np.ones(len(entries) if self.kernel == "grid" else self._size)
+        ends = _KNOTTED * np.ones(len(entries) if self.kernel == "grid" else self._size)
         knots = self.knots or default_knots(self.kernel)
         return Kernel(self.kernel, knots, center, scale, -ends, ends, entries)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .arx_kernels import MISFITS, Kernel, damaged, regressor, with_one
 from .trained import load_model, save_model
 
 _KIND = "ARX"
-_SETTINGS = ("na", "nb", "delay", "sample_time", "ridge", "refined")
+_SETTINGS = ("na", "nb", "delay", "sample_time", "ridge", "refined", "limits")
 _ARRAYS = ("weights", "means", "scales")
 
 
@@ -63,6 +64,8 @@ class ARXModel:
     sample_time: float | None = None
     ridge: float = 0.0
     refined: bool = False
+    limits: Sequence[float] | None = None
+    """Where the scaled output saturates, below and above."""
 
     @property
     def inputs(self) -> int:
@@ -99,8 +102,9 @@ class ARXModel:
         return regressor(self.kernel.strengths(xi), with_one(xi))
 
     def next_y(self, weights: Signal, xi: Signal) -> Signal:
-        """Φ · weights, without forming Φ."""
-        return np.sum((self.kernel.strengths(xi) @ weights) * with_one(xi), axis=-1)
+        """Φ · weights within the limits, without forming Φ."""
+        y = np.sum((self.kernel.strengths(xi) @ weights) * with_one(xi), axis=-1)
+        return np.clip(y, self.limits[0], self.limits[1]) if self.limits else y
 
     def xi(self, u: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """ξ for predicting those rows of a scaled record, whose ends repeat outside it."""
@@ -173,11 +177,8 @@ class ARXModel:
     def load(path: PathLike) -> ARXModel:
         settings, arrays = load_model(path, _KIND)
         try:
-            model = ARXModel(
-                kernel=Kernel.from_parts(settings, arrays),
-                **{name: settings[name] for name in _SETTINGS},
-                **{name: arrays[name] for name in _ARRAYS},
-            )
+            parts = {name: (settings | arrays)[name] for name in (*_SETTINGS, *_ARRAYS)}
+            model = ARXModel(kernel=Kernel.from_parts(settings, arrays), **parts)
             size = model.na + model.nb * model.inputs
             if (
                 all(type(n) is int and n >= 0 for n in (model.na, model.nb - 1, model.delay))
@@ -185,6 +186,7 @@ class ARXModel:
                 and model.kernel.center.shape == (size,)
                 and model.means.shape == model.scales.shape == (model.inputs + 1,)
                 and (model.scales > 0).all()
+                and (model.limits is None or float(model.limits[0]) < model.limits[1])
                 and (model.sample_time is None or model.sample_time > 0)
             ):
                 return model

@@ -17,13 +17,17 @@ from ..engine.errors import DiagramError, shown, suggest
 from ..engine.timing import parse_time
 from .arx_kernels import kernel_of, whole_number
 from .arx_records import Records
-from .arx_solving import LeastSquares, free_run_errors, one_step_errors, refined
+from .arx_refining import Refinement, best_refinement, refined
+from .arx_solving import LeastSquares, free_run_errors, one_step_errors
 
 Choices = int | Iterable[int]
 CRITERIA = ("validation", "aic", "fpe")
 ORDERS = range(1, 5)
 _RIDGES = 10.0 ** np.arange(6, -7, -1)
-_REFINING_RIDGES = 10.0 ** np.arange(3, -5, -1)
+_REFINING_RIDGES = 10.0 ** np.arange(8, -3, -1)
+_REFINING_KNOTS = (3, 5, 9)
+_SHORT_RECORD = 5000
+_MOST_FOLDS = 4
 _MARGIN = 0.02
 """A larger model must lower the held-out mean square error by this share."""
 
@@ -33,6 +37,10 @@ class _Shape(NamedTuple):
     nb: int
     delay: int
     knots: int
+
+    @property
+    def size(self) -> int:
+        return self.na + self.nb
 
     @property
     def lag(self) -> int:
@@ -81,7 +89,8 @@ def fit_arx(
     if ridge is not None and not (isinstance(ridge, float | int) and 0 <= ridge < math.inf):
         raise DiagramError(f"ridge = {shown(ridge)}: give a number from 0 on, or leave it out")
     seconds = None if sample_time is None else seconds_of(sample_time)
-    knots = default_knots(kernel) if knots is None else knots
+    if knots is None:
+        knots = _REFINING_KNOTS if refine and kernel == "additive" else default_knots(kernel)
     given = ("na", na, 0), ("nb", nb, 1), ("delay", delay, 0), ("knots", knots, 2)
     shapes = [_Shape(*values) for values in itertools.product(*(_choices(*g) for g in given))]
     records = Records(u, y)
@@ -110,14 +119,27 @@ def _choices(name: str, values: Any, least: int) -> list[int]:
 def _best_shape(
     records: Records, shapes: list[_Shape], options: _Options, criterion: str, refine: bool
 ) -> _Shape:
-    # All are scored on the same rows, and one that is too large is refused before the work.
-    lag = max(shape.lag for shape in shapes)
-    shapes = sorted(shapes, key=lambda shape: (shape.na + shape.nb, shape.knots))
-    scores = [
-        _Fit(records, shape, lag, options).score(criterion, refine) for shape in reversed(shapes)
-    ][::-1]
-    enough = min(scores) + (_MARGIN if criterion == "validation" else 0)
-    return next(shape for shape, score in zip(shapes, scores, strict=True) if score <= enough)
+    """The smallest shape that scores about as well as any. All are scored on the same rows."""
+    lag, scores = max(shape.lag for shape in shapes), dict[_Shape, float]()
+    margin = _MARGIN if criterion == "validation" else 0
+
+    def best_with(more: Iterable[_Shape]) -> _Shape:
+        for shape in more:
+            if shape not in scores:
+                scores[shape] = _Fit(records, shape, lag, options).score(criterion, refine)
+        good = [shape for shape, score in scores.items() if score <= min(scores.values()) + margin]
+        return min(good, key=lambda shape: (shape.size, shape.knots, scores[shape]))
+
+    if not (refine and criterion == "validation"):
+        # The largest comes first, so that a refusal comes before the work.
+        return best_with(sorted(shapes, key=lambda shape: -shape.size))
+    # Refining is slow, so the orders grow only while that helps, and the knots come after.
+    fewest = min(shape.knots for shape in shapes)
+    for size in sorted({shape.size for shape in shapes}):
+        best = best_with(s for s in shapes if s.size == size and s.knots == fewest)
+        if size >= best.size + 2:
+            break
+    return best_with(shape for shape in shapes if shape[:3] == best[:3])
 
 
 class _Fit:
@@ -125,7 +147,8 @@ class _Fit:
 
     def __init__(self, records: Records, shape: _Shape, lag: int, options: _Options) -> None:
         self.options = options
-        self.whole, self.training, self.held = records.split(lag, options.validation)
+        self._split = functools.partial(records.split, lag, options.validation)
+        self.whole, self.training, self.held = self._split()
         self.blank = self._blank(records, shape, lag)
         self.solver = LeastSquares(self.blank, self.whole)
         self.training_sums = self.solver.sums(self.training)
@@ -153,7 +176,9 @@ class _Fit:
                 "Lower na, nb or knots"
             )
         kernel = dataclasses.replace(kernel, extend=True)
-        return dataclasses.replace(model, kernel=kernel, weights=np.zeros((kernel.rules, size + 1)))
+        limits = None if kernel.name == "linear" else records.limits()
+        weights = np.zeros((kernel.rules, size + 1))
+        return dataclasses.replace(model, kernel=kernel, weights=weights, limits=limits)
 
     def _ridges(self, choices: np.ndarray) -> list[float]:
         if self.options.kernel == "linear":
@@ -161,15 +186,15 @@ class _Fit:
         return choices.tolist() if self.options.ridge is None else [float(self.options.ridge)]
 
     @functools.cached_property
-    def _validated(self) -> tuple[float, float, np.ndarray]:
-        """The best held-out score, its ridge, and the weights from the training part."""
+    def _validated(self) -> tuple[float, float]:
+        """The best held-out score, and its ridge."""
         ridges = self._ridges(_RIDGES)
         tries = np.stack([self.solver.weights(self.training_sums, ridge) for ridge in ridges])
         # One step alone overlooks a model that drifts, and no free run follows an unstable plant.
         errors = [f(self.blank, tries, self.held) for f in (one_step_errors, free_run_errors)]
         scores = np.mean(np.log(errors), axis=0)
         best = int(scores.argmin())
-        return float(scores[best]), ridges[best], tries[best]
+        return float(scores[best]), ridges[best]
 
     @functools.cached_property
     def model(self) -> ARXModel:
@@ -181,7 +206,7 @@ class _Fit:
     def score(self, criterion: str, refine: bool) -> float:
         """A logarithm of the error that new data would show."""
         if criterion == "validation":
-            return math.log(self._refinement[0]) if refine else self._validated[0]
+            return math.log(self._refinement.error) if refine else self._validated[0]
         model, count = self.model, len(self.whole.rows)
         fit = math.log(one_step_errors(model, model.weights[None], self.whole)[0])
         free = self.solver.freedom(self.sums, model.ridge)
@@ -189,37 +214,27 @@ class _Fit:
             return fit + 2 * free / count
         return fit + math.log((count + free) / max(count - free, 1e-9))
 
-    def _held_error(self, weights: np.ndarray) -> float:
-        return float(free_run_errors(self.blank, weights[None], self.held)[0])
-
     @functools.cached_property
-    def _refinement(self) -> tuple[float, float, np.ndarray | None]:
-        """The best held-out free-run error, its ridge, and its weights unless they are unrefined.
-
-        The ridge is relaxed step by step from the linear fit, whose free run is the safest start.
-        """
-        plain = self._validated[2]
-        found: list[tuple[float, float, np.ndarray | None]] = [(self._held_error(plain), 0.0, None)]
-        weights = self.solver.weights(self.training_sums, 1e12)
-        for ridge in self._ridges(_REFINING_RIDGES):
-            weights = refined(self.blank, weights, ridge, self.training)
-            found.append((self._held_error(weights), ridge, weights))
-            if min(error for error, _, _ in found[1:][-2:]) > min(f[0] for f in found[1:]):
-                break
-        if self.options.kernel != "linear":
-            ridge = self._validated[1]
-            weights = refined(self.blank, plain, ridge, self.training)
-            found.append((self._held_error(weights), ridge, weights))
-        return min(found, key=lambda entry: entry[0])
+    def _refinement(self) -> Refinement:
+        is_short = len(self.whole.rows) < _SHORT_RECORD
+        # One short validation part is too easily suited by chance.
+        count = min(int(1 / self.options.validation), _MOST_FOLDS) if is_short else 1
+        folds = [self._split(fold)[1:] for fold in range(count)]
+        ridges = self._ridges(_REFINING_RIDGES[:: 1 if is_short else 2])
+        folds = [(training, held) for training, held in folds if len(held.rows)]
+        return best_refinement(self.solver, folds, self.model.ridge, ridges)
 
     def refined_model(self) -> ARXModel:
-        _, ridge, weights = self._refinement
-        if weights is None:
+        _, first_ridge, ridges = self._refinement
+        weights = self.solver.weights(self.sums, first_ridge)
+        for ridge in ridges:
+            weights = refined(self.blank, weights, ridge, self.whole)
+        before, after = free_run_errors(
+            self.blank, np.stack([self.model.weights, weights]), self.held
+        )
+        if not ridges or after >= before:
             return self.model
-        weights = refined(self.blank, weights, ridge, self.whole)
-        if self._held_error(weights) >= self._held_error(self.model.weights):
-            return self.model
-        return dataclasses.replace(self.blank, weights=weights, ridge=ridge, refined=True)
+        return dataclasses.replace(self.blank, weights=weights, ridge=ridges[-1], refined=True)
 
 
 load_arx = ARXModel.load

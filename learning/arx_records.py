@@ -66,18 +66,36 @@ class Records:
         table = (table - self.means) / self.scales
         self.y, self.u = table[:, 0].copy(), table[:, 1:].copy()
 
-    def split(self, lag: int, validation: float) -> tuple[Part, Part, Part]:
-        """All rows with `lag` samples before them; the first of each record; the last of each."""
+    def limits(self) -> list[float] | None:
+        """Where the output saturates, if it does at either end."""
+        ends = float(self.y.min()), float(self.y.max())
+        low, high = (self._sticks_at(end) for end in ends)
+        limits = [ends[0] if low else -np.inf, ends[1] if high else np.inf]
+        return limits if low or high else None
+
+    def _sticks_at(self, end: float) -> bool:
+        """Whether the output stays exactly there while an input moves, and more than nearby."""
+        there = self.y == end
+        stuck = np.sum(there[1:] & there[:-1] & np.diff(self.u, axis=0).any(axis=1))
+        nearby = np.sum(~there & (abs(self.y - end) < 0.05 * np.ptp(self.y)))
+        return bool(stuck >= max(10, 0.01 * len(self.y)) and there.sum() > nearby)
+
+    def split(self, lag: int, validation: float, fold: int = 0) -> tuple[Part, Part, Part]:
+        """All rows with `lag` samples before them, those to train on, and those held out.
+
+        Fold 0 holds out the end of each record, and each further fold the stretch before.
+        """
         ends = np.cumsum(self.lengths).tolist()
         whole = [range(end - size + lag, end) for end, size in zip(ends, self.lengths, strict=True)]
         # Rounding the running total shares the rows out fairly among many short records.
         held = np.diff(np.rint(validation * np.cumsum([0, *map(len, whole)]))).astype(int).tolist()
-        cuts = [(part, len(part) - count) for part, count in zip(whole, held, strict=True)]
-        return (
-            Part(self.u, self.y, whole),
-            Part(self.u, self.y, [part[:cut] for part, cut in cuts]),
-            Part(self.u, self.y, [part[cut:] for part, cut in cuts]),
-        )
+        training, held_out = [], []
+        for part, count in zip(whole, held, strict=True):
+            first, last = (max(len(part) - n * count, 0) for n in (fold + 1, fold))
+            training += [part[:first], part[last:]]
+            held_out.append(part[first:last])
+        u, y = self.u, self.y
+        return Part(u, y, whole), Part(u, y, training), Part(u, y, held_out)
 
 
 def _is_several(y: Any) -> bool:

@@ -1,52 +1,71 @@
-"""The weights of an ARX model: by least squares, and refined on the free-run error."""
+"""The weights of an ARX model: by least squares, and its errors."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ..blocks.arx_kernels import with_one
+from ..blocks.arx_kernels import regressor, with_one
 from ..blocks.arx_model import ARXModel
 from .arx_records import Part
 
-_CHUNK = 1_000_000
+_CHUNK = 600_000
 """Numbers of a regressor that are in memory at once."""
 _ROUNDING = 1e-12
+_STIFFNESS = 10 / 8**4
+"""With nine knots, a second difference costs ten times what a weight does."""
 _DIVERGED = 10.0
 """An error of more standard deviations counts as this many, so that all errors compare."""
-_DAMPINGS = 10.0 ** np.arange(-2, 3)
-_MOST_ITERATIONS = 30
-_LEAST_PROGRESS = 2e-3
-_NUDGE = 1e-6
+
+
+def penalty_of(model: ARXModel) -> np.ndarray:
+    """The matrix of a ridge of 1. It leaves the linear terms free.
+
+    Additive weights also pay for bending from knot to knot. So an end knot, which few samples
+    reach, follows its neighbours' trend.
+    """
+    kernel, (rules, size) = model.kernel, model.weights.shape
+    by_rule = np.diag(np.arange(rules) > 0) * 1.0
+    if kernel.name == "additive":
+        bends = np.diff(np.eye(kernel.knots), 2, axis=0) * (kernel.knots - 1) ** 2
+        by_rule[1:, 1:] += _STIFFNESS * np.kron(np.eye(size - 1), bends.T @ bends)
+    return np.kron(by_rule, np.eye(size))
 
 
 class LeastSquares:
-    """Normal equations that many ridges and parts share. The ridge is on the nonlinear terms.
+    """Normal equations that many ridges and parts share.
 
     The linear terms are made orthonormal first, since samples in a row are nearly equal.
     """
 
     def __init__(self, model: ARXModel, whole: Part) -> None:
         self.model = model
+        self._penalty = penalty_of(model)
         psi = with_one(model.xi(whole.u, whole.y, whole.rows))
         _, sizes, directions = np.linalg.svd(np.linalg.qr(psi, mode="r"))
         self._basis = directions.T / np.where(sizes > 1e-10 * sizes[0], sizes, np.inf)
 
     def sums(self, part: Part) -> np.ndarray:
         """ΦᵀΦ with Φᵀy as a last column. Those of two parts add up."""
-        count, linear, rows = self.model.weights.size, len(self._basis), part.rows
-        total = np.zeros((count, count + 1))
-        for chunk in np.array_split(rows, len(rows) * count // _CHUNK + 1):
-            phi = self.model.phi(self.model.xi(part.u, part.y, chunk))
-            phi[:, :linear] = phi[:, :linear] @ self._basis
-            total[:, :-1] += phi.T @ phi
-            total[:, -1] += part.y[chunk] @ phi
+        (rules, size), rows = self.model.weights.shape, part.rows
+        xi, y = self.model.xi(part.u, part.y, rows), part.y[rows]
+        total = np.zeros((rules * size, rules * size + 1))
+        # Samples that are alike go together, so that a chunk can leave out most of the rules.
+        order = np.lexsort(np.floor(xi.T[::-1])) if rules > 1 else np.arange(len(rows))
+        for chunk in np.array_split(order, len(rows) * len(total) // _CHUNK + 1):
+            strengths = self.model.kernel.strengths(xi[chunk])
+            is_used = strengths.any(axis=0)
+            phi = regressor(strengths[:, is_used], with_one(xi[chunk]))
+            phi[:, :size] = phi[:, :size] @ self._basis
+            used = np.flatnonzero(np.repeat(is_used, size))
+            total[np.ix_(used, used)] += phi.T @ phi
+            total[used, -1] += y[chunk] @ phi
         return total
 
     def _matrix(self, sums: np.ndarray, ridge: float) -> np.ndarray:
         # The triangles add up to 1, so some ridge is always needed.
-        penalty = np.full(len(sums), max(ridge, _ROUNDING * np.trace(sums)))
-        penalty[: len(self._basis)] = _ROUNDING**1.25
-        matrix: np.ndarray = sums[:, :-1] + np.diag(penalty)
+        matrix: np.ndarray = sums[:, :-1] + max(ridge, _ROUNDING * np.trace(sums)) * self._penalty
+        # A linear term that repeats another is a column of zeros by now.
+        matrix[np.diag_indices(len(self._basis))] += 1e-15
         return matrix
 
     def weights(self, sums: np.ndarray, ridge: float) -> np.ndarray:
@@ -79,60 +98,3 @@ def free_run_errors(model: ARXModel, weights: np.ndarray, part: Part) -> np.ndar
     rows, inside = part.windows()
     runs = model.free_runs(weights, part.u, part.y, rows[:, 0], rows.shape[1])
     return _mean_square((runs - part.y[rows])[:, inside])
-
-
-def refined(model: ARXModel, weights: np.ndarray, ridge: float, part: Part) -> np.ndarray:
-    """Levenberg–Marquardt on the squared free-run error and the ridge, from `weights`."""
-    penalty = np.full(weights.shape, ridge)
-    penalty[0] = 0
-
-    def costs(tries: np.ndarray) -> np.ndarray:
-        errors = free_run_errors(model, tries, part) * len(part.rows)
-        total: np.ndarray = errors + np.sum(penalty * tries**2, axis=(1, 2))
-        return total
-
-    cost, damping = costs(weights[None])[0], 1e-6
-    for _ in range(_MOST_ITERATIONS):
-        with np.errstate(all="ignore"):
-            curvature, slope = _gauss_newton(model, weights, part)
-        if not np.isfinite(curvature).all():
-            break
-        sizes, directions = np.linalg.eigh(curvature + np.diag(penalty.ravel()))
-        along = (slope - (penalty * weights).ravel()) @ directions
-        # Several dampings cost little more than one, since their free runs go side by side.
-        for dampings in (damping * _DAMPINGS, 1e5 * damping * _DAMPINGS):
-            moves = along / (abs(sizes) + dampings[:, None] * sizes[-1]) @ directions.T
-            tries = weights + moves.reshape(-1, *weights.shape)
-            found = costs(tries)
-            if found.min() < cost:
-                break
-        else:
-            break
-        best, progress = found.argmin(), 1 - found.min() / cost
-        weights, cost, damping = tries[best], found[best], max(dampings[best], _ROUNDING)
-        if progress < _LEAST_PROGRESS:
-            break
-    return weights
-
-
-def _gauss_newton(model: ARXModel, weights: np.ndarray, part: Part) -> tuple[np.ndarray, ...]:
-    """JᵀJ and Jᵀe of the free runs, where J(t) = Φ(t) + Σ ∂y(t)/∂y(t−i) · J(t−i)."""
-    from scipy.linalg.lapack import dtbtrs
-
-    rows, inside = part.windows()
-    runs = model.free_runs(weights[None], part.u, part.y, rows[:, 0], rows.shape[1])[0]
-    curvature, slope = np.zeros((weights.size, weights.size)), np.zeros(weights.size)
-    for window, mask, run in zip(rows, inside, runs, strict=True):
-        window, run = window[mask], run[mask]
-        xi = model.xi(part.u, part.y, window)
-        bands = np.ones((model.na + 1, len(run)))
-        lags = range(1, min(model.na + 1, len(run)))
-        for lag in lags:
-            xi[lag:, lag - 1] = run[:-lag]
-        for lag in lags:
-            nudged = model.next_y(weights, xi + _NUDGE * np.eye(xi.shape[1])[lag - 1])
-            bands[lag, :-lag] = ((run - nudged) / _NUDGE)[lag:]
-        jacobian, _ = dtbtrs(bands, model.phi(xi), uplo="L")
-        curvature += jacobian.T @ jacobian
-        slope += (part.y[window] - run) @ jacobian
-    return curvature, slope

@@ -1,0 +1,59 @@
+import re
+
+import numpy as np
+import pytest
+import scipy.signal
+from helpers import close
+from typer.testing import CliRunner
+
+import blockloop as bl
+from blockloop.cli.main import app
+from blockloop.learning import load_arx
+
+U = np.random.default_rng(0).normal(size=200)
+Y = scipy.signal.lfilter([0, 0.5], [1, -0.8], U)
+TIMES = 0.02 * np.arange(200)
+
+
+@pytest.fixture
+def identify(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, header="time,pump,level", times=TIMES, u=U, y=Y):
+        np.savetxt("rig.csv", np.c_[times, u, y], delimiter=",", header=header, comments="")
+        arguments = ["identify", "arx", "rig.csv", "--input", "pump", "--output", "level"]
+        return CliRunner().invoke(app, [*arguments, *options], catch_exceptions=False).output
+
+    return run
+
+
+def test_it_fits_without_the_end_tests_on_it_and_writes_the_model_and_a_plot(identify, tmp_path):
+    # An offset on the held-out end is missed by 0.2 of it in one step, and soon by all of it.
+    text = identify(y=Y + (np.arange(200) >= 150))
+    model = load_arx("rig_arx.npz")
+    close(np.hstack(model.coefficients()), [0.8, 0.5, 0], 1e-10)
+    assert model.sample_time == 0.02
+    assert (tmp_path / "rig_arx.png").read_bytes().startswith(b"\x89PNG")
+    errors = [float(error) for error in re.findall(r"(?:one-step|free-run) +(\S+)", text)]
+    close(errors, [np.sqrt((1 + 49 * 0.04) / 50), 1], 1e-4)
+
+
+def test_a_log_without_time_is_taken_as_even(identify):
+    assert "no time column" in identify("--na", "1", "--nb", "1", header="n,pump,level")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"times": TIMES + (TIMES > 1.01)}, "line 53: time has a gap"),
+        ({"times": TIMES + 0.001 * U}, "times are uneven"),
+        ({"u": np.ones(200)}, "input is constant"),
+        ({"y": np.where(TIMES == 1, np.nan, Y)}, "line 52: 'level' has a gap"),
+        ({"times": TIMES[:6], "u": U[:6], "y": Y[:6]}, "too few samples"),
+        ({"header": "time,pumps,level"}, "Did you mean 'pumps'"),
+    ],
+)
+def test_a_bad_log_is_refused_by_its_cause(identify, changes, message, tmp_path):
+    with pytest.raises(bl.DiagramError, match=message):
+        identify(**changes)
+    assert [path.name for path in tmp_path.iterdir()] == ["rig.csv"]
