@@ -20,7 +20,7 @@ from .encoder import encoder_gradient
 Order = Annotated[int, Field(ge=1, le=200)]
 _SCALED_RANGE = 8.0
 """The defaults suit an output within ±4, and an input whose first effect is 1."""
-_KNOTTED = 0.8
+_KNOTTED = 0.75
 """The share of a range that the knots span, since a signal is seldom near its limits."""
 _MAX_GRADIENT_PARAMETERS = 200_000
 _NUDGE = 1e-4
@@ -46,8 +46,8 @@ class QuasiARXController(Block):
     entries: list[int] | None = None
     kernel_file: Path | None = None
     method: Literal["rls", "gradient"] = "rls"
-    covariance: Positive = 0.2
-    drift: NonNegative = 1e-4
+    covariance: Positive = 0.15
+    drift: NonNegative = 2e-4
     forgetting: Forgetting = 1.0
     dead_zone: NonNegative = 0.0
     least_gain: Positive = 0.5

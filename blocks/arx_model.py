@@ -177,7 +177,9 @@ class ARXModel:
     def load(path: PathLike) -> ARXModel:
         settings, arrays = load_model(path, _KIND)
         try:
-            parts = {name: (settings | arrays)[name] for name in (*_SETTINGS, *_ARRAYS)}
+            parts: dict[str, Any] = {
+                name: (settings | arrays)[name] for name in (*_SETTINGS, *_ARRAYS)
+            }
             model = ARXModel(kernel=Kernel.from_parts(settings, arrays), **parts)
             size = model.na + model.nb * model.inputs
             if (

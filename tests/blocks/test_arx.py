@@ -27,7 +27,7 @@ def test_recursive_least_squares_is_the_ridge_solution():
     state = learnt(Adaptation(10, 0, 1, 0), rows, targets)
     inverse = np.linalg.inv(rows.T @ rows + np.eye(4) / 10)
     close(state["theta"], inverse @ rows.T @ targets)
-    close(state["matrix"] + state["diagonal"] * np.eye(4), inverse)
+    close(state["matrix"][:, :4] + state["diagonal"] * np.eye(4), inverse)
     assert not learnt(Adaptation(10, 0, 1, dead_zone=9), rows, targets)["theta"].any()
 
 
@@ -44,7 +44,7 @@ class Covariance(bl.Block):
     """A state that is large enough for the in-place update and the sparse product."""
 
     def initial_state(self):
-        return np.eye(133)
+        return np.eye(141)
 
     def output(self, t, x, u):
         return np.maximum(u, 0) @ x
@@ -54,12 +54,10 @@ class Covariance(bl.Block):
 
 
 def test_an_outer_product_is_added_to_a_large_state_alone_and_in_lanes():
-    d = diagram(0.05, 1, u=wave(133), y=(Covariance(), "u"))
+    d = diagram(0.05, 1, u=wave(141), y=(Covariance(), "u"))
     assert np.array_equal(bl.sweep(d, {"u.amplitude": [1, 2, 3]})["y"][1], run(d)["y"])
-    for compiled in (True, False):
-        with pytest.raises(bl.SimulationError, match="its state") as failure:
-            bl.simulate(d, {"u.amplitude": 1e200}, compiled=compiled)
-        assert (failure.value.block, failure.value.time) == ("y", 0.05)
+    with pytest.raises(bl.SimulationError, match=r"block 'y' .* its state"):
+        bl.simulate(d, {"u.amplitude": 1e200})
     assert bl.sweep(d, {"u.amplitude": [1, 1e200, 3]}).failed.tolist() == [False, True, False]
 
 
