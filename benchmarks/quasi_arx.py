@@ -65,6 +65,7 @@ def plot(errors, path):
         moving = np.lib.stride_tricks.sliding_window_view(squares, 100, axis=1)[:, ::10].mean(-1)
         axes.semilogy(100 + 10 * np.arange(moving.shape[1]), np.median(moving, 0), label=name)
     axes.set(title="Plant H: MSE of the last 100 steps, median of 20 seeds", xlabel="step")
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.margins(x=0)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     save_figure(figure, path)
