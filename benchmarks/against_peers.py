@@ -35,6 +35,7 @@ PINS = {
     "do_mpc": "do-mpc==5.1.2",
     "pykoopman": "numpy==1.26.0 scipy==1.11.2 scikit-learn==1.1.3 pydmd==0.4.1 derivative==0.6.3 "
     "optht==0.2.0 prettytable==3.9.0 matplotlib<3.10 setuptools<80 torch==2.13.0 lightning",
+    "sysidentpy": "sysidentpy==0.9.0 numpy==2.3.5",
 }
 WITHOUT_DEPENDENCIES = {"pykoopman": "pykoopman==1.2.1"}
 """It asks for several GB of packages that fitting does not use."""
@@ -81,7 +82,7 @@ def python_for(package):
     if package == "blockloop":
         return sys.executable
     folder, pins = HERE / ".envs" / package, PINS[package]
-    pins += " numpy==2.4.6" * ("numpy" not in pins)
+    pins += " numpy==2.4.6" * ("numpy==" not in pins)
     python, stamp = folder / "bin" / "python", folder / "installed"
     if not stamp.exists() or stamp.read_text() != pins:
         print(f"Installing {pins}", file=sys.stderr)

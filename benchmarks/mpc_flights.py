@@ -8,7 +8,6 @@ import blockloop as bl
 from blockloop import blocks
 from blockloop.blocks.mpc import turn
 from blockloop.blocks.quadrotor import attitude_of, quaternion_of
-from blockloop.engine.diagram import Entry
 from blockloop.learning import fit_koopman
 from blockloop.learning.koopman_data import from_diagram
 

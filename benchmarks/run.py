@@ -1,4 +1,4 @@
-"""All the benchmarks, as Markdown: `python benchmarks/run.py [--peers]`."""
+"""The benchmarks of the engine and the scope, as Markdown: `python benchmarks/run.py [--peers]`."""
 
 import sys
 

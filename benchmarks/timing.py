@@ -3,14 +3,14 @@
 import time
 
 
-def best_times(*jobs, repeats=5):
+def best_times(*jobs, repeats=5, clock=time.perf_counter):
     """The least seconds of each job. They take turns, so that a busy spell hits them alike."""
     best = [float("inf")] * len(jobs)
     for _ in range(repeats):
         for number, job in enumerate(jobs):
-            started = time.perf_counter()
+            started = clock()
             job()
-            best[number] = min(best[number], time.perf_counter() - started)
+            best[number] = min(best[number], clock() - started)
     return best
 
 

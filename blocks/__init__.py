@@ -4,6 +4,8 @@ from ..engine.diagram import Subsystem
 from ..engine.ports import Input, Output
 from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
+from .arx_control import QuasiARXController
+from .arx_predictor import ARXPredictor
 from .control import LQR, PD, PID, KalmanFilter
 from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
 from .environment import IMU, Wind
@@ -47,6 +49,7 @@ __all__ = [
     "PD",
     "PID",
     "PRBS",
+    "ARXPredictor",
     "Actor",
     "Assert",
     "AttitudeError",
@@ -87,6 +90,7 @@ __all__ = [
     "Pulse",
     "Quadrotor",
     "Quantizer",
+    "QuasiARXController",
     "Ramp",
     "RateLimiter",
     "Relay",

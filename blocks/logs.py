@@ -107,7 +107,8 @@ class Log:
             )
         return values
 
-    def _time_columns(self) -> list[str]:
+    def time_columns(self) -> list[str]:
+        """Those that hold the time, if their names show it."""
         # Sorting lets `t` win over `T`.
         by_name = {_bare(name): name for name in sorted(self.names)}
         if (
@@ -122,14 +123,18 @@ class Log:
                 name != "t" or by_name[name][0] == "t" or by_name[name] == self.names[0]
             ):
                 return [by_name[name]]
-        raise self.error(f"no column is called 'time'. Say which holds it: {listed(self.names)}")
+        return []
 
     def times(self, column: str | None = None) -> np.ndarray:
         """Seconds that rise. Dates and times of day count from the first row."""
-        columns = self.find(column) if column else self._time_columns()
+        columns = self.find(column) if column else self.time_columns()
+        if not columns:
+            raise self.error(
+                f"no column is called 'time'. Say which holds it: {listed(self.names)}"
+            )
         cells = self.table[columns[0]]
         if cells.dtype.kind in "mM" or re.search(
-            r"\d[:/]\d|\d[-. ]\w+[-. ,]+\d", str(cells.iloc[0])
+            r"\d[:/]\d|\d[-. ](?!\d*[eE]-)\w+[-. ,]+\d", str(cells.iloc[0])
         ):
             try:
                 seconds = seconds_of(*(self.table[name] for name in columns))
@@ -147,18 +152,18 @@ class Log:
             )
         return seconds
 
-    def period(self, column: str | None = None) -> float:
-        """The time between rows, which must be even."""
-        gaps = np.diff(self.times(column))
-        for row in np.flatnonzero(abs(gaps - np.median(gaps)) > 0.25 * np.median(gaps))[
-            :1
-        ].tolist():
-            uneven = (
-                f"its times are uneven: {gaps[row]:.4g} s pass here, and mostly "
-                f"{np.median(gaps):.4g} s"
-            )
-            raise self.error(f"{uneven}. Split the log here, or resample it", row + 1)
-        return float(f"{gaps.mean():.6g}")
+    def period(self, column: str | None, jitter: float, remedy: str) -> float:
+        """The time between rows, from which no step may differ by more than the share `jitter`."""
+        steps = np.diff(self.times(column))
+        usual = float(np.median(steps))
+        uneven = np.flatnonzero(abs(steps - usual) > jitter * usual)
+        for row in uneven[:1].tolist():
+            step = f"a step of {steps[row]:.4g} s, where the usual one is {usual:.4g} s"
+            if steps[uneven].min() > 1.5 * usual:
+                gap = f"time has a gap: {step}. Split the log there, or fill it in"
+                raise self.error(gap, row + 1)
+            raise self.error(f"the times are uneven: {step}. {remedy}", row + 1)
+        return float(f"{steps.mean():.9g}")
 
     def _in_seconds(self, column: str) -> np.ndarray:
         values, written = self._numbers(column), _UNIT.search(column)

@@ -7,7 +7,18 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from . import batches, browse, check, draw, export, identify_koopman, linear, run, train
+from . import (
+    batches,
+    browse,
+    check,
+    draw,
+    export,
+    identify_arx,
+    identify_koopman,
+    linear,
+    run,
+    train,
+)
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -30,9 +41,9 @@ for command in (
     browse.schema,
 ):
     app.command()(command)
-identify = typer.Typer(help="Fit a model to data.", rich_markup_mode=None)
+identify = typer.Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
 identify.command()(identify_koopman.koopman)
-identify.callback()(lambda: None)
+identify.command()(identify_arx.arx)
 app.add_typer(identify, name="identify")
 
 

@@ -29,7 +29,9 @@ def fly(d, **parameters):
     d.add("twist", blocks.Gain([0, 0.1, 0]), "gust")
     vehicle = blocks.Quadrotor(MASS, inertia=[0.013, 0.013, 0.024], position=[0, 0, 1])
     d.replace("plant", vehicle, {"force": "push", "moment": "twist"})
-    for name in [name for name, entry in d.entries.items() if "Scope" in type(entry.block).__name__]:
+    for name in [
+        name for name, entry in d.entries.items() if "Scope" in type(entry.block).__name__
+    ]:
         del d.entries[name]
     d.add("drift", blocks.Scope(), {"x": "plant.position[0]"})
     d.add("height", blocks.Scope(), {"z": "plant.position[2]"})
@@ -49,7 +51,10 @@ def flights():
 
 
 def table(results):
-    lines = ["| Controller | Worst error, mm | RMS error, mm | Worst pitch, ° |", "| --- " * 4 + "|"]
+    lines = [
+        "| Controller | Worst error, mm | RMS error, mm | Worst pitch, ° |",
+        "| --- " * 4 + "|",
+    ]
     for name, result in results.items():
         error = 1000 * np.hypot(result["plant.position[0]"], result["plant.position[2]"] - 1)
         pitch = np.degrees(abs(result["plant.attitude[1]"]).max())

@@ -5,7 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ..blocks.arx_model import ARXModel as ARXModel
 from ..engine.errors import DiagramError
+from .arx import fit_arx as fit_arx
+from .arx import load_arx as load_arx
+from .arx_kernels import fit_kernel as fit_kernel
 from .koopman import fit_koopman as fit_koopman
 
 if TYPE_CHECKING:

@@ -14,6 +14,9 @@ from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
 from ..engine.timing import format_time
 
+_JITTER = 0.25
+"""The time stamps of flight logs are rough."""
+
 
 class Episode(NamedTuple):
     """Input k leads from state k to state k + 1."""
@@ -41,8 +44,7 @@ def _as_list(name: str, data: Any) -> list[np.ndarray]:
         for row, column in np.argwhere(~np.isfinite(array))[:1]:
             raise DiagramError(
                 f"column {column} of the {name} is NaN or infinite in row {row} of episode "
-                f"{number}. "
-                "Cut the episode there"
+                f"{number}. Cut the episode there"
             )
     return arrays
 
@@ -75,12 +77,8 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     gram = known.T @ known / len(known)
     for column in range(count, len(gram)) if len(known) > 2 * len(gram) else ():
         others = np.delete(np.arange(len(gram)), column)
-        if (
-            1
-            - gram[column, others]
-            @ np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
-            < 1e-10
-        ):
+        fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
+        if gram[column, others] @ fit > 1 - 1e-10:
             raise DiagramError(
                 f"input {column - count} follows from the states and the other inputs, so its own "
                 "effect is unknown. Add noise to it while you record"
@@ -143,7 +141,7 @@ def from_logs(
 
     xs, us = [], []
     for log in map(read_log, paths):
-        period = log.period()
+        period = float(f"{log.period(None, _JITTER, 'Resample the log'):.6g}")
         sample_time = sample_time or period
         every = max(round(sample_time / period), 1)
         if not math.isclose(every * period, sample_time, rel_tol=0.01):

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..tracing.graph import SHIFT, Node, Ref
+from ..tracing.graph import LARGE, SHIFT, Node, Ref
 from ..tracing.loops import inside
 from .elementary import operation
 from .ir import Code, Value
@@ -22,6 +22,10 @@ CALLBACK = "blockloop_call"
 CALL_FAILED = -1
 """The fault code of a call that does not."""
 _ACCUMULATORS = 8
+_BEYOND_CACHE = 16_384
+"""From this many elements on, reading a matrix costs more than computing with it."""
+
+_STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "call", "check", "scan")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class UnitWriter:
             index, node = step[0], self.graph.nodes[step[0]]
             if is_loop(node):
                 self._fused_loop(step)
-            elif node.op in ("join", "put", "poke", "matmul", "loop", "call", "check", "scan"):
+            elif node.op in _STATEMENTS:
                 getattr(self, f"_{node.op}")(node, self.plan.places.get(index))
             else:
                 value = self._compute(node, lambda ref, span: self._scalar(ref))
@@ -153,6 +157,56 @@ class UnitWriter:
         index, value = map(self._scalar, node.args)
         self._element(node.data[0], node.data[1], index).store(value)
 
+    def _accumulate(self, node: Node, _: None) -> None:
+        """Add an outer product to a state, in one pass that also looks for NaN."""
+        (start, period, fault), (rows, columns) = node.data, node.spans
+        left, right = (self.plan.place(ref) for ref in node.args)
+        code, stride = self.code, self.target.stride
+        # Every other pass goes backwards, to begin with the rows that are still in the cache.
+        is_backwards = (code.parameter("tick").binary("udiv", period) & 1).compare("ne", 0)
+        whole = columns - columns % (4 * stride)
+        sums = [code.constant(0.0, stride * self.lanes)] * 4 + [code.constant(0.0, self.lanes)]
+
+        def add(row: Value, factor: Value, column: Value | int, count: int, total: Value) -> Value:
+            index, term = row * columns + column, self._load(right, column, count)
+            value = self._load(start, index, count) + factor.splat(term.width) * term
+            self._store(start, value, index)
+            return value.intrinsic("fmuladd", 0.0, total)
+
+        with code.loop(rows, 1, sums) as number:
+            row = is_backwards.select((rows - 1) - number, number)
+            factor, wide = self._load(left, row), sums[:4]
+            with code.loop(whole, 4 * stride, wide) as first:
+                for part in range(4):
+                    wide[part] = add(row, factor, first + part * stride, stride, wide[part])
+            for part in range(columns % (4 * stride) // stride):
+                wide[part] = add(row, factor, whole + part * stride, stride, wide[part])
+            sums[:4] = wide
+            for column in range(columns - columns % stride, columns):
+                sums[4] = add(row, factor, column, 1, sums[4])
+        for total in sums:
+            is_nan = total.compare("uno", 0.0)
+            self._fail_if(is_nan.any() if self.lanes == 1 else is_nan, fault, lambda: 0.0)
+
+    def _sparse_product(self, node: Node, place: Place) -> None:
+        """A vector times a large state. States are finite, so a row times 0 adds nothing."""
+        _, inner, columns = node.data
+        left, right = (self._in_memory(*operand) for operand in node.operands())
+        code, stride = self.code, self.target.stride
+
+        def clear(first: Value | int, count: int) -> None:
+            self._store(place, code.constant(0.0, count * self.lanes), first)
+
+        def add(first: Value | int, count: int) -> None:
+            term, total = right(k * columns + first, count), self._load(place, first, count)
+            self._store(place, factor.splat(term.width).intrinsic("fmuladd", term, total), first)
+
+        code.sweep(columns, stride, clear)
+        with code.loop(inner) as k:
+            factor = left(k, 1)
+            with code.when(factor.compare("une", 0.0).any()):
+                code.sweep(columns, stride, add)
+
     def _in_memory(self, ref: Ref, span: int) -> Callable[[Value | int, int], Value]:
         """A reader of an operand's elements. A single one may be in a register."""
         if span == 1:
@@ -163,6 +217,10 @@ class UnitWriter:
     def _matmul(self, node: Node, place: Place) -> None:
         """Each row of the result is a sum of scaled rows, which vectorises without reordering."""
         rows, inner, columns = node.data
+        is_large_state = self.graph.node(node.args[1]).op == "state" and columns >= LARGE
+        if rows == 1 and is_large_state and inner * columns >= _BEYOND_CACHE:
+            self._sparse_product(node, place)
+            return
         left, right = (self._in_memory(*operand) for operand in node.operands())
         stride = self.target.stride
 

@@ -20,7 +20,7 @@ from ..recording import Columns
 from ..signals import Port
 from ..timing import Clock
 from ..tracing import arrays
-from ..tracing.graph import ELEMENT, LARGE, SHIFT, Node, Ref, Refs, nodes_of, run_of
+from ..tracing.graph import ELEMENT, LARGE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
 from .roll import Roller
 from .runner import not_finite
 from .schedule import (
@@ -167,7 +167,8 @@ class Plan:
     def _updates(self) -> None:
         by_clock: dict[Clock, list[Variable]] = collections.defaultdict(list)
         for state in self.program.states:
-            if state.derivative is None and not self._written_in_place(state):
+            is_in_place = self._written_in_place(state) or self._added_in_place(state)
+            if state.derivative is None and not is_in_place:
                 by_clock[state.clock].append(state)
         for clock, states in by_clock.items():
             start = Place("memory", self.sizes["memory"])
@@ -179,6 +180,9 @@ class Plan:
             if writes := self._written_in_place(state):
                 self._settle(state.refs, "memory")
                 self._pokes(state, writes, commit)
+            elif product := self._added_in_place(state):
+                self._settle(state.refs, "memory")
+                self._accumulate(state, product, commit)
             elif state.next is not None:
                 self._tick |= dict.fromkeys(
                     self._assign([(state, self._snapshot(state.next))]), commit
@@ -191,6 +195,22 @@ class Plan:
         start = arrays.pack(self.graph, state.next)
         base, writes = arrays.writes_of(self.graph, start, state.refs.size)
         return writes if base == state.refs.flat[0] else []
+
+    def _added_in_place(self, state: Variable) -> Node | None:
+        """The outer product of an update that adds just that to a large state."""
+        if state.next is None or state.refs.size < LARGE or state.derivative is not None:
+            return None
+        start = arrays.pack(self.graph, state.next)
+        return arrays.added_outer(self.graph, start, int(state.refs.flat[0]), state.refs.size)
+
+    def _accumulate(self, state: Variable, product: Node, commit: Demand) -> None:
+        factors = tuple(int(self._snapshot(run_of(*factor))[0]) for factor in product.operands())
+        error = not_finite("its state")
+        self.causes.append(Check(state.block, "update", ZERO, error, state.clock, False))
+        data = self.place(int(state.refs.flat[0])), state.clock.period, len(self.causes)
+        self._tick[self.graph.add(Node("accumulate", factors, 1, product.spans, data)) >> SHIFT] = (
+            commit
+        )
 
     def _pokes(self, state: Variable, writes: list[tuple[Ref, Ref]], commit: Demand) -> None:
         target = self.place(int(state.refs.flat[0])), state.refs.size

@@ -22,7 +22,7 @@ UNIT_SIZE = 600
 
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
-_EFFECTS = ("hold", "store", "poke", "check", "scan")
+_EFFECTS = ("hold", "store", "poke", "accumulate", "check", "scan")
 _LOOPED = {*ELEMENTWISE, "take", "hold", "store"}
 _LEAF_CHANGES: dict[str, Guard] = {
     **dict.fromkeys(("constant", "table", *LOOP_LEAVES), frozenset()),

@@ -75,6 +75,16 @@ def writes_of(graph: Graph, start: Ref, size: int) -> tuple[Ref, list[tuple[Ref,
     return node.args[0], list(zip(node.args[1::2], node.args[2::2], strict=True))
 
 
+def added_outer(graph: Graph, start: Ref, base: Ref, size: int) -> Node | None:
+    """The outer product that, added to the array at `base`, gives the array at `start`."""
+    node = graph.node(start)
+    if node.op != "add" or node.spans != (size, size) or node.args[0] != base:
+        return None
+    product = graph.node(node.args[1])
+    is_outer = product.op == "matmul" and product.size == size and product.data[1] == 1
+    return product if is_outer and min(product.spans) >= LARGE else None
+
+
 def pack(graph: Graph, refs: Refs) -> Ref:
     """The start of a run of consecutive elements that equal `refs`."""
     flat = refs.ravel()

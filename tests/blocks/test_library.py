@@ -15,6 +15,7 @@ from blockloop.diagrams.document import parse
 from blockloop.diagrams.reference import json_schema
 from blockloop.engine.block import Trait, fields_of
 from blockloop.engine.fields import REQUIRED
+from blockloop.learning import fit_arx
 
 SCHEMA = jsonschema.Draft7Validator(json.loads(json.dumps(json_schema(LIBRARY))))
 VALUES = {
@@ -25,6 +26,8 @@ VALUES = {
     "period": 0.04,
     "delay": 0.025,
     "samples": 3,
+    **dict.fromkeys(("na", "nb"), 2),
+    **dict.fromkeys(("y_range", "u_range"), (-2.0, 2.0)),
     "order": 3,
     "num": [1, 2],
     "den": [2, 1],
@@ -55,6 +58,11 @@ def block(request, tmp_path):
     kind = LIBRARY[request.param]
     (tmp_path / "log.csv").write_text("time,y\n0,1\n1,3\n")
     values = VALUES | {"path": tmp_path / "log.csv", "model": None}
+    if kind is b.QuasiARXController:
+        values["delay"] = 2
+    if kind is b.ARXPredictor:
+        values["model"] = tmp_path / "arx.npz"
+        fit_arx(*np.random.default_rng(0).normal(size=(2, 50)), 2, 2).save(values["model"])
     needed = {name: values[name] for name, f in fields_of(kind).items() if f.default is REQUIRED}
     needed |= OWN_VALUES.get(request.param, {})
     return kind(**({"sample_time": 0.02} if Trait.NEEDS_RATE in kind.traits else {}) | needed)
