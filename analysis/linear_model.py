@@ -23,6 +23,8 @@ class Margins(NamedTuple):
     """Where the phase is −π, in rad/s."""
     phase_frequency: float
     """Where the gain is 1, in rad/s."""
+    stable: bool
+    """Whether the closed loop is. If it is not, the margins are no measure of safety."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,6 +117,11 @@ class LinearModel:
             raise DiagramError("margins need one input and one output. Pick one element of each")
         respond, grid = self._responder(), self.frequencies(1e5, 4000)
         gains = respond(grid)[:, 0, 0]
+        if not gains.any():
+            raise DiagramError(
+                "the response is zero here, so it has no margins. If a block is at its limit or "
+                "switched off, choose another operating point with `at`"
+            )
 
         def crossings(
             measure: Callable[[Any], Any], where: Any = True
@@ -139,7 +146,9 @@ class LinearModel:
             factors, key=lambda m: abs(math.log(m[0])), default=(math.inf, math.nan)
         )
         phase, phase_at = min(phases, key=lambda m: abs(m[0]), default=(math.inf, math.nan))
-        return Margins(gain, phase, float(gain_at), phase_at)
+        closed = dataclasses.replace(self, A=self.A - self.B @ np.linalg.pinv(1 + self.D) @ self.C)
+        stable = bool(np.all(closed.continuous_poles().real < 1e-6))
+        return Margins(gain, phase, float(gain_at), phase_at, stable)
 
     def bode(self) -> Any:
         """A matplotlib figure."""

@@ -114,6 +114,10 @@ class Actor(Block):
     def structural_fields(self) -> tuple[str, ...]:
         return ("lower", "upper")
 
+    def check_export(self) -> None:
+        if self.model is None:
+            raise ValueError("it has no model, so its action would be constant. Set its `model`")
+
     def check_parameters(self) -> None:
         for field in ("lower", "upper"):
             require(np.ndim(getattr(self, field)) < 2, self, field, "it should be a flat list")

@@ -163,7 +163,10 @@ class Log:
                 gap = f"time has a gap: {step}. Split the log there, or fill it in"
                 raise self.error(gap, row + 1)
             raise self.error(f"the times are uneven: {step}. {remedy}", row + 1)
-        return float(f"{steps.mean():.9g}")
+        # The roundest figure that the time stamps allow.
+        doubt = np.ptp(steps) / len(steps) + 1e-9 * usual
+        figures = (float(f"{steps.mean():.{digits}g}") for digits in range(1, 18))
+        return next(figure for figure in figures if abs(figure - steps.mean()) <= doubt)
 
     def _in_seconds(self, column: str) -> np.ndarray:
         values, written = self._numbers(column), _UNIT.search(column)

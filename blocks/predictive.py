@@ -138,8 +138,9 @@ class Predictive(Block, listed=False):
         states, inputs = self.sizes
         resting = np.zeros(inputs) + (self.resting_input() if self.u_trim is None else self.u_trim)
         start = np.clip(resting, *self._limits("u"))
-        parts = dict.fromkeys(("expected", "disturbance", "integral"), np.zeros(states))
         plan, past = (np.tile(start, (count, 1)) for count in (self.horizon, self.memory()))
+        lifted = np.zeros(len(self.lift(np.ones(states), past)))
+        parts = {"expected": lifted, "disturbance": lifted, "integral": np.zeros(states)}
         return parts | {"plan": plan, "past": past, "resting": resting, "started": 0.0}
 
     def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
@@ -163,9 +164,11 @@ class Predictive(Block, listed=False):
             raise ValueError(f"input 'state' should have {count} elements")
         state = np.ravel(state)
         wanted = self._near(self._preview(reference), state)
-        surprise = x["started"] * (self._near(state, x["expected"]) - x["expected"])
-        disturbance = np.zeros(count)
+        disturbance = np.zeros(len(x["expected"]))
         if not is_zero(self.disturbance_gain):
+            # It covers all of z, so that at rest the model predicts rest.
+            seen = self.lift(self._near(state, x["expected"]), x["past"])
+            surprise = x["started"] * (seen - x["expected"])
             disturbance = x["disturbance"] + self.disturbance_gain * (surprise - x["disturbance"])
         aim = wanted if is_zero(self.integral_gain) else wanted + x["integral"]
         z, previous = self.lift(state, x["past"]), x["past"][0]
@@ -186,7 +189,7 @@ class Predictive(Block, listed=False):
             # At rest the cost of the input then vanishes, and leaves no offset.
             resting = x["resting"] + 0.1 * self.disturbance_gain * (control - x["resting"])
             following |= {"disturbance": disturbance, "resting": resting}
-            following["expected"] = self.advance(z, control)[:count]
+            following["expected"] = self.advance(z, control)
         if not is_zero(self.integral_gain):
             growth = self.integral_gain * self.sample_time * (wanted[0] - state)
             following["integral"] = x["integral"] + np.where(status == 0, growth, 0.0)
@@ -218,9 +221,9 @@ class Predictive(Block, listed=False):
             return None
         A, B, c = map(np.asarray, model)
         count, unknowns = self.sizes[0], self._selection.shape[-1]
-        basis = np.eye(unknowns + len(A) + count + 1)
-        v, z, disturbance, one = np.split(basis, np.cumsum([unknowns, len(A), count]))
-        push = np.eye(len(A), count) @ disturbance + np.outer(c, one)
+        basis = np.eye(unknowns + 2 * len(A) + 1)
+        v, z, disturbance, one = np.split(basis, np.cumsum([unknowns, len(A), len(A)]))
+        push = disturbance + np.outer(c, one)
         inputs: list[Any] = []
         gain, states = np.zeros(B.T.shape) + self.feedback(), []
         for k, pick in enumerate(np.asarray(self._selection)):
@@ -240,7 +243,6 @@ class Predictive(Block, listed=False):
         """Linearise the model along the previous plan, moved on by one step."""
         count, size, picks = self.sizes[0], len(z), self._selection
         plan = plan[np.minimum(np.arange(self.horizon), self._moves - 1)]
-        push = np.append(disturbance, np.zeros(size - count))
 
         def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
             u, pick = (
@@ -250,7 +252,8 @@ class Predictive(Block, listed=False):
                 lambda zu: self.advance(zu[:size], zu[size:]), np.append(z, u)
             )
             slopes = jacobian @ np.vstack([slopes, pick.reshape(len(u), -1)])
-            return (z + push, slopes), ((z + push)[:count], slopes[:count])
+            z = z + disturbance
+            return (z, slopes), (z[:count], slopes[:count])
 
         *_, states, slopes = self.context.scan(
             step, self.horizon, z, np.zeros((size, picks.shape[-1]))

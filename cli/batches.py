@@ -191,6 +191,9 @@ def tune(
         _compare(interrupted.result, cost)
         raise
     _compare(best, cost)
+    for name, value in best.parameters.items():
+        if np.isclose(np.expand_dims(value, -1), np.transpose(bounds[name]), atol=0).any():
+            print(f"'{name}' is at a bound. Wider bounds may give a lower cost.")
     if path:
         write_parameters(path, best.parameters)
         print(f"Wrote the values to {source}")

@@ -95,11 +95,12 @@ def koopman(
         seed=seed or 0,
     )
     names = states if len(states) == x[0].shape[1] else ()
-    print(
-        f"Fitted to {sum(map(len, x)):,} samples in {len(x)} episodes.\n{model.report.text(names)}"
-    )
+    episodes = f" in {len(x)} episodes" * (len(x) > 1)
+    print(f"Fitted to {sum(map(len, x)):,} samples{episodes}.\n{model.report.text(names)}")
     if out:
         model.save(out)
         print(f"Saved the model to {out}")
+    else:
+        print("The model is not saved. Give --out MODEL.npz to keep it.")
     if plot:
         options.save_plot(model.report.plot(names, managed=False), plot)

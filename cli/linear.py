@@ -33,6 +33,9 @@ def linearize(
     ] = None,
     at: Annotated[str, option("The time of the operating point; by default 0.", "TIME")] = "0",
     trimmed: Annotated[bool, option("Go from there to an equilibrium.", None, "--trim")] = False,
+    ignored: Annotated[
+        list[str] | None, option("Let this block move on in the trim.", "BLOCK", "--ignore")
+    ] = None,
     sets: options.Sets = None,
     step: options.Step = None,
     plot: options.Plot = None,
@@ -42,16 +45,19 @@ def linearize(
     options.check_outputs(None, plot)
     diagram = options.open_diagram(source, plugins)
     settings: dict[str, Any] = {"parameters": options.overrides(sets), "step": step}
-    point = trim(diagram, at=at, **settings) if trimmed else at
+    point = trim(diagram, at=at, ignore=ignored or (), **settings) if trimmed else at
     signals = inputs or (), outputs or ()
     model = linearizing.linearize(
         diagram, *signals, at=point, open=opened or (), loop=loop, **settings
     )
     kind = f"Discrete at {format_time(model.sample_time)}" if model.sample_time else "Continuous"
-    print(f"{kind}, with the states: {listed(model.states) or 'none'}\n")
+    print(
+        f"{kind}{' and with the loop open' * bool(loop)}, with the states: "
+        f"{listed(model.states) or 'none'}\n"
+    )
     _print_poles(model)
     if model.D.shape == (1, 1):
-        gain, phase, gain_at, phase_at = model.margins()
+        gain, phase, gain_at, phase_at, stable = model.margins()
         print("\nMargins:" if loop else "\nMargins, were this response a loop gain (see --loop):")
         print(
             f"  gain margin   {20 * math.log10(gain):.4g} dB"
@@ -60,6 +66,9 @@ def linearize(
         print(
             f"  phase margin  {math.degrees(phase):.4g} deg"
             + f" at {phase_at:.4g} rad/s" * (phase < math.inf)
+        )
+        print(
+            f"  closed loop   {'stable' if stable else 'UNSTABLE, so these margins are no reserve'}"
         )
     if plot:
         from ..analysis.plots import plot_bode

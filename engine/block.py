@@ -88,6 +88,9 @@ class Block:
     def check_timing(self, step: float, stop: float) -> None:
         """Raise ValueError if the parameters do not fit the run, or the resolved sample time."""
 
+    def check_export(self) -> None:
+        """Raise ValueError if the block is not ready to be exported as C."""
+
     def own_poles(self) -> Any:
         """The poles of the block's continuous dynamics, which the solver must keep stable."""
         return ()

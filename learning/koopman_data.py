@@ -141,7 +141,7 @@ def from_logs(
 
     xs, us = [], []
     for log in map(read_log, paths):
-        period = float(f"{log.period(None, _JITTER, 'Resample the log'):.6g}")
+        period = log.period(None, _JITTER, "Resample the log")
         sample_time = sample_time or period
         every = max(round(sample_time / period), 1)
         if not math.isclose(every * period, sample_time, rel_tol=0.01):

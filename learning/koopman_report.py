@@ -71,6 +71,9 @@ class Report:
                 axes.set(title=f"held-out RMS error, {title}", xlabel="steps ahead")
                 axes.yaxis.set_major_formatter("{x:g}")
                 axes.yaxis.set_minor_formatter("")
+                axes.xaxis.get_major_locator().set_params(integer=True)
+            low, high = axes.get_ylim()
+            axes.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)))
             axes.legend(
                 axes.lines[:12],
                 self._labels(names)[: len(axes.lines)][:12],

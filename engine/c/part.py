@@ -32,6 +32,11 @@ def cut(survey: Survey, names: Sequence[str], by_record: bool) -> Part:
     """
     model = survey.model
     kept = _members(model, names)
+    for name, instance in kept.items():
+        try:
+            instance.block.check_export()
+        except ValueError as error:
+            raise DiagramError(f"block '{name}': {error}", blocks=[name]) from None
     is_subsystem = len(names) == 1 and names[0] not in model.instances
     prefix = f"{names[0]}/" if is_subsystem else ""
     own = [i for i in kept.values() if i.scope.prefix == prefix]

@@ -61,7 +61,7 @@ def test_a_continuous_loop_agrees_with_python_control():
     assert np.array_equal(model.to_scipy().A, model.A)
     assert_same_response(bl.linearize(d, "c", "c"), 1 / (1 + pid * plant))
     assert_same_response(bl.linearize(d, "r", "y", open="y"), pid * plant)
-    gain, phase, *frequencies = bl.linearize(d, loop="c").margins()
+    gain, phase, *frequencies, _ = bl.linearize(d, loop="c").margins()
     close([gain, np.degrees(phase), *frequencies], control.margin(pid * plant), atol=1e-6)
 
 
@@ -161,3 +161,14 @@ def test_step_info_has_its_closed_forms():
     close(
         [info.rise_time, info.settling_time], [expected["RiseTime"], expected["SettlingTime"]], 2e-3
     )
+
+
+def test_margins_say_whether_the_closed_loop_is_stable_and_refuse_a_dead_loop():
+    def margins(controller):
+        plant = b.TransferFunction([1], [1, 3, 3, 1])
+        d = diagram(0.01, 1, e=(b.Sum("+-"), [1, "p"]), c=(controller, "e"), p=(plant, "c"))
+        return bl.linearize(d, loop="c").margins()
+
+    assert margins(b.Gain(7.9)).stable and not margins(b.Gain(8.1)).stable
+    with pytest.raises(bl.DiagramError, match="at its limit"):
+        margins(b.Saturation(-0.5, 0.5))

@@ -187,6 +187,6 @@ def test_replace_changes_a_block_or_some_of_its_wires():
     assert bl.simulate(d)["y"][0] == 4
     d.replace("y", b.Sum("++"))
     assert bl.simulate(d)["y"][0] == 6
-    with pytest.raises(bl.DiagramError, match="is given 2"):
+    with pytest.raises(bl.DiagramError, match="has no input"):
         d.replace("y", b.Gain(2))
     assert bl.simulate(d)["y"][0] == 6

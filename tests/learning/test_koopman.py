@@ -159,3 +159,18 @@ def test_the_documented_command_remakes_the_bundled_model(tmp_path, monkeypatch)
     bundled = KoopmanModel.load(bl.load("quadrotor_koopman_mpc").entries["mpc"].block.model)
     close(KoopmanModel.load(tmp_path / "m.npz").weights, bundled.weights, atol=1e-5)
     close(bundled.trim, [1.2 * 9.81, 0, 0, 0], atol=0.05)
+
+
+@pytest.mark.parametrize("bilinear", [False, True])
+def test_a_rolled_model_leaves_no_offset_under_a_disturbance(bilinear):
+    random = np.random.default_rng(0)
+    x, u = np.ones(500), random.uniform(0.5, 2, 500)
+    for k in range(499):
+        x[k + 1] = x[k] + 0.2 * (u[k] - np.sqrt(x[k]))
+    model = fit_koopman(x, u, bilinear=bilinear)
+    mpc = b.KoopmanMPC(model, relift=False, R=0.1, disturbance_gain=0.3, sample_time=1)
+    d = bl.Diagram(step=1, stop=600)
+    d.add("mpc", mpc, ["x", 2])
+    d.add("next", b.Expression("x + 0.2 * (u - sqrt(x) - 0.3)"), {"x": "x", "u": "mpc"})
+    d.add("x", b.UnitDelay(initial=1, sample_time=1), "next")
+    assert bl.simulate(d)["x"][-1] == pytest.approx(2, abs=1e-6)
