@@ -15,6 +15,9 @@ from .graph import LARGE
 from .traced import Tracer, Untraceable, is_live, kind_of, plain
 from .ufuncs import Rule, select
 
+_MOST_CELLS = 4096
+"""A larger index of a table would crowd the cache, and binary search is then as quick."""
+
 
 def reduction(combine: Any, start: Any = None) -> Rule:
     def reduce(
@@ -177,6 +180,15 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
             # Evenly spaced: only the nearest knot is in doubt.
             nearest = np.fmax(np.fmin(np.rint((v - knots[0]) * (1 / spacing)), size - 1), 0)
             return nearest + is_before(nearest)
+        narrowest = np.diff(knots).min()
+        if size > 16 and 0 < knots[-1] - knots[0] < _MOST_CELLS * narrowest:
+            # Even cells with at most one knot each, so that again only one is in doubt.
+            scale = 1.5 / narrowest
+            cells = np.rint((knots - knots[0]) * scale)
+            cell = np.fmax(np.fmin(np.rint((v - knots[0]) * scale), cells[-1]), 0)
+            earlier = np.searchsorted(cells, np.arange(cells[-1] + 1)).astype(float)
+            first = np.take(tracer.array(earlier), cell, mode="clip")
+            return first + is_before(first)
     if size <= 16:
         return sum(is_before(position) * 1.0 for position in range(size))
     count: Any = 0.0

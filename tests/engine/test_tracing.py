@@ -297,3 +297,19 @@ def test_a_change_of_code_or_of_a_global_shows_in_the_next_run(monkeypatch):
     assert bl.simulate(d)["y"][0] == 10
     monkeypatch.setattr(type(d.entries["y"].block), "output", lambda self, t, x, u: -u)
     assert bl.simulate(d)["y"][0] == -2
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("stretch", [1e-9, 2, 12], ids=["even", "uneven", "very uneven"])
+def test_searching_a_table_is_exact_at_and_beside_its_knots(side, stretch):
+    knots = np.sinh(np.linspace(-stretch, stretch, 60)) + stretch / 3
+    points = np.concatenate([np.nextafter(knots, way) for way in (-np.inf, knots, np.inf)])
+    points = np.concatenate([points, (knots[1:] + knots[:-1]) / 2, [-1e300, 1e300]])
+
+    class Search(bl.Block):
+        def output(self, t, x, u):
+            return np.searchsorted(knots, u, side=side)
+
+    d = bl.Diagram(step=1, stop=1)
+    d.add("y", Search(), d.add("u", bl.blocks.Input(points)))
+    assert np.array_equal(bl.simulate(d)["y"][0], np.searchsorted(knots, points, side=side))
