@@ -30,6 +30,7 @@ bench: .venv/installed
 docs: .venv/installed
 	$(BIN)/blockloop blocks --markdown > docs/blocks.md
 	$(BIN)/python docs/pictures.py
+	$(BIN)/python docs/chart.py
 	cd docs && ../$(BIN)/python gust.py
 
 .venv/installed: pyproject.toml $(FOLDERS)

@@ -7,10 +7,12 @@ import against_peers
 import batches
 import engine_costs
 import live_scope
+import wide
 
 if __name__ == "__main__":
     against_c.main()
     engine_costs.main()
+    wide.main()
     batches.main("--peers" in sys.argv)
     live_scope.main()
     if "--peers" in sys.argv:

@@ -107,7 +107,7 @@ def features(d, folder):
         "Load, ms": (lambda: bl.load(path), 1e3),
         "Compile, ms": (lambda: bl.Simulation(d), 1e3),
         "Step, ns": (rerun(d), 1e9 / STEPS),
-        "Interpreted, ns": (lambda: interpreted.advance("20 ms"), 1e9 / 20),
+        "Interpreted, µs": (lambda: interpreted.advance("20 ms"), 1e6 / 20),
         "From Python, ns": (stepping, 1e9 / STEPS),
         "In a batch, ns": (lambda: batch.advance("2 s"), 1e9 / 2000 / 64),
         "Save all, ms": (lambda: everything.save(folder / "all.csv"), 1e3),
