@@ -50,9 +50,11 @@ def read(path: Path) -> tuple[Any, bool]:
     width = max(
         len(names), *(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
     )
+    rows = io.BytesIO(text.split("\n", first)[first].encode())
+    del text
     try:
         table = pd.read_csv(
-            io.StringIO(text.split("\n", first)[first]),
+            rows,
             sep=r"\s+" if separator == " " else separator,
             names=range(width),
             index_col=False,
@@ -154,6 +156,8 @@ def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         numbers: np.ndarray = cells.to_numpy(dtype=float, na_value=np.nan)
         return numbers
+    if not decimal_comma and cells.astype(str).str.fullmatch(_PLAIN).all():
+        return _as_floats(cells)
     text = (
         cells.astype(str).str.replace("−", "-").str.replace("[' ](?:(\\d{3}))", r"\1", regex=True)
     )
@@ -170,10 +174,9 @@ def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:
             )
         text = text.where(~grouped, text.str.replace(group, "", regex=False))
     text = text.str.replace(mark, ".", regex=False).str.lower().replace({"true": "1", "false": "0"})
-    numbers = (
-        text.where(text.str.fullmatch(_PLAIN), "nan")
-        .astype("float64[pyarrow]")
-        .to_numpy(float, na_value=np.nan)
-    )
-    plain = text.where(text.str.fullmatch(_PLAIN), "nan").astype("float64[pyarrow]")
-    return np.asarray(plain.to_numpy(float, na_value=np.nan))
+    return _as_floats(text.where(text.str.fullmatch(_PLAIN), "nan"))
+
+
+def _as_floats(cells: Any) -> np.ndarray:
+    """Arrow rounds correctly, which pandas's own quick parser does not."""
+    return np.asarray(cells.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan))
