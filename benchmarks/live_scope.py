@@ -4,11 +4,15 @@ import os
 import time
 
 import numpy as np
+import wide
+from engine_costs import rerun
 from timing import best_times, table
 
 import blockloop as bl
 from blockloop import blocks
 
+_SECONDS = 0.5
+"""About how long each unpaced run takes."""
 os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else "offscreen")
 
 
@@ -76,8 +80,11 @@ def main():
         "Live, ns/step",
         "Share of headless speed",
     )
-    for name, steps in (("quadrotor_pd", 10_000_000), ("dc_motor", 30_000_000)):
-        diagram = bl.load(name)
+    diagrams = {name: bl.load(name) for name in ("quadrotor_pd", "dc_motor")}
+    diagrams |= {f"{kind.__name__} × 10": wide.model(kind, 10) for kind in wide.KINDS}
+    for name, diagram in diagrams.items():
+        diagram.stop = 10
+        steps = round(10_000 * _SECONDS / best_times(rerun(diagram), repeats=2)[0])
         diagram.stop = steps / 1000
         window, simulation = open_window(diagram, np.inf), bl.Simulation(diagram)
 
