@@ -1,4 +1,4 @@
-"""`blockloop identify`: models from logs."""
+"""`blockloop identify arx`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import typer
 
 from ..engine.errors import DiagramError
 from ..engine.files import check_writable
+from ..engine.settings import read_seconds
 from ..engine.timing import format_time
-from ..learning.arx import fit_arx, seconds_of
+from ..learning.arx import fit_arx
 from ..learning.arx_logs import Samples, plot_trial, read_samples, trial
 from . import options
 from .options import option
@@ -63,7 +64,7 @@ def arx(
     texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
     settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
     settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
-    period = None if sample_time is None else seconds_of(sample_time)
+    period = read_seconds("sample_time", sample_time)
     records = [read_samples(log, inputs, [output], time, period) for log in logs]
     *others, last = records
     if last.y.shape[1] > 1:

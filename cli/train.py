@@ -87,9 +87,9 @@ def _report(agent: DDPG, actor: str, out: Path, curve: Path, plot: Path | None) 
     print(f"\nSaved the best actor to {out}, and the learning curve to {curve}")
     print(f"Run it with --set {actor}.model={out}")
     if plot:
-        from matplotlib.figure import Figure
+        from ..scope.plots import new_figure
 
-        rows, figure = agent.progress.curve, Figure(layout="constrained")
+        rows, figure = agent.progress.curve, new_figure(6.4, 4.8, managed=False)
         axes = figure.add_subplot(xlabel="updates", ylabel="return of an episode")
         for key in ("training_return", "validation_return", "best_return"):
             axes.plot([r["updates"] for r in rows], [r[key] for r in rows], label=_COLUMNS[key])

@@ -14,7 +14,7 @@ import numpy as np
 from ..blocks.arx_kernels import MAX_PARAMETERS, default_knots
 from ..blocks.arx_model import ARXModel
 from ..engine.errors import DiagramError, shown, suggest
-from ..engine.timing import parse_time
+from ..engine.settings import read_seconds
 from .arx_kernels import kernel_of, whole_number
 from .arx_records import Records
 from .arx_refining import Refinement, best_refinement, refined
@@ -88,7 +88,7 @@ def fit_arx(
         raise DiagramError(f"validation = {shown(validation)}: give a share between 0 and 1")
     if ridge is not None and not (isinstance(ridge, float | int) and 0 <= ridge < math.inf):
         raise DiagramError(f"ridge = {shown(ridge)}: give a number from 0 on, or leave it out")
-    seconds = None if sample_time is None else seconds_of(sample_time)
+    seconds = read_seconds("sample_time", sample_time)
     if knots is None:
         knots = _REFINING_KNOTS if refine and kernel == "additive" else default_knots(kernel)
     given = ("na", na, 0), ("nb", nb, 1), ("delay", delay, 0), ("knots", knots, 2)
@@ -99,15 +99,6 @@ def fit_arx(
         shapes = [_best_shape(records, shapes, options, criterion, refine)]
     fit = _Fit(records, shapes[0], shapes[0].lag, options)
     return dataclasses.replace(fit.refined_model() if refine else fit.model, sample_time=seconds)
-
-
-def seconds_of(sample_time: Any) -> float:
-    try:
-        if (seconds := float(parse_time(sample_time))) > 0:
-            return seconds
-    except (TypeError, ValueError):
-        pass
-    raise DiagramError(f"sample_time = {shown(sample_time)}: give a time above 0, such as '5 ms'")
 
 
 def _choices(name: str, values: Any, least: int) -> list[int]:

@@ -15,7 +15,7 @@ from ..tracing.loops import inside
 from .elementary import operation
 from .ir import Code, Value
 from .plan import FAULT_CODE, FAULT_POSITION, FAULT_TICK, Place, Plan
-from .schedule import is_loop, steps
+from .schedule import STATEMENTS, is_loop, steps
 
 CALLBACK = "blockloop_call"
 """A pointer to `call(number, tick, memory, inputs, outputs)`, which returns 1 if it succeeds."""
@@ -24,8 +24,6 @@ CALL_FAILED = -1
 _ACCUMULATORS = 8
 _BEYOND_CACHE = 16_384
 """From this many elements on, reading a matrix costs more than computing with it."""
-
-_STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "call", "check", "scan")
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class UnitWriter:
             index, node = step[0], self.graph.nodes[step[0]]
             if is_loop(node):
                 self._fused_loop(step)
-            elif node.op in _STATEMENTS:
+            elif node.op in STATEMENTS:
                 getattr(self, f"_{node.op}")(node, self.plan.places.get(index))
             else:
                 value = self._compute(node, lambda ref, span: self._scalar(ref))

@@ -19,6 +19,8 @@ Guard = frozenset[Clock | int]
 ALWAYS: Guard = frozenset([EVERY_TICK])
 UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
+STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "call", "check", "scan")
+"""The operations that a back end writes with a method of that name."""
 
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""

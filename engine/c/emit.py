@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 
 from ..backend.plan import Place, Plan
-from ..backend.schedule import is_loop, steps
+from ..backend.schedule import STATEMENTS, is_loop, steps
 from ..tracing.graph import ELEMENT, SHIFT, Graph, Node, Ref
 from ..tracing.loops import inside
 from ..tracing.ops import COMPARISONS, EXACT, MATH
@@ -33,7 +33,6 @@ _FORMS = {
 }
 _COUNTING = {"add", "sub", "mul", "div", "neg", "select", "fmod", "random", *COMPARISONS}
 _COUNTING |= {"floor", "ceil", "trunc", "rint"}
-_STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "check", "scan")
 _BELOW_ONE = number(1 - 2.0**-24, single=True)
 
 
@@ -92,7 +91,7 @@ class UnitWriter:
                 with self._scope(self.code.loop(node.size)):
                     for index in step:
                         self._element(index, "i")
-            elif node.op in _STATEMENTS:
+            elif node.op in STATEMENTS:
                 getattr(self, f"_{node.op}")(node, self.plan.places.get(step[0]))
             else:
                 self._element(step[0], "")
