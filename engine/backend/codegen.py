@@ -6,7 +6,8 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..timing import Clock
 from ..tracing.graph import LARGE
@@ -16,7 +17,9 @@ from .ir import Code, Module, Value
 from .plan import FAULT_CODE, Function, Plan
 from .schedule import ALWAYS, Guard
 
-_AREAS = ("memory", "tables", "x", "rows", "probe", "slope", "total")
+WORK = ("probe", "k1", "k2", "k3", "k4")
+"""The solver's scratch, each as large as the state."""
+_AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
 """The integers and addresses behind the one pointer that an entry point takes."""
 _SHARED = dict.fromkeys(("memory", "tables", "x"), "ptr noalias")
@@ -31,6 +34,12 @@ _SIGNATURES = {
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
 _INLINED_MATH = 24
+_MOST_COPIED = 200
+_SUMS: dict[str, tuple[str, Callable[..., Value]]] = {
+    "add_scaled": ("yahb", lambda y, a, h, b: h.fma(b, a)),
+    "add_two": ("yhab", lambda y, h, a, b: h.fma(a + b, y)),
+    "add_four": ("yhabcd", lambda y, h, a, b, c, d: h.fma(c.fma(2.0, b.fma(2.0, a)) + d, y)),
+}
 
 
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
@@ -105,18 +114,17 @@ def _in_registers(plan: Plan) -> bool:
 
 
 def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
-    """The two sums of state vectors that the integrators are written in."""
-    for name, order in (("add_scaled", "yahb"), ("add_scaled_sum", "yhab")):
+    """The sums of state vectors that the integrators are written in. Each writes to y."""
+    for name, (order, formula) in _SUMS.items():
         code = Code(module, name, {key: "double" if key == "h" else "ptr" for key in order})
 
-        def body(first: Value | int, count: int, code: Code = code) -> None:
-            y, a, b = (code.parameter(key).at(first * target.lanes) for key in "yab")
-            width = count * target.lanes
-            h = code.parameter("h").splat(width)
-            if code.name == "add_scaled":
-                y.store(h.intrinsic("fmuladd", b.load(width), a.load(width)))
-            else:
-                y.store(h.intrinsic("fmuladd", a.load(width) + b.load(width), y.load(width)))
+        def body(first: Value | int, count: int, code: Code = code, formula: Any = formula) -> None:
+            width, start = count * target.lanes, first * target.lanes
+            terms = (
+                value.splat(width) if value.kind == "double" else value.at(start).load(width)
+                for value in map(code.parameter, code.parameters)
+            )
+            code.parameter("y").at(start).store(formula(*terms))
 
         if _in_registers(plan):
             for state in range(plan.sizes["x"]):
@@ -126,21 +134,46 @@ def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
         code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
 
 
-def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
+def _local_areas(plan: Plan, lanes: int) -> list[str]:
+    """The areas that the loop has its own copy of, which LLVM can keep in registers."""
+    if not _in_registers(plan):
+        return []
+    # Python knows a run by the address of its memory.
+    kept = ("x",) if plan.program.calls else ("x", "memory")
+    return [*WORK, *(area for area in kept if plan.sizes[area] * lanes <= _MOST_COPIED)]
+
+
+def _steps(module: Module, plan: Plan, target: Target, kernel: str) -> list[str]:
+    """The kernel on one group of lanes. Returns the names of its parameters."""
     # A function of its own, to tell LLVM that the areas do not overlap.
     pointers = dict.fromkeys(_AREAS, "ptr noalias")
     code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
-    args = {name: code.parameter(name) for name in code.parameters}
-    size = plan.sizes["x"] * target.lanes
-    if _in_registers(plan):
-        for name in ("probe", "slope", "total"):
-            args[name] = code.emit(f"alloca [{size} x double], align 64", "ptr")
-    step = code.constant(float(plan.program.settings.step))
-    values = list(args.values())
-    values.insert(len(pointers), step)
-    module.parts[kernel] = f'declare i64 @"{kernel}"({", ".join(value.kind for value in values)})'
-    code.finish(code.call(f'@"{kernel}"', "i64", 1, *values), hints="noinline")
+    given = {name: code.parameter(name) for name in code.parameters}
+    sizes = {
+        area: plan.sizes["x" if area in WORK else area] for area in _local_areas(plan, target.lanes)
+    }
+    local = {
+        area: code.emit(f"alloca [{size * target.lanes} x double], align 64", "ptr")
+        for area, size in sizes.items()
+    }
 
+    def copy(source: dict[str, Value], into: dict[str, Value]) -> None:
+        for area in (area for area in local if area not in WORK):
+            for slot in range(0, sizes[area] * target.lanes, target.lanes):
+                into[area].at(slot).store(source[area].at(slot).load(target.lanes))
+
+    values = list((given | local).values())
+    values.insert(len(pointers), code.constant(float(plan.program.settings.step)))
+    module.parts[kernel] = f'declare i64 @"{kernel}"({", ".join(value.kind for value in values)})'
+    copy(given, local)
+    reached = code.call(f'@"{kernel}"', "i64", 1, *values)
+    copy(local, given)
+    code.finish(reached, hints="noinline")
+    return list(given)
+
+
+def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
+    args = _steps(module, plan, target, kernel)
     code, control = _entry(module, "advance")
     control["until"] = code.parameter("until")
     with _each_group(code, control, plan, target) as group:

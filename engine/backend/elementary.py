@@ -89,8 +89,7 @@ _LOG = [
 ]
 
 
-def _fma(a: Value, b: Value | float, c: Value | float) -> Value:
-    return a.intrinsic("fmuladd", b, c)
+_fma = Value.fma
 
 
 def _polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:

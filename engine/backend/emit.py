@@ -6,6 +6,7 @@ several, each lane is another run: every value is a vector, and memory holds lan
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ CALLBACK = "blockloop_call"
 """A pointer to `call(number, tick, memory, inputs, outputs)`, which returns 1 if it succeeds."""
 CALL_FAILED = -1
 """The fault code of a call that does not."""
-_ACCUMULATORS = 8
 _BEYOND_CACHE = 16_384
 """From this many elements on, reading a matrix costs more than computing with it."""
 
@@ -36,6 +36,11 @@ class Target:
     def stride(self) -> int:
         """Elements of an array that a loop takes at once."""
         return self.vector_width if self.lanes == 1 else 1
+
+    @property
+    def accumulators(self) -> int:
+        """Sums that fit the vector registers, of which AVX-512 has 32 and the others 16."""
+        return 26 if self.vector_width == 8 else 12
 
 
 class UnitWriter:
@@ -169,7 +174,7 @@ class UnitWriter:
             index, term = row * columns + column, self._load(right, column, count)
             value = self._load(start, index, count) + factor.splat(term.width) * term
             self._store(start, value, index)
-            return value.intrinsic("fmuladd", 0.0, total)
+            return value.fma(0.0, total)
 
         with code.loop(rows, 1, sums) as number:
             row = is_backwards.select((rows - 1) - number, number)
@@ -197,7 +202,7 @@ class UnitWriter:
 
         def add(first: Value | int, count: int) -> None:
             term, total = right(k * columns + first, count), self._load(place, first, count)
-            self._store(place, factor.splat(term.width).intrinsic("fmuladd", term, total), first)
+            self._store(place, factor.splat(term.width).fma(term, total), first)
 
         code.sweep(columns, stride, clear)
         with code.loop(inner) as k:
@@ -222,20 +227,29 @@ class UnitWriter:
         left, right = (self._in_memory(*operand) for operand in node.operands())
         stride = self.target.stride
 
-        def tile(row: Value, first: Value | int, size: int) -> None:
+        def tile(row: Value | int, first: Value | int, size: int) -> None:
             pieces = [(start, min(stride, size - start)) for start in range(0, size, stride)]
             sums = [self.code.constant(0.0, count * self.lanes) for _, count in pieces]
-            with self.code.loop(inner, 1, sums) as k:
+
+            def add_row(k: Value | int) -> None:
                 factor, start_of_row = left(row * inner + k, 1), k * columns + first
                 for number, (start, count) in enumerate(pieces):
                     term = right(start_of_row + start, count)
-                    sums[number] = factor.splat(term.width).intrinsic("fmuladd", term, sums[number])
+                    sums[number] = factor.splat(term.width).fma(term, sums[number])
+
+            if rows == 1 and inner * len(pieces) <= LARGE:
+                # Without a computed index, the operands can stay in registers.
+                for fixed in range(inner):
+                    add_row(fixed)
+            else:
+                with self.code.loop(inner, 1, sums) as k:
+                    add_row(k)
             for (start, _), total in zip(pieces, sums, strict=True):
                 self._store(place, total, row * columns + first + start)
 
-        width = _ACCUMULATORS * stride
+        width = self.target.accumulators * stride
         whole = columns - columns % width
-        with self.code.loop(rows) as row:
+        with self.code.loop(rows) if rows > 1 else contextlib.nullcontext(0) as row:
             if whole:
                 with self.code.loop(whole, width) as first:
                     tile(row, first, width)
@@ -306,20 +320,26 @@ class UnitWriter:
         if whole:
             sums = [self.code.constant(0.0, stride * self.lanes)]
             with self.code.loop(whole, stride, sums) as index:
-                sums[0] = self._load(start, index, stride).intrinsic("fmuladd", 0.0, sums[0])
+                sums[0] = self._load(start, index, stride).fma(0.0, sums[0])
             is_nan = sums[0].compare("uno", 0.0)
             total = (is_nan.any() if self.lanes == 1 else is_nan).select(float("nan"), 0.0)
         for position in range(whole, size):
-            total = self._load(start, position).intrinsic("fmuladd", 0.0, total)
+            total = self._load(start, position).fma(0.0, total)
+
+        def unless_finite(index: Value | int, position: Value | float, later: Value) -> Value:
+            return (abs(self._load(start, index)) < float("inf")).select(later, position)
 
         def first_position() -> Value:
             found = [self.code.constant(0.0, self.lanes)]
+            if size < LARGE:
+                # A computed index would keep the area out of registers.
+                for fixed in reversed(range(size)):
+                    found[0] = unless_finite(fixed, float(fixed), found[0])
+                return found[0]
             with self.code.loop(size, 1, found) as count:
                 index = (size - 1) - count
-                is_finite = abs(self._load(start, index)) < float("inf")
-                found[0] = is_finite.select(
-                    found[0], index.cast("sitofp", "double").splat(self.lanes)
-                )
+                position = index.cast("sitofp", "double").splat(self.lanes)
+                found[0] = unless_finite(index, position, found[0])
             return found[0]
 
         self._fail_if(total.compare("uno", 0.0), code, first_position)

@@ -84,7 +84,7 @@ class Workspace:
         self.address = ctypes.addressof(self.control)
         self.areas: dict[str, np.ndarray] = {}
         sizes, lanes = executable.plan.sizes, executable.target.lanes
-        for name in ("probe", "slope", "total"):
+        for name in codegen.WORK:
             self.use(name, aligned_zeros(sizes["x"] * lanes))
         for name in ("memory", "x"):
             stride = codegen.stride(executable.plan, executable.target, name)

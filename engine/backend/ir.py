@@ -119,6 +119,10 @@ class Value:
         name = f"llvm.{name}.{suffix(self.kind, self.width)}"
         return self.code.external(name, self.kind, self.width, self, *map(self.like, others))
 
+    def fma(self, factor: Operand, term: Operand) -> Value:
+        """This times `factor` plus `term`, in one rounding where the machine can."""
+        return self.intrinsic("fmuladd", factor, term)
+
     def select(self, a: Operand, b: Operand) -> Value:
         typed = a if isinstance(a, Value) else b if isinstance(b, Value) else None
         typed = typed or self.code.constant(0.0, self.width)

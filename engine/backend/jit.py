@@ -24,9 +24,10 @@ from ..files import replacing
 _KERNEL_SOURCE = Path(__file__).with_name("kernel.py")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _PASSES = """
-    always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg new_gvn
+    always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg
     dead_store_elimination
 """
+# Not new_gvn: it gains a few percent, but on some loops it aborts the process.
 _lock = threading.RLock()
 
 
@@ -58,8 +59,8 @@ def _kernels() -> Any:
         kernels = json.loads(cached.read_text())
         return kernels
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-    # A higher level would peel the loop, and with it copy each diagram's code.
-    environment["NUMBA_OPT"] = "1"
+    # Optimising would peel the loop, and with it copy each diagram's code.
+    environment["NUMBA_OPT"] = "0"
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-P", str(_KERNEL_SOURCE)]
     text = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout

@@ -9,7 +9,8 @@ import numpy as np
 from .graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
 from .ops import fold, neutral_operand
 
-_UNROLLED_PRODUCTS = 256
+_UNROLLED_PRODUCTS, _UNROLLED_DENSE = 256, 80
+_VECTOR = 8
 
 
 def elementwise(graph: Graph, op: str, *operands: Refs) -> Refs:
@@ -139,7 +140,12 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     (rows, inner), columns = a.shape, b.shape[1]
     left, right = _nonzero(graph, a), _nonzero(graph, b)
     terms = int(left.sum(axis=0) @ right.sum(axis=1))
-    if terms <= max(_UNROLLED_PRODUCTS, min(rows * inner * columns // 16, 100_000)):
+    whole = rows * inner * columns
+    fills_vectors = (
+        terms == whole > _UNROLLED_DENSE
+        and min(inner, rows if columns == 1 else columns) >= _VECTOR
+    )
+    if terms <= max(_UNROLLED_PRODUCTS, min(whole // 16, 100_000)) and not fills_vectors:
         product = np.full((rows, columns), ZERO)
         add = functools.partial(graph.scalar, "add")
         for i, j in np.ndindex(rows, columns) if terms else ():
@@ -150,6 +156,15 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     if columns == 1 and rows > 1:
         # The back ends run along the rows of the second matrix, so make those long.
         return matmul(graph, b.T, a.T).T
+    if columns >= LARGE and columns % _VECTOR and (table := graph.values(b)) is not None:
+        # Padded rows each start on a cache line.
+        padded = np.pad(table, ((0, 0), (0, -columns % _VECTOR)))
+        return _looped_product(graph, a, graph.lift(padded))[:, :columns]
+    return _looped_product(graph, a, b)
+
+
+def _looped_product(graph: Graph, a: Refs, b: Refs) -> Refs:
+    (rows, inner), columns = a.shape, b.shape[1]
     spans = (a.size, b.size)
     args = (pack(graph, a), pack(graph, b))
     node = Node("matmul", args, rows * columns, spans, (rows, inner, columns))
