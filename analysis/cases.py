@@ -12,7 +12,7 @@ import numpy as np
 
 from ..engine.context import Context
 from ..engine.errors import DiagramError, Origin, shown
-from ..engine.model import Model
+from ..engine.frontend.model import Model
 from ..engine.settings import read_option
 
 MAX_RUNS = 100_000_000

@@ -18,14 +18,14 @@ from ..engine.c.text import Dialect
 from ..engine.calls import Calls
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
-from ..engine.flatten import flatten
-from ..engine.model import Instance
-from ..engine.program import link
+from ..engine.frontend.flatten import flatten
+from ..engine.frontend.model import Instance
+from ..engine.frontend.program import link
+from ..engine.frontend.survey import Survey
+from ..engine.frontend.tuning import Structural, Tuner
 from ..engine.recording import choose_columns
 from ..engine.settings import ENDLESS
-from ..engine.survey import Survey
 from ..engine.tracing.template import SEED
-from ..engine.tuning import Structural, Tuner
 from .cases import Cases
 
 _HOOKS = ("check_parameters", "check_timing", "own_poles", "structural_fields")

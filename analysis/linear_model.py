@@ -39,6 +39,11 @@ class LinearModel:
     states: list[str]
     inputs: list[str]
     outputs: list[str]
+    state_values: np.ndarray
+    """The operating point, from which x and u are measured."""
+    input_values: np.ndarray
+    offset: np.ndarray
+    """In the diagram's own states and inputs, the model is Ax + Bu + offset."""
 
     @property
     def dt(self) -> float | None:

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, listed
+from ..engine.frontend.survey import Survey
 from ..engine.signals import Port, Wire
-from ..engine.survey import Survey
 from ..engine.timing import Clock, format_time
 from ..engine.tracing.derivatives import Dual, joined
 from .linear_model import LinearModel
@@ -32,6 +32,8 @@ from .operating import (
 from .trim import Equilibrium
 
 MAX_HITS = 100_000
+_SMALL = 2.0**-100
+"""Scales the drift, so that it costs the matrix exponential no accuracy."""
 Signals = str | Sequence[str]
 
 
@@ -56,8 +58,7 @@ def linearize(
             raise DiagramError("`loop` is its own input and output. Leave those out")
         inputs, outputs, open = loop, loop, [loop, *_as_list(open)]
     if isinstance(at, Equilibrium):
-        survey, _ = point_at(diagram, 0, {**(parameters or {}), **at.overrides}, options)
-        point = at.point
+        survey, point = at.under(diagram, parameters or {}, options)
     else:
         survey, point = point_at(diagram, at, parameters or {}, options)
     wires = ([survey.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
@@ -80,13 +81,8 @@ class _Linearization:
         outputs: list[Wire],
         opened: list[Wire],
     ) -> None:
-        self.survey, self.point, self.inputs, self.outputs, self.opened = (
-            survey,
-            point,
-            inputs,
-            outputs,
-            opened,
-        )
+        self.survey, self.point = survey, point
+        self.inputs, self.outputs, self.opened = inputs, outputs, opened
         self.instances = survey.model.instances
         ends = [wire.port.block for wire in outputs] or list(self.instances)
         needed, graph = _reach(wiring(survey).reverse(copy=False), ends), wiring(survey, opened)
@@ -105,6 +101,7 @@ class _Linearization:
         self.order = sum(self.sizes.values())
         self.width = self.order + sum(len(elements_of(survey, wire)) for wire in inputs)
         seeds, self.rows = seeds_of(self.sizes, point.memory, self.width)
+        self.values = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
         self.evaluation = Evaluation(survey, point, seeds, self.width, True, self._inject)
         self.equations: Equations = self.evaluation.run(needed)
 
@@ -138,9 +135,9 @@ class _Linearization:
                 raise self.instances[key[0]].error(
                     "it has no finite derivative here. Choose another point"
                 )
-        flow = np.zeros_like(identity)
+        flow = np.zeros((self.width + 1, self.width + 1))
         for key, rate in equations.rates.items():
-            flow[self.rows[key]] = rate.slope
+            flow[self.rows[key]] = _with_drift(rate)
         # An update that does nothing here, as a ball's in mid-air, leaves the model continuous.
         jumps = {
             key: update
@@ -154,19 +151,38 @@ class _Linearization:
         if clocks:
             ticks = math.lcm(*(clock.period for clock in clocks))
             if is_loop:
-                self._check_loop_rate(flow, jumps, ticks)
+                self._check_loop_rate(flow[:, :-1], jumps, ticks)
             change, at_start = self._one_period(flow, jumps, clocks, ticks)
-            observed, period = observed @ at_start, float(self.survey.model.settings.time(ticks))
+            observed = observed @ at_start[:-1, :-1]
+            period = float(self.survey.model.settings.time(ticks))
             # A hold that is hit at the period's start remembers nothing.
             for key in equations.samples:
-                kept[self.rows[key]] = np.vstack([change, observed])[:, self.rows[key]].any(axis=0)
+                readers = np.vstack([change[:, self.rows[key]], observed[:, self.rows[key]]])
+                kept[self.rows[key]] = readers.any(axis=0)
         if not np.isfinite(observed).all():
             raise DiagramError("an output has no finite derivative here. Choose another point")
         states, given = np.flatnonzero(kept), np.arange(self.order, self.width)
         names = [name for key, size in self.sizes.items() for name in labels_of(key, size)]
         A, B, C, D = (part[:, at] for part in (change[states], observed) for at in (states, given))
         inputs, outputs = (self._labels(wires) for wires in (self.inputs, self.outputs))
-        return LinearModel(A, B, C, D, period, [names[i] for i in states], inputs, outputs)
+        x, u = self.values[states], self._input_values()
+        terms = np.column_stack([change[states, -1] / _SMALL, x * bool(period), -A * x, -B * u])
+        offset = terms.sum(axis=1)
+        offset[abs(offset) <= 1e-10 * abs(terms).sum(axis=1)] = 0
+        names = [names[i] for i in states]
+        return LinearModel(A, B, C, D, period, names, inputs, outputs, x, u, offset)
+
+    def _input_values(self) -> np.ndarray:
+        """A signal that the model's own states drive keeps its value, and has 0 added."""
+        values = [np.zeros(0)]
+        for wire in self.inputs:
+            elements = elements_of(self.survey, wire)
+            if seen := self.evaluation.seen.get(wire.port):
+                is_driven = seen.slope[elements, : self.order].any(axis=1)
+                values.append(np.where(is_driven, 0.0, seen.value[elements]))
+            else:
+                values.append(np.zeros(len(elements)))
+        return np.concatenate(values)
 
     def _labels(self, wires: list[Wire]) -> list[str]:
         return [
@@ -210,18 +226,27 @@ class _Linearization:
         }
         events = sorted({0, *(tick for due in hits.values() for tick in due)})
         glide = functools.cache(lambda count: scipy.linalg.expm(flow * (count * step)))
-        change = at_start = np.eye(self.width)
+        samples, moves = (
+            {key: _with_drift(found, self.values[self.rows[key]]) for key, found in part.items()}
+            for part in (self.equations.samples, jumps)
+        )
+        change = at_start = np.eye(len(flow))
         for tick, following in zip(events, [*events[1:], ticks], strict=True):
-            for key, sample in self.equations.samples.items():
+            for key, sample in samples.items():
                 if tick in hits[self.instances[key[0]].clock]:
-                    change[self.rows[key]] = sample.slope @ change
+                    change[self.rows[key]] = sample @ change
             at_start = at_start if tick else change.copy()
             due = (key for key in jumps if tick in hits[self.instances[key[0]].clock])
-            for key, rows in {key: jumps[key].slope @ change for key in due}.items():
+            for key, rows in {key: moves[key] @ change for key in due}.items():
                 change[self.rows[key]] = rows
             if self.equations.rates:
                 change = glide(following - tick) @ change
         return change, at_start
+
+
+def _with_drift(found: Dual, present: Any = 0.0) -> np.ndarray:
+    """The derivatives, and a last column for how the value moves with every unknown unchanged."""
+    return np.column_stack([found.slope, (found.value - present) * _SMALL])
 
 
 def _reach(graph: nx.DiGraph, starts: Iterable[str]) -> set[str]:

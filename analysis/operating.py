@@ -15,14 +15,14 @@ from ..engine.block import Trait, assemble, defines
 from ..engine.context import Context
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
-from ..engine.model import WHOLE, Instance
+from ..engine.frontend.model import WHOLE, Instance
+from ..engine.frontend.survey import Survey
+from ..engine.frontend.tuning import Tuner
 from ..engine.signals import Port, Wire
 from ..engine.simulation import Simulation
-from ..engine.survey import Survey
 from ..engine.tracing.derivatives import Differentiator, Dual, constant, joined
 from ..engine.tracing.graph import Node
 from ..engine.tracing.loops import LOOP_LEAVES
-from ..engine.tuning import Tuner
 
 MAX_STATES = 3000
 Key = tuple[str, str]

@@ -12,9 +12,9 @@ from ..engine.c.card import find_cupy
 from ..engine.c.text import Dialect
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, Interrupted, shown
-from ..engine.flatten import flatten
+from ..engine.frontend.flatten import flatten
+from ..engine.frontend.tuning import Structural
 from ..engine.settings import ENDLESS
-from ..engine.tuning import Structural
 from .cases import Cases, column, make_cases
 from .ensemble import Ensemble
 from .gpu import run_on_card

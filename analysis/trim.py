@@ -11,12 +11,12 @@ import numpy as np
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, shown, suggest
 from ..engine.fields import to_array
-from ..engine.flatten import flatten
+from ..engine.frontend.flatten import flatten
+from ..engine.frontend.survey import Survey
+from ..engine.frontend.tuning import Tuner
 from ..engine.ports import Input
 from ..engine.signals import Port
-from ..engine.survey import Survey
 from ..engine.tracing.derivatives import Dual, constant, joined
-from ..engine.tuning import Tuner
 from .operating import (
     Evaluation,
     Key,
@@ -46,6 +46,13 @@ class Equilibrium:
     def __getitem__(self, signal: str) -> Any:
         wire = self.survey.wire(signal)
         return wire.pick(self.signals[wire.port].reshape(self.survey.shapes.of[wire.port]))[()]
+
+    def under(
+        self, diagram: Diagram, parameters: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> tuple[Survey, Point]:
+        """These states in a diagram, whose `parameters` replace those of the search."""
+        survey, start = point_at(diagram, 0, self.overrides | dict(parameters), options)
+        return survey, Point(self.point.tick, self.point.memory, start.parameters)
 
     def __repr__(self) -> str:
         return f"<Equilibrium with parameters {self.parameters} and states {self.states}>"

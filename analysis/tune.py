@@ -12,8 +12,8 @@ import numpy as np
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, Interrupted, SimulationError, shown
 from ..engine.fields import to_array
-from ..engine.flatten import flatten
-from ..engine.tuning import Tuner
+from ..engine.frontend.flatten import flatten
+from ..engine.frontend.tuning import Tuner
 from .cases import Cases
 from .sweep import Sweeper
 

@@ -21,8 +21,8 @@ from timing import best_times, table
 
 from blockloop import learning
 from blockloop.blocks.actor import Policy
-from blockloop.learning.ddpg_settings import read_settings
-from blockloop.learning.episodes import Episodes, Task
+from blockloop.learning.rl.episodes import Episodes, Task
+from blockloop.learning.rl.settings import read_settings
 
 SETTINGS = read_settings(EXAMPLE.entries["actor"].block.training)
 TARGET = 0.95

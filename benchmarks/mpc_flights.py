@@ -6,10 +6,10 @@ import numpy as np
 
 import blockloop as bl
 from blockloop import blocks
-from blockloop.blocks.mpc import turn
+from blockloop.blocks.mpc.hover import turn
 from blockloop.blocks.quadrotor import attitude_of, quaternion_of
 from blockloop.learning import fit_koopman
-from blockloop.learning.koopman_data import from_diagram
+from blockloop.learning.koopman.data import from_diagram
 
 MASS, INERTIA = 1.2, np.array([0.013, 0.013, 0.024])
 DIRECT_LIMITS = np.array([[0, -0.5, -0.5, -0.2], [28, 0.5, 0.5, 0.2]])

@@ -17,8 +17,8 @@ from against_peers import HERE, python_for
 from timing import best_times, table
 
 from blockloop import learning
-from blockloop.blocks.arx_kernels import KERNELS
-from blockloop.blocks.logs import read_log
+from blockloop.blocks.arx.kernels import KERNELS
+from blockloop.blocks.logs.reading import read_log
 
 START = 50
 """The samples of a test record that start the free run, and are not scored."""

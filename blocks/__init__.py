@@ -4,8 +4,8 @@ from ..engine.diagram import Subsystem
 from ..engine.ports import Input, Output
 from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
-from .arx_control import QuasiARXController
-from .arx_predictor import ARXPredictor
+from .arx.control import QuasiARXController
+from .arx.predictor import ARXPredictor
 from .control import LQR, PD, PID, KalmanFilter
 from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
 from .environment import IMU, Wind
@@ -13,7 +13,7 @@ from .filters import Butterworth, Derivative, LowPass, Statistic
 from .guidance import AttitudeError, SmoothPreview, ThrustAndAttitude, Trajectory, Waypoints
 from .integrators import DiscreteIntegrator, Integrator
 from .linear import DiscreteStateSpace, DiscreteTransferFunction, StateSpace, TransferFunction, c2d
-from .mpc import MPC, HoverMPC, KoopmanMPC, NonlinearMPC
+from .mpc import ARXMPC, MPC, HoverMPC, KoopmanMPC, NonlinearMPC
 from .nonlinear import (
     Backlash,
     DeadZone,
@@ -43,6 +43,7 @@ from .sources import (
 from .tables import Breakpoints, FromFile, Lookup1D, Lookup2D
 
 __all__ = [
+    "ARXMPC",
     "IMU",
     "LQR",
     "MPC",

@@ -44,13 +44,13 @@ def polynomials_of(system: Any) -> tuple[Any, Any] | None:
 
 
 def matrices_of(system: Any) -> Matrices:
-    import scipy.signal
-
     if hasattr(system, "A"):
         return _padded(Matrices(system.A, system.B, system.C, system.D))
     if hasattr(system, "gain"):
         return cascade(system.zeros, system.poles, system.gain)
     if not hasattr(system, "ninputs"):
+        import scipy.signal
+
         return _padded(Matrices(*scipy.signal.tf2ss(system.num, system.den)))
     return _side_by_side(system.num, system.den)
 
@@ -100,14 +100,25 @@ def cascade(zeros: Any, poles: Any, gain: float) -> Matrices:
     return Matrices(A, B, np.sign(gain) * C, np.sign(gain) * D)
 
 
+def held(A: Any, B: Any, sample_time: float) -> tuple[Any, Any]:
+    """A and B over one sample of a held input."""
+    return discretise(Matrices(A, B, np.eye(len(A)), 0 * B), sample_time, "zoh")[:2]
+
+
 def discretise(system: Matrices, sample_time: float, method: str) -> Matrices:
     import scipy.linalg
-    import scipy.signal
 
     if method not in ("zoh", "foh", "tustin"):
         raise DiagramError(f"c2d: there is no method '{method}'. Choose from: zoh, foh, tustin")
     # Balancing keeps the exponential of a companion matrix accurate.
     A, (scale, _) = scipy.linalg.matrix_balance(system.A, permute=False, separate=True)
-    balanced = A, system.B / scale[:, None], system.C * scale, system.D
-    A, B, C, D, _ = scipy.signal.cont2discrete(balanced, sample_time, method)
+    B, C, D = system.B / scale[:, None], system.C * scale, system.D
+    if method == "zoh":
+        # The usual method does without scipy.signal, whose import would double an MPC's start.
+        both = np.pad(np.hstack([A, B]), ((0, B.shape[1]), (0, 0)))
+        A, B = np.hsplit(scipy.linalg.expm(both * sample_time)[: len(A)], [len(A)])
+    else:
+        import scipy.signal
+
+        A, B, C, D, _ = scipy.signal.cont2discrete((A, B, C, D), sample_time, method)
     return Matrices(A * scale[:, None] / scale, B * scale[:, None], C / scale, D)

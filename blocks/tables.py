@@ -133,7 +133,7 @@ class FromFile(_Playback):
 
     @functools.cached_property
     def _series(self) -> tuple[Signal, Signal]:
-        from .logs import read_log
+        from .logs.reading import read_log
 
         log = read_log(self.path)
         return log.times(self.time) - (self.start or 0.0), log.values(self.column)

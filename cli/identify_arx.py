@@ -13,8 +13,8 @@ from ..engine.errors import DiagramError
 from ..engine.files import check_writable
 from ..engine.settings import read_seconds
 from ..engine.timing import format_time
-from ..learning.arx import fit_arx
-from ..learning.arx_logs import Samples, plot_trial, read_samples, trial
+from ..learning.arx.fit import fit_arx
+from ..learning.arx.logs import Samples, plot_trial, read_samples, trial
 from . import options
 from .options import option
 from .report import print_table

@@ -57,8 +57,8 @@ def koopman(
     plugins: options.Plugins = None,
 ) -> None:
     """Fit a Koopman model, and print how well it predicts."""
-    from ..learning import koopman_data
-    from ..learning.koopman import fit_koopman
+    from ..learning.koopman import data as koopman_data
+    from ..learning.koopman.fit import fit_koopman
 
     options.check_outputs(None, plot)
     if out:

@@ -10,13 +10,13 @@ from .. import learning
 from ..diagrams.document import read_typed
 from ..engine.errors import Interrupted
 from ..engine.files import check_writable, replacing
-from ..learning.ddpg_settings import DDPGSettings, read_settings
-from ..learning.episodes import find_actor
+from ..learning.rl.episodes import find_actor
+from ..learning.rl.settings import DDPGSettings, read_settings
 from . import options
 from .options import option
 
 if TYPE_CHECKING:
-    from ..learning.ddpg import DDPG
+    from ..learning.rl.ddpg import DDPG
 
 _COLUMNS = {
     "training_return": "Training return",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from ..engine.block import Block, fields_of
 from ..engine.diagram import Diagram, Entry, Subsystem, read_inputs
 from ..engine.errors import DiagramError, Origin, listed, shown, suggest
 from ..engine.files import PathLike
-from ..engine.flatten import MAX_DEPTH
+from ..engine.formula import map_leaves
+from ..engine.frontend.flatten import MAX_DEPTH
 from ..engine.settings import DEFAULTS
 from ..engine.signals import block_of
 from .catalog import EXAMPLES, block_type
@@ -140,9 +142,14 @@ class _Loader:
                 )
                 hint = suggest(key, (*fields, "inputs"))
                 raise DiagramError(f"{kind.__name__} has no parameter '{key}'. {hint}{cut}", key)
-            if fields[key].is_path and isinstance(value, str) and not value.startswith("$"):
-                values[key] = (path.parent / Path(value).expanduser()).absolute()
+            if fields[key].is_path:
+                values[key] = map_leaves(value, functools.partial(_beside, path))
         return kind(**{key: _plain(value) for key, value in values.items()})
+
+
+def _beside(file: Path, value: Any) -> Any:
+    is_path = isinstance(value, str) and not value.startswith("$")
+    return (file.parent / Path(value).expanduser()).absolute() if is_path else value
 
 
 def _check_wires(diagram: Diagram, name: str) -> None:

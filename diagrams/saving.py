@@ -16,8 +16,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ..engine.diagram import Diagram, Entry, Subsystem
 from ..engine.errors import DiagramError, shown
 from ..engine.files import PathLike, check_writable, replacing
-from ..engine.flatten import count_blocks
 from ..engine.formula import Formula
+from ..engine.frontend.flatten import count_blocks
 from ..engine.settings import DEFAULTS
 from .catalog import LIBRARY
 from .loading import FORMAT
@@ -95,6 +95,8 @@ def inline(value: Any, folder: Path) -> Any:
     if isinstance(value, Path):
         same_drive = value.absolute().drive == folder.drive
         return Path(os.path.relpath(value, folder) if same_drive else value).as_posix()
+    if hasattr(value, "save"):
+        raise ValueError("it holds a fitted model. Call its `save`, and give the block that path")
     if not isinstance(value, str | int | float | None):
         raise ValueError(
             f"{shown(value)} is not data, and a diagram file holds no code. "

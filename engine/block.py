@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from .context import Context
 from .errors import DiagramError, shown, suggest
 from .fields import REQUIRED, Delay, Duration, Field
-from .formula import has_formula
+from .formula import has_formula, map_leaves
 
 T = typing.TypeVar("T")
 defined_types: dict[str, type[Block]] = {}
@@ -186,10 +186,15 @@ def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
         into[field.name] = value if has_formula(value) else field.validate(value)
     except ValueError as error:
         raise DiagramError(f"{kind}: {field.name} = {shown(value)}: {error}", field.name) from None
-    if isinstance(into[field.name], Path):
-        # The working directory may change before the run.
-        value = into[field.name] = into[field.name].expanduser().resolve()
+    valid = into[field.name]
+    if any(isinstance(item, Path) for item in (valid if isinstance(valid, list) else [valid])):
+        value = into[field.name] = map_leaves(valid, _absolute)
     return value
+
+
+def _absolute(value: Any) -> Any:
+    # The working directory may change before the run.
+    return value.expanduser().resolve() if isinstance(value, Path) else value
 
 
 _COMMON = {

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .errors import DiagramError, UnknownSignal, listed
+from .frontend.survey import Survey
 from .ports import Recorder
 from .settings import Settings
 from .signals import Port, SignalNames, Wire
-from .survey import Survey
 
 _ALWAYS_FITS = 1 << 26
 

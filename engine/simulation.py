@@ -14,14 +14,14 @@ from .backend.runner import Fault, Memory, Runner
 from .calls import Calls, ShapeFound
 from .diagram import Diagram
 from .errors import DiagramError, Interrupted, SimulationError, StopRun
-from .flatten import flatten
-from .program import link
+from .frontend.flatten import flatten
+from .frontend.program import link
+from .frontend.survey import Survey
+from .frontend.tuning import Tuner
 from .recording import Rows, choose_columns
 from .result import Result
 from .settings import ENDLESS
 from .signals import Wire
-from .survey import Survey
-from .tuning import Tuner
 
 _SLICE = 0.02
 """Seconds between returns to Python, which give Ctrl-C and progress their turn."""

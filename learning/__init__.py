@@ -5,18 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ..blocks.arx_model import ARXModel as ARXModel
+from ..blocks.arx.model import ARXModel as ARXModel
 from ..engine.errors import DiagramError
-from .arx import fit_arx as fit_arx
-from .arx import load_arx as load_arx
-from .arx_kernels import fit_kernel as fit_kernel
-from .koopman import fit_koopman as fit_koopman
+from .arx.fit import fit_arx as fit_arx
+from .arx.fit import load_arx as load_arx
+from .arx.kernels import fit_kernel as fit_kernel
+from .koopman.fit import fit_koopman as fit_koopman
 
 if TYPE_CHECKING:
-    from .ddpg import DDPG as DDPG
-    from .environment import DiagramEnv as DiagramEnv
-    from .environment import DiagramVectorEnv as DiagramVectorEnv
-    from .training import train as train
+    from .rl.ddpg import DDPG as DDPG
+    from .rl.environment import DiagramEnv as DiagramEnv
+    from .rl.environment import DiagramVectorEnv as DiagramVectorEnv
+    from .rl.training import train as train
 
 _NEED_THE_EXTRA = {
     "DDPG": "ddpg",
@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Any:
     if name not in _NEED_THE_EXTRA:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     try:
-        return getattr(importlib.import_module(f".{_NEED_THE_EXTRA[name]}", __name__), name)
+        return getattr(importlib.import_module(f".rl.{_NEED_THE_EXTRA[name]}", __name__), name)
     except ModuleNotFoundError as error:
         raise DiagramError(
             f"{name} needs {error.name}. Install blockloop's 'learn' extra"

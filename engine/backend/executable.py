@@ -11,7 +11,7 @@ import numpy as np
 
 from ..calls import Calls
 from ..errors import StopRun
-from ..program import Check, Program
+from ..frontend.program import Check, Program
 from ..recording import Columns
 from . import codegen, jit
 from .emit import CALL_FAILED, CALLBACK, Target

@@ -13,10 +13,10 @@ from ..block import Block, assemble
 from ..calls import Call, Calls
 from ..context import Context
 from ..errors import StopRun
-from ..model import Instance
+from ..frontend.model import Instance
+from ..frontend.survey import Survey
 from ..recording import Columns
 from ..signals import Port
-from ..survey import Survey
 from ..tracing.traced import is_boolean
 from .runner import Fault, Memory, not_finite
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..calls import Calls
-from ..program import Program, Variable
+from ..frontend.program import Program, Variable
 from ..recording import Columns
 from ..signals import Port
 from . import codegen, jit

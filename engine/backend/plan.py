@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import StopRun
-from ..program import Check, Program, Variable
+from ..frontend.program import Check, Program, Variable
 from ..recording import Columns
 from ..signals import Port
 from ..timing import Clock

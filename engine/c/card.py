@@ -14,7 +14,7 @@ from ..backend.lanes import Endings, read_endings
 from ..backend.plan import FAULT_CODE, HEADER, Plan
 from ..backend.schedule import FRESH, LAST
 from ..errors import DiagramError
-from ..program import Program
+from ..frontend.program import Program
 from ..recording import Columns
 from ..tracing.template import SEED
 from .cuda import KERNEL, kernel_source

@@ -14,13 +14,13 @@ from ..calls import Calls
 from ..diagram import Diagram
 from ..errors import DiagramError, StopRun
 from ..files import PathLike, check_writable, replacing
-from ..flatten import flatten
-from ..program import Check
-from ..survey import Survey
+from ..frontend.flatten import flatten
+from ..frontend.program import Check
+from ..frontend.survey import Survey
+from ..frontend.tuning import Tuner
 from ..timing import format_time
 from ..tracing.graph import nodes_of
 from ..tracing.template import SEED
-from ..tuning import Tuner
 from .functions import RUN_FIELDS, functions, refuse_calls, used_nodes
 from .part import Part, cut
 from .text import Dialect, Lines, comment, identifiers, initializer, string

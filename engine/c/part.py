@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ..backend.plan import Plan
 from ..errors import DiagramError, suggest
-from ..model import Instance, Model
+from ..frontend.model import Instance, Model
+from ..frontend.program import link
+from ..frontend.survey import Survey
 from ..ports import Input, Output, Recorder
-from ..program import link
 from ..recording import Columns, choose_columns
 from ..signals import Port, Wire
-from ..survey import Survey
 from ..tracing.graph import Refs
 
 

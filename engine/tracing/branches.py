@@ -10,7 +10,7 @@ from types import TracebackType
 
 import numpy as np
 
-from ..model import NothingReturned
+from ..frontend.model import NothingReturned
 from . import arrays
 from .graph import Ref, Refs
 from .standins import Globals

@@ -14,7 +14,7 @@ import numpy as np
 from ..block import Trait, assemble, is_library, same
 from ..calls import Call, Calls
 from ..context import Context, Shape
-from ..model import Instance, Model
+from ..frontend.model import Instance, Model
 from ..parameters import Reader, is_numeric
 from . import arrays
 from .branches import Outcome, explore

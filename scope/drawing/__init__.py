@@ -9,7 +9,7 @@ from ...engine.block import port_names
 from ...engine.diagram import Diagram, Entry, Subsystem
 from ...engine.errors import DiagramError
 from ...engine.files import PathLike, check_writable, replacing
-from ...engine.flatten import count_blocks
+from ...engine.frontend.flatten import count_blocks
 from ...engine.ports import Input, Output
 from ...engine.signals import block_of
 from .colours import Colours

@@ -11,9 +11,9 @@ from ...engine.block import Trait
 from ...engine.calls import Calls
 from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError
-from ...engine.flatten import flatten
-from ...engine.model import Model
-from ...engine.survey import Survey
+from ...engine.frontend.flatten import flatten
+from ...engine.frontend.model import Model
+from ...engine.frontend.survey import Survey
 from ...engine.timing import Clock, format_time
 from .shapes import FAULT, INK
 

@@ -5,7 +5,7 @@ from helpers import close, diagram, run, samples, wave
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.blocks.arx_adaptation import Adaptation
+from blockloop.blocks.arx.adaptation import Adaptation
 from blockloop.blocks.encoder import encode, encoder_gradient
 from blockloop.learning import fit_arx, fit_kernel
 

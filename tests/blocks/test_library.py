@@ -60,7 +60,7 @@ def block(request, tmp_path):
     values = VALUES | {"path": tmp_path / "log.csv", "model": None}
     if kind is b.QuasiARXController:
         values["delay"] = 2
-    if kind is b.ARXPredictor:
+    if kind in (b.ARXPredictor, b.ARXMPC):
         values["model"] = tmp_path / "arx.npz"
         fit_arx(*np.random.default_rng(0).normal(size=(2, 50)), 2, 2).save(values["model"])
     needed = {name: values[name] for name, f in fields_of(kind).items() if f.default is REQUIRED}

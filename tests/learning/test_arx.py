@@ -8,7 +8,7 @@ import scipy.signal
 from helpers import close
 
 import blockloop as bl
-from blockloop.blocks.arx_kernels import KERNELS, triangles
+from blockloop.blocks.arx.kernels import KERNELS, triangles
 from blockloop.blocks.trained import load_model, save_model
 from blockloop.learning import fit_arx, load_arx
 

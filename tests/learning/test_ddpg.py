@@ -166,7 +166,7 @@ def test_the_command_gives_the_same_model_for_the_same_seed(tmp_path, monkeypatc
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pytorch_lightning", None)
-    monkeypatch.delitem(sys.modules, "blockloop.learning.training", raising=False)
+    monkeypatch.delitem(sys.modules, "blockloop.learning.rl.training", raising=False)
     with pytest.raises(bl.DiagramError, match="'learn' extra"):
         learning.train(oven())
 

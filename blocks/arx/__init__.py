@@ -1,0 +1,1 @@
+"""ARX models and adaptive control."""

@@ -1,0 +1,373 @@
+"""What every model predictive controller shares: predict, condense, and solve one QP."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from ...engine.block import Block, Trait
+from ...engine.errors import DiagramError
+from ...engine.fields import Array, Limit, NonNegativeArray, Positive, Signal
+from ...engine.timing import TOLERANCE, format_time
+from ...engine.tracing.traced import is_live, is_zero, plain
+from ..common import require, require_length, require_ordered, vector
+from ..control import require_weight, square
+from ..nonlinear import wrapped
+from .qp import Solver
+
+MAX_UNKNOWNS = 1000
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Prediction(NamedTuple):
+    """The inputs and the states over the horizon, as affine functions of the unknowns v."""
+
+    inputs: Signal
+    states: Signal
+    input_slopes: Signal
+    state_slopes: Signal
+    """Of the shape (horizon, states, unknowns)."""
+
+
+class Predictive(Block, listed=False):
+    """A subclass gives `sizes` and `advance`, and may give `lift` and `linear_model`.
+
+    The model's own state z starts with the plant's state, and ends with `memory` past inputs.
+    """
+
+    Q: Array = 1.0
+    R: Array = 1.0
+    P: Array | None = None
+    horizon: Annotated[int, Field(ge=1, le=1000)] = 20
+    control_horizon: Annotated[int, Field(ge=1)] | None = None
+    u_min: Limit | None = None
+    u_max: Limit | None = None
+    x_min: Limit | None = None
+    x_max: Limit | None = None
+    slack_weight: Positive | None = 1e4
+    R_change: Array = 0.0
+    u_rate: Limit | None = None
+    u_trim: Array | None = None
+    disturbance_gain: Share = 0.0
+    integral_gain: NonNegativeArray = 0.0
+    solver: Literal["osqp", "daqp"] = "osqp"
+
+    inputs = ("state",)
+    optional_inputs = ("reference",)
+    outputs = ("control", "status", "slack")
+    default_output = "control"
+    traits = Trait.NEEDS_RATE
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many states and inputs the plant has."""
+        raise NotImplementedError
+
+    def advance(self, z: Signal, u: Signal) -> Signal:
+        raise NotImplementedError
+
+    def lift(self, state: Signal, x: Signal) -> Signal:
+        """z, from the plant's state and the block's. `x["past"]` is the inputs, newest first."""
+        return state
+
+    def linear_model(self) -> tuple[Any, Any, Any] | None:
+        """A, B and c, if z⁺ = Az + Bu + c. All that they decide is then computed once."""
+        return None
+
+    def feedback(self) -> Any:
+        """For a linear model: a gain that keeps the predictions of an unstable one small."""
+        return 0.0
+
+    def targets(self, reference: Signal, disturbance: Signal, x: Signal) -> tuple[Signal, Signal]:
+        """The states and the inputs that the cost pulls towards."""
+        return reference, x["resting"]
+
+    def terminal_weight(self) -> Any:
+        return self.Q
+
+    def change_weight(self) -> Any:
+        return self.R_change
+
+    def own_state(self) -> dict[str, Signal]:
+        """Further parts of the block's state, which the subclass updates."""
+        return {}
+
+    def resting_input(self) -> Any:
+        return 0.0
+
+    def angle_states(self) -> Collection[int]:
+        return ()
+
+    def memory(self) -> int:
+        return 1
+
+    def structural_fields(self) -> Collection[str]:
+        return ("Q", "R", "P", "R_change", "slack_weight")
+
+    def check_parameters(self) -> None:
+        states, inputs = self.sizes
+        for field, size in (("Q", states), ("R", inputs), ("R_change", inputs), ("P", states)):
+            if getattr(self, field) is not None:
+                require_weight(self, field, size)
+        both = square(self.R, inputs) + square(self.change_weight(), inputs)
+        require(
+            np.linalg.eigvalsh(both)[0] > 0,
+            self,
+            "R",
+            "give each input a weight, here or in R_change",
+        )
+        for size, fields in (
+            (inputs, "u_min u_max u_rate u_trim"),
+            (states, "x_min x_max integral_gain"),
+        ):
+            given = [field for field in fields.split() if getattr(self, field) is not None]
+            require_length(self, size, *given, or_scalar=True)
+            if len(bounds := [field for field in given if field[2:] in ("min", "max")]) == 2:
+                require_ordered(self, *bounds)
+        require(self.u_rate is None or self.u_rate > 0, self, "u_rate", "it should be above 0")
+        require(
+            self._moves <= self.horizon, self, "control_horizon", "it should not exceed horizon"
+        )
+        too_long = f"the QP would have over {MAX_UNKNOWNS} unknowns. Lower control_horizon"
+        require(self._moves * inputs <= MAX_UNKNOWNS, self, "horizon", too_long)
+
+    def require_sample_time(self, fitted: float | None, within: float = 2 * TOLERANCE) -> None:
+        if (
+            fitted
+            and self.sample_time
+            and not math.isclose(fitted, self.sample_time, rel_tol=within)
+        ):
+            raise DiagramError(
+                f"its model is for a sample time of {format_time(fitted)}, not "
+                f"{format_time(self.sample_time)}. Use that, or make the model again",
+                "sample_time",
+            )
+
+    @property
+    def _moves(self) -> int:
+        return self.control_horizon or self.horizon
+
+    @property
+    def _reach(self) -> Signal:
+        """How far each input can move in one hit."""
+        rate = np.inf if self.u_rate is None else self.u_rate
+        return np.zeros(self.sizes[1]) + rate * self.sample_time
+
+    def _limits(self, kind: str) -> tuple[Signal, Signal]:
+        low, high = getattr(self, f"{kind}_min"), getattr(self, f"{kind}_max")
+        zeros = np.zeros(self.sizes[kind == "u"])
+        return zeros + (-np.inf if low is None else low), zeros + (np.inf if high is None else high)
+
+    def initial_state(self) -> Signal:
+        states, inputs = self.sizes
+        resting = np.zeros(inputs) + (self.resting_input() if self.u_trim is None else self.u_trim)
+        start = np.clip(resting, *self._limits("u"))
+        plan, past = (np.tile(start, (count, 1)) for count in (self.horizon, self.memory()))
+        x = self.own_state() | {"plan": plan, "past": past, "resting": resting, "started": 0.0}
+        lifted = np.zeros(len(self.lift(np.ones(states), x)))
+        return x | {"expected": lifted, "disturbance": lifted, "integral": np.zeros(states)}
+
+    def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
+        _, control, status, slack = self._decide(x, state, reference)
+        return control[0] if len(control) == 1 else control, status, slack
+
+    def update(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
+        return self._decide(x, state, reference)[0]
+
+    def _near(self, angles: Signal, others: Signal) -> Signal:
+        """`angles`, with whole turns added to those that are angles so as to be near `others`."""
+        near = np.array(angles)
+        for i in self.angle_states():
+            near[..., i] = others[i] + wrapped(angles[..., i] - others[i])
+        return near
+
+    def _decide(self, x: Signal, state: Signal, reference: Signal) -> tuple[Signal, ...]:
+        """The block's next state, and its outputs."""
+        count = self.sizes[0]
+        if np.size(state) != count:
+            raise ValueError(f"input '{self.inputs[0]}' should have {count} elements")
+        state = np.ravel(state)
+        wanted = self._near(self._preview(reference), state)
+        disturbance = np.zeros(len(x["expected"]))
+        if not is_zero(self.disturbance_gain):
+            # It covers all of z, so that at rest the model predicts rest.
+            seen = self.lift(self._near(state, x["expected"]), x)
+            surprise = x["started"] * (seen - x["expected"])
+            disturbance = x["disturbance"] + self.disturbance_gain * (surprise - x["disturbance"])
+        aim = wanted if is_zero(self.integral_gain) else wanted + x["integral"]
+        z, previous = self.lift(state, x), x["past"][0]
+        linear = self._condensed is not None
+        prediction = (
+            self._of_linear(z, disturbance) if linear else self._along(x["plan"], z, disturbance)
+        )
+        v, status, slack = self._solve(prediction, *self.targets(aim, disturbance, x), previous)
+        plan = _at(v, prediction.inputs, prediction.input_slopes)
+        reachable = previous - self._reach, previous + self._reach
+        control = np.clip(np.clip(plan[0], *reachable), *self._limits("u"))
+        following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
+        if not linear:
+            following["plan"] = np.vstack([plan[1:], plan[-1]])
+        if not is_zero(self.disturbance_gain):
+            # At rest the cost of the input then vanishes, and leaves no offset.
+            resting = x["resting"] + 0.1 * self.disturbance_gain * (control - x["resting"])
+            following |= {"disturbance": disturbance, "resting": resting}
+            following["expected"] = self.advance(z, control)
+        if not is_zero(self.integral_gain):
+            growth = self.integral_gain * self.sample_time * (wanted[0] - state)
+            # Not `status`: a wrong model can plan for ever to meet an input limit later on.
+            is_held_back = (
+                _touches(control, *reachable)
+                | _touches(control, *self._limits("u"))
+                | _touches(_at(v, prediction.states, prediction.state_slopes), *self._limits("x"))
+            )
+            following["integral"] = x["integral"] + np.where(is_held_back, 0.0, growth)
+        return following, control, status, slack
+
+    def _preview(self, reference: Signal) -> Signal:
+        """One row, or a row for each predicted step."""
+        count = self.sizes[0]
+        if np.ndim(reference) < 2 and (count > 1 or np.size(reference) == 1):
+            return vector(0.0 if reference is None else reference, count, "reference")[None]
+        rows = np.reshape(reference, (len(reference), -1))
+        if rows.shape[1] != count:
+            raise ValueError(
+                f"input 'reference' should have {count} columns, and a row for each step"
+            )
+        return rows[np.minimum(np.arange(self.horizon), len(rows) - 1)]
+
+    @functools.cached_property
+    def _selection(self) -> Any:
+        """For each step, the matrix that picks its input from the unknowns. The last is held."""
+        inputs = self.sizes[1]
+        picks = np.eye(self._moves * inputs).reshape(self._moves, inputs, -1)
+        return picks[np.minimum(np.arange(self.horizon), self._moves - 1)]
+
+    @functools.cached_property
+    def _condensed(self) -> tuple[Any, Any] | None:
+        """A linear model's inputs and states at each step, by (v, z, the disturbance, 1)."""
+        if (model := self.linear_model()) is None:
+            return None
+        A, B, c = map(np.asarray, model)
+        count, unknowns = self.sizes[0], self._selection.shape[-1]
+        basis = np.eye(unknowns + 2 * len(A) + 1)
+        v, z, disturbance, one = np.split(basis, np.cumsum([unknowns, len(A), len(A)]))
+        push = disturbance + np.outer(c, one)
+        inputs: list[Any] = []
+        gain, states = np.zeros(B.T.shape) + self.feedback(), []
+        for k, pick in enumerate(np.asarray(self._selection)):
+            inputs.append(pick @ v - gain @ z if k < self._moves else inputs[-1])
+            z = A @ z + B @ inputs[-1] + push
+            states.append(z[:count])
+        return np.array(inputs), np.array(states)
+
+    def _of_linear(self, z: Signal, disturbance: Signal) -> Prediction:
+        known, unknowns = np.concatenate([z, disturbance, [1.0]]), self._selection.shape[-1]
+        maps: Any = self._condensed
+        return Prediction(
+            *(m[..., unknowns:] @ known for m in maps), *(m[..., :unknowns] for m in maps)
+        )
+
+    def _along(self, plan: Signal, z: Signal, disturbance: Signal) -> Prediction:
+        """Linearise the model along the previous plan, moved on by one step."""
+        count, size, picks = self.sizes[0], len(z), self._selection
+        plan = plan[np.minimum(np.arange(self.horizon), self._moves - 1)]
+
+        def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
+            u, pick = (
+                np.take(a, k * a[0].size + np.arange(a[0].size), mode="clip") for a in (plan, picks)
+            )
+            z, jacobian = self.context.jacobian(
+                lambda zu: self.advance(zu[:size], zu[size:]), np.append(z, u)
+            )
+            slopes = jacobian @ np.vstack([slopes, pick.reshape(len(u), -1)])
+            z = z + disturbance
+            return (z, slopes), (z[:count], slopes[:count])
+
+        *_, states, slopes = self.context.scan(
+            step, self.horizon, z, np.zeros((size, picks.shape[-1]))
+        )
+        return Prediction(plan, states, picks, slopes)
+
+    def _solve(
+        self, prediction: Prediction, wanted: Signal, resting: Signal, previous: Signal
+    ) -> tuple[Signal, Signal, Signal]:
+        """The unknowns, whether a constraint binds, and the slack."""
+        inputs, states, input_slopes, state_slopes = prediction
+        changes = inputs - np.vstack([previous, inputs[:-1]])
+        change_slopes = input_slopes - np.concatenate([0 * input_slopes[:1], input_slopes[:-1]])
+        last = self.terminal_weight() if self.P is None else self.P
+        H: Signal = 0.0
+        g: Signal = 0.0
+        for weight, errors, slopes in (
+            (self.Q, (states - wanted)[:-1], state_slopes[:-1]),
+            (last, (states - wanted)[-1:], state_slopes[-1:]),
+            (self.R, inputs - resting, input_slopes),
+            (self.change_weight(), changes, change_slopes),
+        ):
+            if len(errors) and not is_zero(weight):
+                weighted = _weighted(square(weight, errors.shape[1]), slopes)
+                H = H + weighted @ slopes.reshape(errors.size, -1)
+                g = g + weighted @ errors.ravel()
+        v = self._solve_freely(H, -g)
+        reach = self._reach
+        groups = [
+            _bounded(inputs[: self._moves], input_slopes[: self._moves], *self._limits("u")),
+            _bounded(changes[: self._moves], change_slopes[: self._moves], -reach, reach),
+            _bounded(states, state_slopes, *self._limits("x")),
+        ]
+        rows, lower, upper = (np.concatenate(parts) for parts in zip(*groups, strict=True))
+        if not len(rows):
+            return v, 0.0, 0.0
+        binds = ~np.all((rows @ v >= lower) & (rows @ v <= upper))
+        varying = (H, rows) if is_live((H, rows)) else ()
+        soft = len(groups[-1][0]) if self.slack_weight else 0
+        solver = Solver(
+            self.solver, soft, self.slack_weight or 1.0, () if varying else plain((H, rows))
+        )
+        best = self.context.call(solver, (len(v) + 1,), g, lower, upper, *varying, when=binds)
+        return np.where(binds, best[:-1], v), 1.0 * binds, np.where(binds, best[-1], 0.0)
+
+    def _solve_freely(self, H: Signal, right: Signal) -> Signal:
+        if not is_live(H):
+            return np.linalg.solve(H, right)
+        size = len(H)
+
+        def eliminate(k: Signal, table: Signal) -> Signal:
+            # Gauss-Jordan. H is positive definite, so it needs no pivoting.
+            row = np.take(table, k * (size + 1) + np.arange(size + 1), mode="clip")
+            column = np.take(table, k + (size + 1) * np.arange(size), mode="clip")
+            pivot = np.take(row, k, mode="clip")
+            return (table - np.outer(column - (np.arange(size) == k), row / pivot),), ()
+
+        return self.context.scan(eliminate, size, np.column_stack([H, right]))[0][:, -1]
+
+
+def _at(v: Signal, values: Signal, slopes: Signal) -> Signal:
+    return values + (slopes.reshape(-1, len(v)) @ v).reshape(values.shape)
+
+
+def _touches(values: Signal, low: Signal, high: Signal) -> Signal:
+    margin = 1e-6 * abs(values) + 1e-9
+    return np.any((values - margin <= low) | (values + margin >= high))
+
+
+def _weighted(weight: Signal, slopes: Signal) -> Signal:
+    """(unknowns, steps × size): the slopes, each step's times the weight."""
+    turned = np.moveaxis(slopes, -1, 0)
+    return (turned.reshape(-1, len(weight)) @ weight).reshape(len(turned), -1)
+
+
+def _bounded(values: Signal, slopes: Signal, low: Signal, high: Signal) -> tuple[Signal, ...]:
+    """The constraints on the elements that have a bound: rows, and their lower and upper ends."""
+    which = [
+        i
+        for i, ends in enumerate(zip(low, high, strict=True))
+        if is_live(ends) or np.isfinite(ends).any()
+    ]
+    rows = slopes[:, which].reshape(len(values) * len(which), slopes.shape[-1])
+    return rows, *(np.ravel((end - values)[:, which]) for end in (low, high))

@@ -1,0 +1,152 @@
+"""Solves the MPC's quadratic programs. No solve depends on an earlier one, so any run repeats."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_INFEASIBLE = (
+    "no input keeps the states within their hard bounds: the QP is infeasible. "
+    "Give slack_weight to soften them"
+)
+_NOT_FINITE = (
+    "its prediction diverged, or one of its inputs is NaN or infinite. Shorten the horizon. A "
+    "fitted model holds only near its data: record more around this state, or fit a linear one"
+)
+
+
+class _Geometry(NamedTuple):
+    """In y = Lᵀ(v − v₀), with H = LLᵀ and v₀ the free optimum, the cost is ½|y|²."""
+
+    back: Any
+    """From y to v − v₀."""
+    normals: Any
+    """The rows in y, of unit length, with a column for the slack and each soft row twice."""
+    lengths: Any
+    is_real: Any
+    """Which rows depend on y at all. Only those have a normal and a length."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Minimises ½ vᵀHv + gᵀv + ½ slack_weight ε², with lower ≤ rows · v ≤ upper.
+
+    The last `soft` rows may be off by ε. `matrices` holds H and the rows where they are constant.
+    """
+
+    name: str
+    soft: int
+    slack_weight: float
+    matrices: tuple[Any, ...] = ()
+
+    def __call__(self, g: Any, lower: Any, upper: Any, *matrices: Any) -> np.ndarray:
+        """The best v, and then ε."""
+        back, normals, lengths, is_real = self._geometry(*matrices) if matrices else self._constant
+        free = -back @ (g @ back)
+        values, hard = (matrices or self.matrices)[1] @ free, len(lower) - self.soft
+        lower, upper, never = lower - values, upper - values, np.full(self.soft, np.inf)
+        if not (lower <= upper).all() or not np.isfinite(free).all():
+            raise ValueError(_NOT_FINITE)
+        lower = np.concatenate([lower, -never])
+        upper = np.concatenate([upper[:hard], never, upper[hard:]])
+        if len(lengths) < len(lower) and ((lower > 1e-9) | (upper < -1e-9))[~is_real].any():
+            raise ValueError(_INFEASIBLE)
+        lower, upper = lower[is_real] / lengths, upper[is_real] / lengths
+        # The worst violation sets the scale, so that the tolerances are relative to it.
+        scale = max(lower.max(), -upper.min(), 1e-300)
+        solve = _osqp if self.name == "osqp" else _daqp
+        y = scale * solve(normals, lower / scale, upper / scale)
+        y[:-1], y[-1] = free + back @ y[:-1], max(y[-1], 0) / self.slack_weight**0.5
+        return np.asarray(y)
+
+    @functools.cached_property
+    def _constant(self) -> _Geometry:
+        return self._geometry(*self.matrices)
+
+    def _geometry(self, H: Any, rows: Any) -> _Geometry:
+        import scipy.linalg
+
+        if not np.isfinite(H.sum() + rows.sum()):
+            raise ValueError(_NOT_FINITE)
+        try:
+            back = scipy.linalg.lapack.dtrtri(np.linalg.cholesky(H), lower=True)[0].T
+        except np.linalg.LinAlgError:
+            # The weights make H definite, unless rounding has swamped them.
+            raise ValueError(_NOT_FINITE) from None
+        rows, hard = rows @ back, len(rows) - self.soft
+        give = np.full(self.soft, self.slack_weight**-0.5)
+        rows = np.column_stack([np.vstack([rows, rows[hard:]]), np.r_[np.zeros(hard), give, -give]])
+        lengths = np.linalg.norm(rows, axis=1)
+        is_real = lengths > 1e-10 * lengths.max()
+        return _Geometry(back, rows[is_real] / lengths[is_real, None], lengths[is_real], is_real)
+
+
+def _daqp(rows: Any, lower: Any, upper: Any) -> Any:
+    import daqp
+
+    size, limits = rows.shape[1], (np.minimum(upper, 1e30), np.maximum(lower, -1e30))
+    y, _, flag, _ = daqp.solve(np.eye(size), np.zeros(size), rows, *limits, primal_tol=1e-9)
+    if flag != 1:
+        raise ValueError(_INFEASIBLE if flag == -1 else f"DAQP failed with the flag {flag}")
+    return y
+
+
+def _osqp(rows: Any, lower: Any, upper: Any) -> Any:
+    """Of many constraints few bind, so OSQP gets only those that a solution so far has broken."""
+    if len(rows) <= rows.shape[1] <= 32:
+        return _nearest(rows, lower, upper)
+    y, given = np.zeros(rows.shape[1]), np.zeros(len(rows), dtype=bool)
+    while (broken := ((rows @ y < lower - 1e-9) | (rows @ y > upper + 1e-9)) & ~given).any():
+        given |= broken
+        y = _nearest(rows[given], lower[given], upper[given])
+    return y
+
+
+@functools.lru_cache(maxsize=64)
+def _workspace(count: int, size: int, thread: int) -> Any:
+    """Setting OSQP up takes longer than solving, so each thread keeps one for each shape."""
+    import osqp
+    import scipy.sparse
+
+    problem, ends = osqp.OSQP(algebra="builtin"), np.ones(count)
+    cost = scipy.sparse.identity(size, format="csc"), np.zeros(size)
+    dense = scipy.sparse.csc_matrix(np.ones((count, size)))
+    # By default OSQP adapts its step by the wall clock, so that two runs differ.
+    adaptation = {"adaptive_rho_interval": 25, "adaptive_rho_tolerance": 2}
+    limits = {"eps_prim_inf": 1e-7, "max_iter": 200_000, "scaling": 0, "verbose": False}
+    problem.setup(*cost, dense, -ends, ends, **adaptation, **limits)
+    return problem
+
+
+def _nearest(rows: Any, lower: Any, upper: Any) -> Any:
+    """The feasible point that is nearest to 0."""
+    problem = _workspace(*rows.shape, threading.get_ident())
+    problem.update(Ax=rows.ravel("F"), l=lower, u=upper)
+    problem.warm_start(np.zeros(rows.shape[1]), np.zeros(len(rows)))
+    restart = {"rho": 0.1}
+    for tolerance in (1e-3, 1e-5, 1e-7):
+        problem.update_settings(eps_abs=tolerance, eps_rel=tolerance, **restart)
+        solution, restart = problem.solve(raise_error=False), {}
+        if (status := solution.info.status) != "solved":
+            failed = f"OSQP failed: {status}. Try solver='daqp'"
+            raise ValueError(_INFEASIBLE if "infeasible" in status else failed)
+        # A rough solution mostly tells which constraints bind, and those give the exact one.
+        binding = abs(solution.y) > 1e-9
+        pulls, active = solution.y[binding], rows[binding]
+        ends = np.where(pulls > 0, upper[binding], lower[binding]).clip(-1e30, 1e30)
+        weights = np.linalg.lstsq(active @ active.T, ends)[0]
+        exact = weights @ active
+        values = rows @ exact
+        misses = (
+            lower - values,
+            values - upper,
+            abs(values[binding] - ends),
+            weights * np.sign(pulls),
+        )
+        if np.concatenate(misses).max() < 1e-9:
+            return exact
+    return np.array(solution.x)

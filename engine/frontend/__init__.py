@@ -1,0 +1,1 @@
+"""From a diagram to one program: flattened, traced, surveyed and linked."""

@@ -1,0 +1,167 @@
+"""Links the traced blocks into one graph for the whole diagram."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..calls import Call
+from ..errors import StopRun
+from ..settings import Settings
+from ..signals import Port
+from ..timing import EVERY_TICK, Clock
+from ..tracing import arrays
+from ..tracing.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
+from ..tracing.loops import LOOP_LEAVES
+from ..tracing.rewrite import Rewriter
+from .model import Instance
+from .survey import Survey
+
+
+@dataclass
+class Variable:
+    """Something that a run remembers: a part of a block's state, or a held output."""
+
+    block: str
+    name: str
+    refs: Refs
+    initial: Refs
+    clock: Clock
+    derivative: Refs | None = None
+    next: Refs | None = None
+
+
+@dataclass
+class Check:
+    """The run fails with `error` when `condition` is not 0."""
+
+    block: str
+    method: str
+    condition: Ref
+    error: BaseException
+    clock: Clock
+    in_stages: bool
+
+
+@dataclass
+class Program:
+    """Its graph's leaves are `parameter`, `state`, `tick`, and `stage`, the fraction of a step."""
+
+    graph: Graph
+    settings: Settings
+    parameters: dict[str, Refs]
+    calls: list[Call]
+    states: list[Variable] = field(default_factory=list)
+    holds: list[Variable] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    signals: dict[Port, Refs] = field(default_factory=dict)
+
+
+def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
+    """`given` stands for the outputs of blocks that are left out."""
+    tracer = survey.tracer
+    program = Program(survey.graph, survey.model.settings, tracer.parameters, tracer.calls)
+    program.signals |= given or {}
+    instances = survey.model.instances
+    links = {name: _Link(survey, program, instance) for name, instance in instances.items()}
+    for port in survey.order:
+        program.signals[port] = links[port.block].output(port)
+    for linked in links.values():
+        linked.finish()
+    return program
+
+
+class _Link:
+    """One block, with its placeholders replaced by the signals that are wired to it."""
+
+    def __init__(self, survey: Survey, program: Program, instance: Instance) -> None:
+        self.survey = survey
+        self.program = program
+        self.graph = program.graph
+        self.instance = instance
+        self.template = survey.templates[instance.name]
+        self.initial = self.template.methods["initial_state"]
+        self.state = {
+            part: self.graph.leaf("state", shape, (instance.name, part))
+            for part, shape in self.template.state.items()
+        }
+        self.copy = Rewriter(self.graph, self._replace)
+
+    @functools.cached_property
+    def enabled(self) -> Refs:
+        return self.program.signals[self.instance.gate] if self.instance.gate else np.array(ONE)
+
+    def _replace(self, leaf: Node) -> Refs | None:
+        if leaf.op == "own":
+            return _part(self.state[leaf.data[0]], leaf)
+        if leaf.op in ("input", "continuous"):
+            wire = self.instance.wires[leaf.data[0]]
+            if wire and leaf.op == "input":
+                return _part(wire.pick(self.program.signals[wire.port]), leaf)
+            return np.array(ONE if wire and wire.port in self.survey.continuous else ZERO)
+        return self.enabled if leaf.op == "enabled" else None
+
+    def _replace_at_start(self, leaf: Node) -> Refs | None:
+        if leaf.op == "own":
+            return _part(self.initial[leaf.data[0]], leaf)
+        is_kept = leaf.op in ("constant", "table", "parameter", *LOOP_LEAVES)
+        return None if is_kept else np.full(leaf.size, ZERO)
+
+    def _select(self, condition: Refs, a: Refs, b: Refs) -> Refs:
+        return a if condition == ONE else arrays.elementwise(self.graph, "select", condition, a, b)
+
+    def output(self, port: Port) -> Refs:
+        instance, traced = self.instance, self.template.outputs[port.name]
+        value = self.copy(traced)
+        before = np.full(value.shape, ZERO)
+        if instance.latched or (instance.held and instance.clock.offset):
+            at_start = Rewriter(self.graph, self._replace_at_start)(traced)
+            before = np.where(self.survey.fed_elements(port), before, at_start)
+        if instance.latched:
+            name = f"last {port.name}"
+            last = self.graph.leaf("state", value.shape, (instance.name, name))
+            value = self._select(self.enabled, value, last)
+            latch = Variable(instance.name, name, last, before, instance.clock, next=value)
+            self.program.states.append(latch)
+        if instance.held:
+            value = self._hold(port, value)
+            name = f"held {port.name}"
+            self.program.holds.append(Variable(instance.name, name, value, before, instance.clock))
+        return value
+
+    def _hold(self, port: Port, value: Refs) -> Refs:
+        clock, size = self.instance.clock, value.size
+        if size >= LARGE:
+            node = Node("hold", (arrays.pack(self.graph, value),), size, (size,), (clock, port, 0))
+            return run_of(self.graph.add(node), size).reshape(value.shape)
+        elements = enumerate(value.ravel().tolist())
+        held = [self.graph.add(Node("hold", (ref,), data=(clock, port, i))) for i, ref in elements]
+        return np.array(held, dtype=np.int64).reshape(value.shape)
+
+    def finish(self) -> None:
+        """Link the state and the checks, once every signal exists."""
+        instance, methods = self.instance, self.template.methods
+        for part, refs in self.state.items():
+            state = Variable(instance.name, part, refs, self.initial[part], instance.clock)
+            if part in methods.get("derivative", ()):
+                rate = self.copy(methods["derivative"][part])
+                state.derivative = self._select(self.enabled, rate, np.array(ZERO))
+            if part in methods.get("update", ()):
+                state.next = self._select(self.enabled, self.copy(methods["update"][part]), refs)
+            self.program.states.append(state)
+        for method, traced, error in self.template.failures:
+            condition = self.copy(np.array(traced))
+            if method != "initial_state":
+                condition = self._select(self.enabled, condition, np.array(ZERO))
+            timed = method == "update" or instance.held
+            clock = instance.clock if timed else EVERY_TICK
+            in_stages = not (timed or method == "initial_state" or isinstance(error, StopRun))
+            check = Check(instance.name, method, int(condition), error, clock, in_stages)
+            self.program.checks += [check] if condition != ZERO else []
+
+
+def _part(refs: Refs, leaf: Node) -> Refs:
+    """The elements of an array that a placeholder stands for."""
+    return np.ravel(refs)[leaf.data[1] :][: leaf.size]

@@ -1,0 +1,73 @@
+"""Which blocks are held, and on which ticks each is due."""
+
+from __future__ import annotations
+
+import functools
+
+import networkx as nx
+
+from ..block import Trait
+from ..timing import EVERY_TICK, Clock, count_steps
+from .model import Instance, Model
+
+
+def assign_rates(model: Model) -> None:
+    for instance in model.instances.values():
+        _own_rate(instance, model)
+    if any(instance.inherited for instance in model.instances.values()):
+        _inherit(model.instances)
+
+
+def _own_rate(instance: Instance, model: Model) -> None:
+    block, traits = instance.block, instance.kind.traits
+    updates = "update" in instance.methods
+    if block.sample_time is None:
+        if Trait.NEEDS_RATE in traits:
+            raise instance.error(f"{type(block).__name__} needs a sample_time, such as '10 ms'")
+        if block.sample_offset:
+            raise instance.error("a sample_offset needs a sample_time. Add one", "sample_offset")
+        is_sampled = updates or bool(traits & (Trait.SAMPLED | Trait.ON_TICKS))
+        instance.held = is_sampled and not instance.flows
+        instance.inherited = instance.held and Trait.ON_TICKS not in traits
+        return
+    if instance.flows and (Trait.FLOWS in traits or not updates):
+        raise instance.error(
+            f"{type(block).__name__} is continuous, so it takes no sample_time. Remove it, or "
+            "put a ZeroOrderHold after the block",
+            "sample_time",
+        )
+    counts = []
+    for key in ("sample_time", "sample_offset"):
+        try:
+            counts.append(count_steps(getattr(block, key), model.settings.step))
+        except ValueError as error:
+            raise instance.error(f"{key}: {error}", key) from None
+    instance.clock = Clock(*counts)
+    instance.held = not instance.flows
+
+
+def _inherit(instances: dict[str, Instance]) -> None:
+    """Pass rates downstream through the blocks that have none of their own."""
+    passed: dict[str, Clock | None] = {}
+    graph = nx.DiGraph()
+    for name, instance in instances.items():
+        sources = [wire.port.block for wire in instance.wires.values() if wire]
+        if instance.flows:
+            passed[name] = EVERY_TICK
+        elif instance.held and not instance.inherited:
+            passed[name] = instance.clock
+        elif sources:
+            graph.add_edges_from((source, name) for source in sources)
+        else:
+            passed[name] = None if Trait.CONSTANT in instance.kind.traits else EVERY_TICK
+    groups = nx.condensation(graph)
+    for group in nx.topological_sort(groups):
+        members = groups.nodes[group]["members"] - passed.keys()
+        clocks = {passed.get(source) for name in members for source in graph.predecessors(name)}
+        known = [clock for clock in clocks if clock]
+        heirs = [instances[name] for name in members if instances[name].inherited]
+        fallback = EVERY_TICK if heirs else None
+        clock = functools.reduce(Clock.meet, known) if known else fallback
+        passed |= dict.fromkeys(members, clock)
+        for heir in heirs:
+            heir.clock = clock or EVERY_TICK

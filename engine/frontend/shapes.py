@@ -1,0 +1,142 @@
+"""Traces every block, again and again where need be, until the shapes of all signals settle."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import heapq
+
+import networkx as nx
+import numpy as np
+
+from ..block import Trait
+from ..context import Shape
+from ..errors import DiagramError, listed
+from ..signals import Port
+from ..tracing.branches import users_line
+from ..tracing.fallbacks import Guessing, Sampling
+from ..tracing.template import BlockTracer, Template
+from ..tracing.traced import FAILURES, Untraceable
+from .model import Instance
+
+MAX_CHANGES = 20
+
+
+class Shapes:
+    """Every signal starts as a scalar. A block is traced anew when an input changes shape."""
+
+    def __init__(self, tracer: BlockTracer, interpreted: bool) -> None:
+        self.tracer = tracer
+        self.instances = tracer.model.instances
+        self.interpreted = interpreted
+        self.of: dict[Port, Shape] = {}
+        self.templates: dict[str, Template] = {}
+        self._errors: dict[str, DiagramError] = {}
+        self._feeds = nx.DiGraph()
+        self._feeds.add_nodes_from(self.instances)
+        for name, instance in self.instances.items():
+            self._feeds.add_edges_from((port.block, name) for port in instance.upstream())
+        self._settle()
+        if self._errors:
+            raise self._first_cause()
+
+    def _settle(self) -> None:
+        order = list(nx.dfs_postorder_nodes(self._feeds.reverse(copy=False)))
+        rank = {name: position for position, name in enumerate(order)}
+        waiting, queued = [(0, position) for position in range(len(order))], set(order)
+        changes: collections.Counter[str] = collections.Counter()
+        last_error = None
+        while waiting:
+            sweep, position = heapq.heappop(waiting)
+            instance = self.instances[order[position]]
+            queued.remove(instance.name)
+            changed = self._visit(instance)
+            last_error = self._errors.get(instance.name, last_error)
+            if not changed:
+                continue
+            changes[instance.name] += 1
+            if changes[instance.name] > MAX_CHANGES + len(instance.wires):
+                raise last_error or instance.error(
+                    "its output grows each time round a loop. Feed back only the elements needed"
+                )
+            for reader in self._feeds[instance.name].keys() - queued:
+                queued.add(reader)
+                heapq.heappush(waiting, (sweep + (rank[reader] <= position), rank[reader]))
+
+    def inputs(self, instance: Instance, strict: bool = True) -> dict[str, Shape | None]:
+        shapes: dict[str, Shape | None] = {}
+        for port, wire in instance.wires.items():
+            shapes[port] = self.of.get(wire.port, ()) if wire else None
+            if wire and wire.indices:
+                try:
+                    shapes[port] = wire.pick(np.broadcast_to(0, self.of.get(wire.port, ()))).shape
+                except ValueError as error:
+                    if strict:
+                        raise instance.error(f"input '{port}': {error}", "inputs") from None
+                    shapes[port] = ()
+        return shapes
+
+    def _visit(self, instance: Instance) -> bool:
+        """Trace a block. Returns whether the shape of one of its outputs changed."""
+        self._errors.pop(instance.name, None)
+        try:
+            template = self.tracer.trace(instance, self.inputs(instance))
+        except FAILURES as error:
+            template = self._recover(instance, error)
+        self.templates[instance.name] = template
+        changed = False
+        for name in instance.outputs:
+            port, shape = Port(instance.name, name), np.shape(template.outputs.get(name, 0))
+            changed |= self.of.get(port, ()) != shape
+            self.of[port] = shape
+        return changed
+
+    def _recover(self, instance: Instance, error: BaseException) -> Template:
+        shapes = self.inputs(instance, strict=False)
+        all_fields = self.tracer.tunable(instance)
+        guess = Guessing(self.tracer, instance, shapes, all_fields).run({})
+        is_wiring = isinstance(error, DiagramError) and bool(error.blocks)
+        if not is_wiring and any(guess.state.values()):
+            with contextlib.suppress(*FAILURES):
+                return self.tracer.trace(instance, shapes, guess.state)
+        if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
+            try:
+                return Sampling(self.tracer, instance, shapes, all_fields).run(guess.state)
+            except FAILURES as on_numbers:
+                error = on_numbers
+        explained = error if isinstance(error, DiagramError) and is_wiring else None
+        self._errors[instance.name] = explained or _explain(instance, shapes, error)
+        return guess
+
+    def _first_cause(self) -> DiagramError:
+        """A block that fails leaves its outputs scalar, which can make its readers fail too."""
+        doubtful: set[str] = set()
+        waiting = list(self._errors)
+        while waiting:
+            source = waiting.pop()
+            for reader in self._feeds[source].keys() - doubtful:
+                ports = self.instances[reader].upstream()
+                if any(port.block == source and not self.of[port] for port in ports):
+                    doubtful.add(reader)
+                    waiting.append(reader)
+        return self._errors[min(self._errors, key=lambda name: name in doubtful)]
+
+
+def _explain(
+    instance: Instance, shapes: dict[str, Shape | None], error: BaseException
+) -> DiagramError:
+    # NumPy hides what went wrong in an assignment behind an error of its own.
+    cause = error.__cause__ if isinstance(error.__cause__, Untraceable) else error
+    message = str(cause).rstrip(".") or type(cause).__name__
+    if not isinstance(cause, ValueError | Untraceable):
+        message = f"{type(cause).__name__}: {message}"
+    wired = [
+        f"{port} = '{wire.text}' ({f'shape {shapes[port]}' if shapes[port] else 'a scalar'})"
+        for port, wire in instance.wires.items()
+        if wire
+    ]
+    if wired and not isinstance(cause, Untraceable):
+        message += f". Its inputs: {listed(wired)}"
+    explained = instance.error(message + users_line(error))
+    explained.__cause__ = error
+    return explained

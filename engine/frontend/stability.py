@@ -1,0 +1,45 @@
+"""Refuses a step that does not suit a block."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..block import assemble, defines
+from ..settings import Settings
+from ..timing import format_time
+from .model import Instance
+
+_ORDERS = {"euler": 1, "heun": 2, "rk4": 4}
+
+
+def check_timing(instance: Instance, settings: Settings) -> None:
+    if not defines(instance.kind, "check_timing") and not defines(instance.kind, "own_poles"):
+        return
+    block = assemble(instance.kind, instance.values(settings))
+    step = float(settings.step)
+    try:
+        block.check_timing(step, settings.stop)
+        with np.errstate(all="ignore"):
+            poles = np.ravel(block.own_poles()).astype(complex)
+    except ValueError as error:
+        raise instance.error(error, getattr(error, "key", "")) from None
+    # Rounding leaves an undamped pole slightly to either side of the axis.
+    stable = poles[poles.real < -1e-9 * np.abs(poles)]
+    order = _ORDERS[settings.solver]
+    growth = _growth(stable * step, order)
+    if np.any(growth > 1 + 1e-12):
+        pole = stable[np.argmax(growth)]
+        steps = (digit * 10.0**power for power in range(3, -16, -1) for digit in (5, 2, 1))
+        fitting = next((h for h in steps if np.all(_growth(2 * stable * h, order) <= 1)), 1e-15)
+        raise instance.error(
+            f"with a step of {format_time(settings.step)}, {settings.solver} would make its stable "
+            f"pole at {pole if pole.imag else pole.real:.4g} rad/s grow. "
+            f"A step of {format_time(fitting)} fits"
+        )
+
+
+def _growth(z: np.ndarray, order: int) -> np.ndarray:
+    """The factor by which one solver step scales the mode with pole z / step."""
+    return np.abs(np.polyval([1 / math.factorial(k) for k in range(order, -1, -1)], z))

@@ -1,0 +1,1 @@
+"""Fitting ARX and quasi-ARX models."""

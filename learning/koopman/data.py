@@ -1,0 +1,155 @@
+"""Episodes of states and inputs to learn from: from arrays, logs or a sweep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...analysis.sweep import sweep
+from ...engine.diagram import Diagram
+from ...engine.errors import DiagramError
+from ...engine.timing import format_time
+
+_JITTER = 0.25
+"""The time stamps of flight logs are rough."""
+
+
+class Episode(NamedTuple):
+    """Input k leads from state k to state k + 1."""
+
+    states: np.ndarray
+    inputs: np.ndarray
+
+
+def _as_list(name: str, data: Any) -> list[np.ndarray]:
+    """An array of one or two axes is one episode; a list of arrays, or three axes, are several."""
+    first: Any = data[0] if isinstance(data, list | tuple) and len(data) else None
+    is_several = (
+        getattr(data, "ndim", 0) == 3 or getattr(first, "ndim", 0) > 0 or np.ndim(first) == 2
+    )
+    try:
+        arrays = [np.array(part, dtype=float) for part in (data if is_several else [data])]
+        arrays = [array.reshape(len(array), -1) for array in arrays]
+    except (TypeError, ValueError):
+        raise DiagramError(f"{name} should be numbers, with a sample on each row") from None
+    for number, array in enumerate(arrays):
+        if array.shape[1] != arrays[0].shape[1]:
+            raise DiagramError(
+                f"episode {number} has {array.shape[1]} {name}, and the first {arrays[0].shape[1]}"
+            )
+        for row, column in np.argwhere(~np.isfinite(array))[:1]:
+            raise DiagramError(
+                f"column {column} of the {name} is NaN or infinite in row {row} of episode "
+                f"{number}. Cut the episode there"
+            )
+    return arrays
+
+
+def read_episodes(states: Any, inputs: Any) -> list[Episode]:
+    """Refuses data that cannot identify a model."""
+    xs = _as_list("states", states)
+    if len(xs) > 1 and isinstance(inputs, np.ndarray) and inputs.ndim == 2:
+        inputs = inputs[..., None]  # A scalar signal of a sweep
+    us = [np.zeros((len(x), 0)) for x in xs] if inputs is None else _as_list("inputs", inputs)
+    if len(xs) != len(us) or any(
+        len(x) - len(u) not in (0, 1) for x, u in zip(xs, us, strict=False)
+    ):
+        raise DiagramError(
+            "each episode needs a row of inputs for each row of states, or one fewer"
+        )
+    episodes = [Episode(x, u[: len(x) - 1]) for x, u in zip(xs, us, strict=True)]
+    every_state, every_input = map(np.concatenate, zip(*episodes, strict=True))
+    count = every_state.shape[1]
+    if len(every_input) < 2:
+        raise DiagramError("there are too few samples. Record more")
+    for still in np.flatnonzero(
+        np.ptp(every_input, axis=0) <= 1e-12 * abs(every_input).max(axis=0)
+    ):
+        raise DiagramError(
+            f"input {still} never moves, so its effect is unknown. Excite it, or leave it out"
+        )
+    known = np.column_stack([np.concatenate([x[:-1] for x, _ in episodes]), every_input])
+    known = (known - known.mean(axis=0)) / np.maximum(known.std(axis=0), 1e-300)
+    gram = known.T @ known / len(known)
+    for column in range(count, len(gram)) if len(known) > 2 * len(gram) else ():
+        others = np.delete(np.arange(len(gram)), column)
+        fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
+        if gram[column, others] @ fit > 1 - 1e-10:
+            raise DiagramError(
+                f"input {column - count} follows from the states and the other inputs, so its own "
+                "effect is unknown. Add noise to it while you record"
+            )
+    return episodes
+
+
+def split(
+    episodes: list[Episode], share: float, shortest: int, seed: int
+) -> tuple[list[Episode], list[Episode]]:
+    """Those to fit and those to test. Of few episodes, the end of each is held out."""
+    if len(episodes) * share >= 1:
+        order, count = (
+            np.random.default_rng(seed).permutation(len(episodes)),
+            int(len(episodes) * share),
+        )
+        return [episodes[i] for i in order[count:]], [episodes[i] for i in order[:count]]
+    training, held = [], []
+    for x, u in episodes:
+        cut = len(u) - int(share * len(u))
+        cut = cut if len(u) - cut > shortest else len(u)
+        training.append(Episode(x[: cut + 1], u[:cut]))
+        held += [Episode(x[cut:], u[cut:])] * (cut < len(u))
+    return training, held
+
+
+def from_diagram(
+    diagram: Diagram,
+    states: Sequence[str],
+    inputs: Sequence[str],
+    sample_time: Any,
+    runs: int,
+    **options: Any,
+) -> tuple[list[np.ndarray], list[np.ndarray], float]:
+    """An episode from each Monte Carlo run that does not fail, and their sample time."""
+    found = sweep(
+        diagram, runs=runs, record=[*states, *inputs], record_every=sample_time, **options
+    )
+    if found.failed.all():
+        raise DiagramError(f"every run failed: {found.causes[0]}")
+    times = found.time
+    rows = len(times) - (len(times) > 2 and not math.isclose(times[-1] - times[-2], times[1]))
+    x, u = (
+        np.dstack([np.atleast_3d(found[name]) for name in names])[:, :rows]
+        for names in (states, inputs)
+    )
+    ends = [(run, np.isfinite(x[run, :, 0]).sum()) for run in np.flatnonzero(~found.failed)]
+    return (
+        [x[run, :end] for run, end in ends],
+        [u[run, :end] for run, end in ends],
+        float(times[:2][-1]),
+    )
+
+
+def from_logs(
+    paths: Sequence[Path], states: Sequence[str], inputs: Sequence[str], sample_time: float | None
+) -> tuple[list[np.ndarray], list[np.ndarray], float]:
+    """An episode from each log, and their sample time. A faster log's inputs are averaged."""
+    from ...blocks.logs.reading import read_log
+
+    xs, us = [], []
+    for log in map(read_log, paths):
+        period = log.period(None, _JITTER, "Resample the log")
+        sample_time = sample_time or period
+        every = max(round(sample_time / period), 1)
+        if not math.isclose(every * period, sample_time, rel_tol=0.01):
+            raise log.error(
+                f"its rows are {format_time(period)} apart, which does not divide "
+                f"{format_time(sample_time)}"
+            )
+        x, u = log.values(states)[::every], log.values(inputs)
+        xs.append(x)
+        us.append(u[: (len(x) - 1) * every].reshape(-1, every, u.shape[1]).mean(axis=1))
+    return xs, us, float(sample_time or 0)

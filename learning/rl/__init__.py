@@ -1,0 +1,1 @@
+"""Reinforcement learning: a diagram as an environment, and DDPG."""
