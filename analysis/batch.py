@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.diagram import Diagram
-from ..engine.errors import DiagramError, StopRun, shown
+from ..engine.errors import DiagramError, StopRun, whole_number
 from ..engine.result import select_columns
 from ..engine.settings import Settings
 from .cases import Cases, column, monte_carlo
@@ -29,10 +29,8 @@ class Batch:
         parameters: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(runs, int) or runs < 1:
-            raise DiagramError(f"runs = {shown(runs)}: it should be a whole number above 0")
         options["record"] = options.get("record") or "all"
-        self.runs = runs
+        self.runs = whole_number("runs", runs)
         self._ensemble = Ensemble(diagram, dict(parameters or {}), options, last_only=True)
         self.settings: Settings = self._ensemble.settings
         self._set: dict[str, np.ndarray] = {}
@@ -94,9 +92,8 @@ class Batch:
             self._lanes.advance(tick, last=True)
             self._lanes.copy_rows(self._row, slice(min(tick, 1), min(tick, 1) + 1))
             faults, which, _ = self._lanes.endings()
-            self._failed = np.array([*(not isinstance(f.error, StopRun) for f in faults), False])[
-                which
-            ]
+            is_failure = [not isinstance(fault.error, StopRun) for fault in faults]
+            self._failed = np.array([*is_failure, False])[which]
             self._ended, self._stale = which >= 0, False
             self._row[self._failed] = np.nan
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.context import Context
-from ..engine.errors import DiagramError, Origin, shown
+from ..engine.errors import DiagramError, Origin, shown, whole_number
 from ..engine.frontend.model import Model
 from ..engine.settings import read_option
 
@@ -65,8 +64,8 @@ def column(name: str, values: Any) -> np.ndarray:
 
 def make_cases(model: Model, values: Mapping[str, Any], grid: bool, runs: int | None) -> Cases:
     """`model` has the swept parameters overridden, so those are not drawn."""
-    if runs is not None and not (isinstance(runs, numbers.Integral) and runs > 0):
-        raise DiagramError(f"runs = {shown(runs)}: it should be a whole number above 0")
+    if runs is not None:
+        whole_number("runs", runs)
     if not values and runs is None:
         raise DiagramError("there is nothing to sweep. Give lists of values, or a number of runs")
     columns = {name: column(name, given) for name, given in values.items()}

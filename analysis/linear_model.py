@@ -11,6 +11,9 @@ import numpy as np
 
 from ..engine.errors import DiagramError
 
+Crossing = tuple[float, float]
+"""A margin, and its frequency in rad/s."""
+
 
 class Margins(NamedTuple):
     """Of a loop gain under negative feedback. A margin is infinite where nothing crosses."""
@@ -44,6 +47,8 @@ class LinearModel:
     input_values: np.ndarray
     offset: np.ndarray
     """In the diagram's own states and inputs, the model is Ax + Bu + offset."""
+    is_loop: bool = False
+    """Whether it is a loop gain, signed for negative feedback."""
 
     @property
     def dt(self) -> float | None:
@@ -54,8 +59,8 @@ class LinearModel:
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A)
 
-    def negated(self) -> LinearModel:
-        return dataclasses.replace(self, C=0 - self.C, D=0 - self.D)
+    def as_loop_gain(self) -> LinearModel:
+        return dataclasses.replace(self, C=0 - self.C, D=0 - self.D, is_loop=True)
 
     def to_scipy(self) -> Any:
         import scipy.signal
@@ -92,9 +97,8 @@ class LinearModel:
             x = np.zeros((len(T), len(s), B.shape[1]), complex)
             with np.errstate(all="ignore"):
                 for i in reversed(range(len(T))):
-                    x[i] = (B[i] + np.tensordot(T[i, i + 1 :], x[i + 1 :], 1)) / (s - T[i, i])[
-                        :, None
-                    ]
+                    driven = B[i] + np.tensordot(T[i, i + 1 :], x[i + 1 :], 1)
+                    x[i] = driven / (s - T[i, i])[:, None]
                 return np.asarray(np.einsum("on,nfi->foi", C, x) + self.D)
 
         return respond
@@ -116,6 +120,22 @@ class LinearModel:
 
     def margins(self) -> Margins:
         """The smallest margins, with this model as the loop gain: see `linearize(loop=...)`."""
+        factors, phases = self.crossings()
+        none = math.inf, math.nan
+        gain, gain_at = min(factors, key=lambda margin: abs(math.log(margin[0])), default=none)
+        phase, phase_at = min(phases, key=lambda margin: abs(margin[0]), default=none)
+        closed = dataclasses.replace(self, A=self.A - self.B @ np.linalg.pinv(1 + self.D) @ self.C)
+        stable = bool(np.all(closed.continuous_poles().real < 1e-6))
+        return Margins(gain, phase, gain_at, phase_at, stable)
+
+    def gain_margins(self) -> list[Crossing]:
+        """The nearest factors below and above 1, of which an unstable plant's loop has both."""
+        factors, _ = self.crossings()
+        below, above = [m for m in factors if m[0] < 1], [m for m in factors if m[0] >= 1]
+        return sorted(below)[-1:] + sorted(above)[:1]
+
+    def crossings(self) -> tuple[list[Crossing], list[Crossing]]:
+        """Every gain margin, and every phase margin."""
         import scipy.optimize
 
         if self.D.shape != (1, 1):
@@ -128,7 +148,7 @@ class LinearModel:
                 "switched off, choose another operating point with `at`"
             )
 
-        def crossings(
+        def zeros_of(
             measure: Callable[[Any], Any], where: Any = True
         ) -> list[tuple[float, complex]]:
             values = measure(gains)
@@ -143,17 +163,11 @@ class LinearModel:
 
         # Far below the poles of a double integrator, rounding decides the side of the axis.
         is_clear = np.minimum(abs(gains[:-1]), abs(gains[1:])) < 1e7
-        real = crossings(np.imag, (gains.real[:-1] < 0) & (gains.real[1:] < 0) & is_clear)
+        real = zeros_of(np.imag, (gains.real[:-1] < 0) & (gains.real[1:] < 0) & is_clear)
         real += [(w, respond(w).item()) for w in [0.0, grid[-1]][: 2 if self.sample_time else 1]]
-        factors = [(1 / abs(gain), w) for w, gain in real if -1e7 < gain.real < -1e-12]
-        phases = [(float(np.angle(-gain)), w) for w, gain in crossings(lambda gain: abs(gain) - 1)]
-        gain, gain_at = min(
-            factors, key=lambda m: abs(math.log(m[0])), default=(math.inf, math.nan)
-        )
-        phase, phase_at = min(phases, key=lambda m: abs(m[0]), default=(math.inf, math.nan))
-        closed = dataclasses.replace(self, A=self.A - self.B @ np.linalg.pinv(1 + self.D) @ self.C)
-        stable = bool(np.all(closed.continuous_poles().real < 1e-6))
-        return Margins(gain, phase, float(gain_at), phase_at, stable)
+        factors = [(1 / abs(gain), float(w)) for w, gain in real if -1e7 < gain.real < -1e-12]
+        phases = [(float(np.angle(-gain)), w) for w, gain in zeros_of(lambda gain: abs(gain) - 1)]
+        return factors, phases
 
     def bode(self) -> Any:
         """A matplotlib figure."""

@@ -63,7 +63,7 @@ def linearize(
         survey, point = point_at(diagram, at, parameters or {}, options)
     wires = ([survey.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
     model = _Linearization(survey, point, *wires).model(loop is not None)
-    return model if loop is None else model.negated()
+    return model if loop is None else model.as_loop_gain()
 
 
 def _as_list(names: Signals) -> list[str]:

@@ -30,22 +30,25 @@ def step_info(
     signal: Any,
     *,
     start: float = 0,
-    initial: float = 0,
+    initial: float | None = None,
     final: float | None = None,
     settling: float = 0.02,
     rise: tuple[float, float] = (0.1, 0.9),
 ) -> StepInfo:
     """MATLAB's `stepinfo`, of times and values, or of a result and a signal's name.
 
-    The step comes at `start`, and goes from `initial` to `final`, by default the last value.
+    The step comes at `start`, and goes from `initial` to `final`: by default from the value before
+    it, or else the first, to the last.
     """
     if isinstance(time, Result):
         time, signal = time.time, time[signal]
     time, y = np.asarray(time, dtype=float), np.asarray(signal, dtype=float)
     if y.ndim != 1 or time.shape != y.shape or not np.all(np.diff(time) > 0):
         raise DiagramError("step_info needs times that rise, and then a number for each")
+    if initial is None and len(y):
+        initial = float(y[max(int(np.searchsorted(time, start)) - 1, 0)])
     time, y = time[time >= start] - start, y[time >= start]
-    if len(y) < 2 or not np.isfinite(y).all():
+    if initial is None or len(y) < 2 or not np.isfinite(y).all():
         raise DiagramError("step_info needs two or more finite values after `start`")
     final = float(y[-1] if final is None else final)
     if final == initial:

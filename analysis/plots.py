@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from .runs import Runs
 
 _MOST_TIMES, _MOST_POINTS = 2000, 20_000
+_GUIDE: Any = {"color": "0.4", "lw": 0.8, "ls": "--"}
+_BEHIND = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 _OUTSIDE: Any = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
 
 
@@ -99,4 +102,31 @@ def plot_bode(model: LinearModel, managed: bool) -> Any:
     phase.xaxis.set_minor_formatter("")
     magnitude.margins(x=0)
     magnitude.legend(magnitude.lines, [line.get_label() for line in magnitude.lines], **_OUTSIDE)
+    if model.is_loop and model.D.shape == (1, 1) and phase.lines:
+        _mark_margins(magnitude, phase, model)
     return figure
+
+
+def _mark_margins(magnitude: Any, phase: Any, model: LinearModel) -> None:
+    frequencies, angles = phase.lines[0].get_data()
+    margins = model.margins()
+    marks = [
+        (magnitude, at, 0.0, -20 * math.log10(factor), f"{20 * math.log10(factor):.3g} dB")
+        for factor, at in model.gain_margins()
+    ]
+    if math.isfinite(at := margins.phase_frequency):
+        angle, reserve = np.interp(at, frequencies, angles), math.degrees(margins.phase)
+        edge = 180 * round((angle - reserve) / 180)
+        marks.append((phase, at, edge, angle, f"{reserve:.3g}°"))
+        phase.axhline(edge, **_GUIDE)
+    magnitude.axhline(0, **_GUIDE)
+    for axes, at, edge, value, text in marks:
+        # A margin at 0 rad/s has no place on a logarithmic axis.
+        where = max(at, frequencies[0])
+        axes.vlines(where, edge, value, color=COLOURS[1], lw=2, clip_on=False)
+        place = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
+        label = f"{text} at {at:.3g} rad/s"
+        axes.annotate(label, (where, (edge + value) / 2), color=COLOURS[1], bbox=_BEHIND, **place)
+    magnitude.set_title(
+        f"Loop gain. The closed loop is {'stable' if margins.stable else 'unstable'}"
+    )

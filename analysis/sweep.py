@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.c.card import find_cupy
 from ..engine.c.text import Dialect
 from ..engine.diagram import Diagram
-from ..engine.errors import DiagramError, Interrupted, shown
+from ..engine.errors import DiagramError, Interrupted, shown, whole_number
 from ..engine.frontend.flatten import flatten
 from ..engine.frontend.tuning import Structural
 from ..engine.settings import ENDLESS
@@ -65,10 +65,8 @@ class Sweeper:
     ) -> None:
         if keep not in ("all", "last"):
             raise DiagramError(f"keep = {shown(keep)}: it should be 'all' or 'last'")
-        if threads is not None and not (isinstance(threads, int) and 0 < threads <= 4096):
-            raise DiagramError(
-                f"threads = {shown(threads)}: it should be a whole number from 1 to 4096"
-            )
+        if threads is not None:
+            whole_number("threads", threads, most=4096)
         if device not in ("cpu", "cuda"):
             raise DiagramError(f"device = {shown(device)}: it should be 'cpu' or 'cuda'")
         self.dialect = Dialect.of(dtype, cuda=device == "cuda")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from ..engine.arithmetic import parse_arithmetic
 from ..engine.errors import DiagramError
 from ..engine.fields import Signal
 from ..engine.files import PathLike
+from ..engine.recurrence import Recurrence
 from .encoder import encode
 from .trained import load_model, save_model
 
 KINDS = ("linear", "polynomial", "radial", "gaussian", "fourier", "rigid_body")
+_WORTH_COMPILING = 50
 
 
 def _rigid_body(x: Signal) -> list[Signal]:
@@ -29,6 +32,18 @@ def _rigid_body(x: Signal) -> list[Signal]:
     tipping = [q * a - p * b for a, b in zip(forward, left, strict=True)]
     turning = (q * sr + r * cr) / cp
     return [*forward, *left, *up, *tipping, turning * sp, q * cr - r * sr - q, turning - r]
+
+
+def _formulas(texts: Iterable[str], x: Signal) -> Signal:
+    return np.hstack([parse_arithmetic(text).evaluate({"x": x}.__getitem__) for text in texts])
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled_formulas(texts: tuple[str, ...], states: int) -> tuple[int, Recurrence]:
+    """A formula takes one state, so NumPy alone would need a loop over the samples."""
+    with np.errstate(all="ignore"):
+        width = len(_formulas(texts, np.ones(states)))
+    return width, Recurrence(lambda _, x, __: _formulas(texts, x), width, states, (), stride=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,11 +103,12 @@ class KoopmanModel:
             return np.concatenate(
                 [np.prod(s[..., np.array(pick)], axis=-1) for pick in picks], axis=-1
             )
-        if np.ndim(x) > 1:
+        if np.ndim(x) == 1:
+            return np.ravel(np.array(kind(x))) if callable(kind) else _formulas(kind, x)
+        if callable(kind) or x.ndim > 2 or len(x) < _WORTH_COMPILING:
             return np.array([self.further(row) for row in x])
-        if callable(kind):
-            return np.ravel(np.array(kind(x)))
-        return np.hstack([parse_arithmetic(text).evaluate({"x": x}.__getitem__) for text in kind])
+        width, recurrence = _compiled_formulas(tuple(kind), x.shape[1])
+        return recurrence(np.zeros((len(x), width)), x[:, None], np.zeros(len(x)))[:, 0]
 
     def lift(self, x: Signal) -> Signal:
         """z = the states, the constant 1 and the further observables; of one state, or of rows."""

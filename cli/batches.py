@@ -64,15 +64,8 @@ def sweep(
     values = {
         name: _values(name, text) for name, text in options.assignments(vary, "--vary").items()
     }
-    settings: dict[str, Any] = {
-        "stop": stop,
-        "step": step,
-        "solver": solver,
-        "seed": seed,
-        "runs": runs,
-        "device": device,
-        "dtype": dtype,
-    }
+    settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
+    settings |= {"runs": runs, "device": device, "dtype": dtype}
     settings |= {"record": record, "record_every": record_every, "grid": grid, "keep": keep}
     settings |= {"parameters": options.overrides(sets), "threads": threads}
     started = time.perf_counter()
@@ -174,15 +167,8 @@ def tune(
         check_editable(path)
     texts = options.assignments(vary, "--vary")
     bounds = {name: [read_typed(end) for end in text.split(":")] for name, text in texts.items()}
-    settings: dict[str, Any] = {
-        "stop": stop,
-        "step": step,
-        "solver": solver,
-        "seed": seed,
-        "runs": runs,
-        "device": device,
-        "dtype": dtype,
-    }
+    settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
+    settings |= {"runs": runs, "device": device, "dtype": dtype}
     settings |= {"parameters": options.overrides(sets), "threads": threads, "over": over}
     try:
         with _client(scheduler) as client, progress_bar(1, "Tuning") as progress:

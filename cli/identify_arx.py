@@ -11,10 +11,10 @@ import typer
 
 from ..engine.errors import DiagramError
 from ..engine.files import check_writable
-from ..engine.settings import read_seconds
 from ..engine.timing import format_time
 from ..learning.arx.fit import fit_arx
-from ..learning.arx.logs import Samples, plot_trial, read_samples, trial
+from ..learning.arx.trial import plot_trial, trial
+from ..learning.samples import Samples, common_sample_time, read_samples
 from . import options
 from .options import option
 from .report import print_table
@@ -45,10 +45,8 @@ def arx(
     hold_out: Annotated[
         float, option("The share at the last log's end to test on; by default 0.25.", "SHARE")
     ] = 0.25,
-    time: Annotated[str | None, option("The time's column.", "COLUMN")] = None,
-    sample_time: Annotated[
-        str | None, option("The time between rows, in place of a column.", "TIME")
-    ] = None,
+    time: options.TimeColumn = None,
+    sample_time: options.SampleTime = None,
     seed: options.Seed = None,
     out: Annotated[Path | None, option("The model's file; by default LOG_arx.npz.", "FILE")] = None,
     plot: Annotated[Path | None, option("The plot's file; by default beside it.", "FILE")] = None,
@@ -64,12 +62,13 @@ def arx(
     texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
     settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
     settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
-    period = read_seconds("sample_time", sample_time)
-    records = [read_samples(log, inputs, [output], time, period) for log in logs]
+    records = [
+        read_samples(log, inputs, output, time=time, sample_time=sample_time) for log in logs
+    ]
     *others, last = records
     if last.y.shape[1] > 1:
         raise DiagramError(f"'{output}' is a vector. Name one element, such as '{output}[0]'")
-    period, first = _common_period(records), round(len(last.y) * (1 - hold_out))
+    period, first = common_sample_time(records), round(len(last.y) * (1 - hold_out))
     if min(len(last.y) - first, first) < _LEAST_HELD_OUT:
         raise DiagramError(f"too few samples to hold some out: {len(last.y)}. Record more")
     fitted = [*others, Samples(last.u[:first], last.y[:first], period)]
@@ -102,13 +101,3 @@ def _range(name: str, text: str) -> range:
     if ends and (values := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
         return values
     raise DiagramError(f"--{name} {text}: write a whole number, or FIRST:LAST to choose from")
-
-
-def _common_period(records: list[Samples]) -> float | None:
-    periods = [record.sample_time for record in records if record.sample_time]
-    if periods and max(periods) > 1.01 * min(periods):
-        raise DiagramError(
-            f"the logs have sample times from {min(periods):g} to {max(periods):g} s. "
-            "Resample them to one"
-        )
-    return periods[0] if periods else None

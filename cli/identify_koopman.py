@@ -10,9 +10,14 @@ import typer
 from ..diagrams.catalog import EXAMPLES
 from ..engine.errors import DiagramError
 from ..engine.files import check_writable
-from ..engine.settings import read_seconds
+from ..learning.koopman.data import from_diagram
+from ..learning.koopman.fit import fit_koopman
+from ..learning.samples import common_sample_time, read_samples
 from . import options
 from .options import option
+
+_JITTER = 0.25
+"""The time stamps of flight logs are rough."""
 
 
 def koopman(
@@ -25,9 +30,8 @@ def koopman(
     states: Annotated[list[str], option("A column or a signal of the state.", "NAME", "--state")],
     inputs: Annotated[list[str], option("A column or a signal of the input.", "NAME", "--input")],
     out: Annotated[Path | None, option("Save the model.", "MODEL.npz")] = None,
-    sample_time: Annotated[
-        str | None, option("By default that of the log, or record_every.", "TIME")
-    ] = None,
+    time: options.TimeColumn = None,
+    sample_time: options.SampleTime = None,
     observables: Annotated[
         list[str] | None,
         option(
@@ -57,25 +61,22 @@ def koopman(
     plugins: options.Plugins = None,
 ) -> None:
     """Fit a Koopman model, and print how well it predicts."""
-    from ..learning.koopman import data as koopman_data
-    from ..learning.koopman.fit import fit_koopman
-
     options.check_outputs(None, plot)
     if out:
         check_writable(out, (".npz",))
+    period: float | None
     if sources[0] in EXAMPLES or Path(sources[0]).suffix.lower() in (".yaml", ".yml"):
         if len(sources) > 1:
             raise DiagramError("give one diagram, or else logs")
         diagram = options.open_diagram(sources[0], plugins)
         settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
-        x, u, period = koopman_data.from_diagram(
-            diagram, states, inputs, sample_time, runs, **settings
-        )
+        x, u, period = from_diagram(diagram, states, inputs, sample_time, runs, **settings)
     else:
-        logs = [Path(source) for source in sources]
-        x, u, period = koopman_data.from_logs(
-            logs, states, inputs, read_seconds("sample_time", sample_time)
-        )
+        logs = [
+            read_samples(s, inputs, states, time=time, sample_time=sample_time, jitter=_JITTER)
+            for s in sources
+        ]
+        x, u, period = [log.y for log in logs], [log.u for log in logs], common_sample_time(logs)
     is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])
     model = fit_koopman(
         x,

@@ -10,13 +10,14 @@ import numpy as np
 from ..analysis import linearize as linearizing
 from ..analysis.linear_model import LinearModel
 from ..analysis.trim import trim
+from ..diagrams.document import read_typed
 from ..engine.errors import listed
 from ..engine.timing import format_time
 from . import options
 from .options import option
 from .report import print_table
 
-_MOST_POLES = 40
+_MOST_POLES, _MOST_PRINTED = 40, 6
 
 
 def linearize(
@@ -33,6 +34,13 @@ def linearize(
     ] = None,
     at: Annotated[str, option("The time of the operating point; by default 0.", "TIME")] = "0",
     trimmed: Annotated[bool, option("Go from there to an equilibrium.", None, "--trim")] = False,
+    targets: Annotated[
+        list[str] | None,
+        option("Trim so that a signal has this value.", "SIGNAL=VALUE", "--target"),
+    ] = None,
+    free: Annotated[
+        list[str] | None, option("Let the trim move this parameter, not the Inputs.", "NAME")
+    ] = None,
     ignored: Annotated[
         list[str] | None, option("Let this block move on in the trim.", "BLOCK", "--ignore")
     ] = None,
@@ -45,7 +53,15 @@ def linearize(
     options.check_outputs(None, plot)
     diagram = options.open_diagram(source, plugins)
     settings: dict[str, Any] = {"parameters": options.overrides(sets), "step": step}
-    point = trim(diagram, at=at, ignore=ignored or (), **settings) if trimmed else at
+    wanted = {k: read_typed(text) for k, text in options.assignments(targets, "--target").items()}
+    point: Any = at
+    if trimmed or wanted or free:
+        point = trim(diagram, wanted, free=free, at=at, ignore=ignored or (), **settings)
+        found = [
+            (name, _numbers(value)) for name, value in (point.parameters | point.states).items()
+        ]
+        print_table([("At the equilibrium", "Value"), *found[:_MOST_POLES]])
+        print()
     signals = inputs or (), outputs or ()
     model = linearizing.linearize(
         diagram, *signals, at=point, open=opened or (), loop=loop, **settings
@@ -55,36 +71,54 @@ def linearize(
         f"{kind}{' and with the loop open' * bool(loop)}, with the states: "
         f"{listed(model.states) or 'none'}\n"
     )
+    if len(model.A) <= _MOST_PRINTED:
+        _print_matrices(model)
     _print_poles(model)
     if model.D.shape == (1, 1):
-        gain, phase, gain_at, phase_at, stable = model.margins()
-        print("\nMargins:" if loop else "\nMargins, were this response a loop gain (see --loop):")
-        print(
-            f"  gain margin   {20 * math.log10(gain):.4g} dB"
-            + f" at {gain_at:.4g} rad/s" * (gain < math.inf)
-        )
-        print(
-            f"  phase margin  {math.degrees(phase):.4g} deg"
-            + f" at {phase_at:.4g} rad/s" * (phase < math.inf)
-        )
-        print(
-            f"  closed loop   {'stable' if stable else 'UNSTABLE, so these margins are no reserve'}"
-        )
+        _print_margins(model)
     if plot:
         from ..analysis.plots import plot_bode
 
         options.save_plot(plot_bode(model, managed=False), plot)
 
 
+def _numbers(value: Any) -> str:
+    return listed((f"{number:.6g}" for number in np.ravel(value)), _MOST_PRINTED)
+
+
+def _print_matrices(model: LinearModel) -> None:
+    for name in "ABCD":
+        if (matrix := getattr(model, name)).size:
+            labels = [f"{name} =", *[""] * (len(matrix) - 1)]
+            print_table((label, *row) for label, row in zip(labels, matrix + 0.0, strict=True))
+    print()
+
+
 def _print_poles(model: LinearModel) -> None:
-    poles = model.poles.astype(complex)
-    with np.errstate(all="ignore"):
-        s = np.log(poles) / model.sample_time if model.sample_time else poles
-        rows = sorted(zip(abs(s), -np.cos(np.angle(s)), poles, strict=True), key=lambda row: row[0])
+    s = np.array(sorted(model.continuous_poles(), key=abs))
+    poles = np.exp(s * model.sample_time) if model.sample_time else s
     table = [
-        (f"{pole if pole.imag else pole.real:.6g}", size, damping if 1e-5 < size < math.inf else "")
-        for size, damping, pole in rows[:_MOST_POLES]
+        (
+            f"{pole if abs(pole.imag) > 1e-12 else pole.real:.6g}",
+            size,
+            damping if size > 1e-5 else "",
+        )
+        for pole, size, damping in zip(poles, abs(s), -np.cos(np.angle(s)), strict=True)
     ]
-    print_table([("Poles", "Frequency, rad/s", "Damping"), *table])
+    print_table([("Poles", "Frequency, rad/s", "Damping"), *table[:_MOST_POLES]])
+    if delays := len(model.A) - len(s):
+        print(f"{delays} more are at 0, from delays and holds.")
     if unstable := int((s.real > 1e-6).sum()):
-        print(f"{unstable} of the {len(poles)} poles are unstable.")
+        print(f"{unstable} of the {len(model.A)} poles are unstable.")
+
+
+def _print_margins(model: LinearModel) -> None:
+    _, phase, _, phase_at, stable = model.margins()
+    gains = [
+        f"{20 * math.log10(gain):.4g} dB at {at:.4g} rad/s" for gain, at in model.gain_margins()
+    ]
+    reserve = f"{math.degrees(phase):.4g} deg at {phase_at:.4g} rad/s"
+    print("\nMargins:" if model.is_loop else "\nMargins, were this a loop gain (see --loop):")
+    print(f"  gain margin   {', and '.join(gains) or 'inf dB'}")
+    print(f"  phase margin  {reserve if phase < math.inf else 'inf deg'}")
+    print(f"  closed loop   {'stable' if stable else 'UNSTABLE, so these margins are no reserve'}")

@@ -38,6 +38,10 @@ Record = Annotated[list[str] | None, option("Record a signal, or 'all'.", "SIGNA
 RecordEvery = Annotated[
     str | None, option("Keep only a row each TIME.", "TIME", "--record-every", "--record_every")
 ]
+TimeColumn = Annotated[str | None, option("The log's column of time.", "COLUMN", "--time")]
+SampleTime = Annotated[
+    str | None, option("The model's step: the time between rows, or a multiple of it.", "TIME")
+]
 Out = Annotated[Path | None, option("Save to a .csv, .npz, .mat or .parquet file.", "FILE")]
 Plot = Annotated[Path | None, option("Save a plot to a .png, .svg or .pdf file.", "FILE")]
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
 
 from .. import learning
 from ..diagrams.document import read_typed
 from ..engine.errors import Interrupted
 from ..engine.files import check_writable, replacing
+from ..engine.tables import save_table
 from ..learning.rl.episodes import find_actor
 from ..learning.rl.settings import DDPGSettings, read_settings
 from . import options
@@ -61,8 +65,11 @@ def train(
         print(line + "".join(figures).replace("nan", "  -"), flush=True)
         _save_curve(agent, curve)
 
+    checkpoint = out.with_suffix(".ckpt")
+    if checkpoint.exists() and not resume:
+        _keep_previous(out, checkpoint)
     print(f"{'Updates':>9}{'Seconds':>20}", *(f"    {title}" for title in _COLUMNS.values()))
-    files: dict[str, Any] = {"out": out, "checkpoint": out.with_suffix(".ckpt"), "resume": resume}
+    files: dict[str, Any] = {"out": out, "checkpoint": checkpoint, "resume": resume}
     try:
         agent = run(
             diagram, options.overrides(sets), actor=actor, progress=show, **files, **settings
@@ -77,9 +84,15 @@ def train(
 
 def _save_curve(agent: DDPG, path: Path) -> None:
     rows = agent.progress.curve
-    lines = [",".join(rows[0]), *(",".join(map(repr, row.values())) for row in rows)]
-    with replacing(path) as draft:
-        draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    save_table(path, dict, lambda: {key: np.array([row[key] for row in rows]) for key in rows[0]})
+
+
+def _keep_previous(*files: Path) -> None:
+    """Hours of training must outlive a forgotten --resume."""
+    for file in filter(Path.exists, files):
+        with replacing(kept := file.with_suffix(f".previous{file.suffix}")) as draft:
+            shutil.copyfile(file, draft)
+        print(f"Starting anew, since there is no --resume. The earlier {file} is kept as {kept}")
 
 
 def _report(agent: DDPG, actor: str, out: Path, curve: Path, plot: Path | None) -> None:

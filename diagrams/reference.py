@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic
 
-from ..engine.block import Block, Trait, assemble, fields_of, port_names
+from ..engine.block import Block, Trait, assemble, fields_of, is_library, port_names
 from ..engine.diagram import Subsystem
 from ..engine.errors import shown
 from ..engine.fields import REQUIRED, Field
@@ -115,7 +115,10 @@ def markdown(kinds: Mapping[str, type[Block]]) -> str:
     """The block reference, by family."""
     families: dict[str, list[str]] = {}
     for name, kind in sorted(kinds.items()):
-        module = sys.modules.get(kind.__module__)
+        # A family of the library is a file or a folder in blocks/.
+        module = sys.modules.get(
+            ".".join(kind.__module__.split(".")[: 3 if is_library(kind) else None])
+        )
         is_structure = ".engine." in kind.__module__
         title = (
             "Subsystems and their ports" if is_structure else (module.__doc__ or kind.__module__)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 
 class DiagramError(ValueError):
@@ -74,6 +77,20 @@ def shown(value: object) -> str:
     """A value as a message quotes it: on one line, and short."""
     text = " ".join(repr(value.tolist() if hasattr(value, "tolist") else value).split())
     return text if len(text) <= 80 else text[:77] + "..."
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """An argument that counts something, as an int."""
+    if (
+        not isinstance(value, int | np.integer)
+        or isinstance(value, bool)
+        or not least <= value <= most
+    ):
+        end = "on" if most == math.inf else f"to {most:,}"
+        raise DiagramError(
+            f"{name} = {shown(value)}: it should be a whole number from {least} {end}", name
+        )
+    return int(value)
 
 
 class Origin(dict[str, str]):

@@ -6,11 +6,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ..blocks.arx.model import ARXModel as ARXModel
+from ..blocks.koopman import KoopmanModel as KoopmanModel
 from ..engine.errors import DiagramError
 from .arx.fit import fit_arx as fit_arx
 from .arx.fit import load_arx as load_arx
 from .arx.kernels import fit_kernel as fit_kernel
 from .koopman.fit import fit_koopman as fit_koopman
+from .koopman.fit import load_koopman as load_koopman
+from .samples import read_samples as read_samples
 
 if TYPE_CHECKING:
     from .rl.ddpg import DDPG as DDPG

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
-import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,13 +35,15 @@ def fit_autoencoder(
     try:
         import pytorch_lightning as lightning
         import torch
+
+        from .lightning import quietly_on_one_thread
     except ImportError:
         raise DiagramError(
             "training an autoencoder needs PyTorch Lightning. Install blockloop's 'learn' extra"
         ) from None
     batch = torch.from_numpy(np.random.default_rng(seed).permutation(samples)[:most_samples])
     # The caller's own random stream stays as it was.
-    with torch.random.fork_rng(devices=[]), _quiet():
+    with torch.random.fork_rng(devices=[]), quietly_on_one_thread():
         torch.manual_seed(seed)
         network = _network(samples.shape[1], hidden, code_size)
         trainer = lightning.Trainer(
@@ -82,16 +80,3 @@ def _network(size: int, hidden: int, code_size: int) -> Any:
             )
 
     return Autoencoder()
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Lightning's advice on accelerators and loaders is of no use for so small a network."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...engine.errors import DiagramError, shown
+from ...engine.errors import DiagramError, shown, whole_number
 from ...engine.fields import Signal
 from ...engine.files import PathLike
+from ...engine.recurrence import Recurrence
 from ..trained import load_model, save_model
 from .kernels import MISFITS, Kernel, damaged, regressor, with_one
 
 _KIND = "ARX"
+_WORTH_COMPILING = 3000
 _SETTINGS = ("na", "nb", "delay", "sample_time", "ridge", "refined", "limits")
 _ARRAYS = ("weights", "means", "scales")
 
@@ -117,21 +120,35 @@ class ARXModel:
         past_y = np.concatenate([y[..., None], xi[..., : self.na]], axis=-1)[..., : self.na]
         return np.concatenate([past_y, u, xi[..., self.na : -self.inputs]], axis=-1)
 
+    def _step(self, state: Signal, u: Signal, weights: Signal) -> Signal:
+        """From rows of [y, ξ] to the next ones."""
+        y = self.next_y(weights, state[..., 1:])
+        return np.concatenate([y[..., None], self.fed_back(state[..., 1:], y, u)], axis=-1)
+
     def free_runs(
-        self, weights: np.ndarray, u: np.ndarray, y: np.ndarray, starts: np.ndarray, steps: int
+        self,
+        weights: np.ndarray,
+        u: np.ndarray,
+        y: np.ndarray,
+        starts: np.ndarray,
+        steps: int,
+        compiled: bool = False,
     ) -> np.ndarray:
         """For each of several weights, a scaled free run from each start: (weights, starts, steps).
 
-        One that diverges ends in infinity or NaN.
+        One that diverges ends in infinity or NaN. Compiling pays from a few thousand steps in all.
         """
-        xi = np.stack([self.xi(u, y, starts)] * len(weights))
-        runs = np.empty((len(weights), len(starts), steps))
-        newest = np.empty((len(weights), len(starts), self.inputs))
+        first = np.column_stack([np.zeros(len(starts)), self.xi(u, y, starts)])
+        given = u.take(starts[:, None] + np.arange(steps) + (1 - self.delay), 0, mode="clip")
+        state, given = (np.broadcast_to(a, (len(weights), *a.shape)) for a in (first, given))
+        if compiled:
+            each = np.concatenate(state), np.concatenate(given), weights.repeat(len(starts), 0)
+            return _recurrence(self)(*each)[..., 0].reshape(given.shape[:-1])
+        runs = np.empty(given.shape[:-1])
         with np.errstate(all="ignore"):
             for step in range(steps):
-                runs[..., step] = self.next_y(weights, xi)
-                newest[:] = u.take(starts + (step + 1 - self.delay), 0, mode="clip")
-                xi = self.fed_back(xi, runs[..., step], newest)
+                state = self._step(state, given[:, :, step], weights)
+                runs[..., step] = state[..., 0]
         return runs
 
     def predict(self, u: Any, y: Any, steps: int = 1) -> np.ndarray:
@@ -139,8 +156,7 @@ class ARXModel:
 
         The first `lag` values are the measured ones, and the next look fewer steps ahead.
         """
-        if not isinstance(steps, int | np.integer) or steps < 1:
-            raise DiagramError(f"steps = {shown(steps)}: it should be a whole number above 0")
+        whole_number("steps", steps)
         u, y = paired(u, y)
         result = self.simulate(u[: self.lag + steps], y[: self.lag])
         parts, u, y = [result], self.scaled_u(u), self.scaled_y(y)
@@ -164,7 +180,8 @@ class ARXModel:
                 f"Give the first {self.lag} outputs, and an input at least as long"
             )
         scaled, start = (self.scaled_u(u), self.scaled_y(y_start)), np.array([len(y_start)])
-        runs = self.free_runs(self.weights[None], *scaled, start, len(u) - len(y_start))
+        steps = len(u) - len(y_start)
+        runs = self.free_runs(self.weights[None], *scaled, start, steps, steps > _WORTH_COMPILING)
         with np.errstate(all="ignore"):
             return np.concatenate([y_start, self.unscaled_y(runs[0, 0])])
 
@@ -195,3 +212,11 @@ class ARXModel:
         except MISFITS:
             pass
         raise damaged(path)
+
+
+@functools.lru_cache(maxsize=4)
+def _recurrence(model: ARXModel) -> Recurrence:
+    def step(state: Signal, u: Signal, weights: Signal) -> Signal:
+        return model._step(state[None], u[None], weights)[0]
+
+    return Recurrence(step, model.weights.shape[1], model.inputs, model.weights.shape, stride=512)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from pathlib import Path
@@ -12,11 +14,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
+import pyarrow
+import pyarrow.csv
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE = 400
 """Lines that are looked at to find the table."""
+_MEMORY_PER_BYTE = 7
 _NUMBER = re.compile(r"[-+−]?[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?")
 _STAMP = re.compile(r".*\d(?::\d\d|[-/.]\w+[-/.]\d).*")
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
@@ -34,12 +40,10 @@ class Unclear(ValueError):
 
 
 def read(path: Path) -> tuple[Any, bool]:
-    """The table, as text and indexed by line, and whether its decimal mark is a comma."""
-    try:
-        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
-    lines = text.split("\n", _SAMPLE)[:_SAMPLE]
+    """The table, indexed by line, and whether its decimal mark is a comma."""
+    with path.open(encoding="utf-8-sig") as file:
+        head = itertools.islice(file, _SAMPLE)
+        lines = [unicodedata.normalize("NFKC", line.rstrip("\n")) for line in head]
     separator, header, first = _layout(lines)
     names = _cells(lines[header].lstrip("#% "), separator)
     for line in lines[header + 1 : first]:
@@ -47,9 +51,34 @@ def read(path: Path) -> tuple[Any, bool]:
         names = [
             f"{name} ({unit.strip('()[]')})" if unit.strip("-") else name for name, unit in units
         ] or names
-    width = max(
-        len(names), *(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
-    )
+    with contextlib.suppress(pyarrow.ArrowInvalid):
+        return _plain_table(path, separator, first, names), False
+    width = max(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
+    table = _text_table(path, separator, first, names, max(width, len(names)))
+    return _without_footer(table), _has_decimal_comma(table, separator)
+
+
+def _plain_table(path: Path, separator: str, first: int, names: list[str]) -> Any:
+    """Rows of nothing but plain numbers, which Arrow reads many times as fast as text."""
+    columns = dict.fromkeys(map(str, range(len(names))), pyarrow.float64())
+    with path.open("rb") as file:
+        table = pyarrow.csv.read_csv(
+            file,
+            pyarrow.csv.ReadOptions(skip_rows=first, column_names=list(columns)),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=columns, null_values=[]),
+        ).to_pandas()
+    table.index += first + 1
+    return table.set_axis(names, axis=1)
+
+
+def _text_table(path: Path, separator: str, first: int, names: list[str], width: int) -> Any:
+    if _MEMORY_PER_BYTE * path.stat().st_size > psutil.virtual_memory().available:
+        raise ValueError(
+            "it is too large for the free memory. Cut it, save it as Parquet, or leave only plain "
+            "numbers below the header"
+        )
+    text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
     rows = io.BytesIO(text.split("\n", first)[first].encode())
     del text
     try:
@@ -75,8 +104,7 @@ def read(path: Path) -> tuple[Any, bool]:
             f"line {line} has more cells than the header. If the commas are decimal, separate the "
             "cells with semicolons"
         )
-    table = table.iloc[:, : len(names)].set_axis(names, axis=1)
-    return _without_footer(table), _has_decimal_comma(table, separator)
+    return table.iloc[:, : len(names)].set_axis(names, axis=1)
 
 
 def _cells(line: str, separator: str, keep_blank: bool = False) -> list[str]:

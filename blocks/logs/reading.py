@@ -37,6 +37,11 @@ _UNIT_WORDS = {
 }
 _EPOCH = 5e8
 """Seconds from which a time is a date: 1985 onward in Unix time."""
+_GAP = "time has a gap: {}. Split the log there, or fill it in"
+_UNEVEN = (
+    "the times are uneven: {}. Resample the log, or if only its time stamps are rough, "
+    "give the sample time"
+)
 
 
 def _words(name: str) -> str:
@@ -125,7 +130,7 @@ class Log:
                 return [by_name[name]]
         return []
 
-    def times(self, column: str | None = None) -> np.ndarray:
+    def times(self, column: str | None = None, may_repeat: bool = False) -> np.ndarray:
         """Seconds that rise. Dates and times of day count from the first row."""
         columns = self.find(column) if column else self.time_columns()
         if not columns:
@@ -144,7 +149,9 @@ class Log:
             seconds = self._in_seconds(columns[0])
         if len(seconds) < 2:
             raise self.error("it has one row. Give two or more")
-        for row in np.flatnonzero(np.diff(seconds) <= 0)[:1].tolist():
+        steps = np.diff(seconds)
+        is_wrong = steps < 0 if may_repeat and steps.any() else steps <= 0
+        for row in np.flatnonzero(is_wrong)[:1].tolist():
             before, after = self.table[columns[-1]].iloc[row : row + 2]
             fault = "runs backwards" if seconds[row + 1] < seconds[row] else "stands still"
             raise self.error(
@@ -152,17 +159,18 @@ class Log:
             )
         return seconds
 
-    def period(self, column: str | None, jitter: float, remedy: str) -> float:
-        """The time between rows, from which no step may differ by more than the share `jitter`."""
-        steps = np.diff(self.times(column))
-        usual = float(np.median(steps))
-        uneven = np.flatnonzero(abs(steps - usual) > jitter * usual)
-        for row in uneven[:1].tolist():
+    def period(self, column: str | None, jitter: float, is_rough: bool) -> float:
+        """The time between rows, from which no step may differ by more than the share `jitter`.
+
+        With `is_rough` the stamps may differ more, and repeat, but still not leave a gap.
+        """
+        steps = np.diff(self.times(column, may_repeat=is_rough))
+        usual = float(np.median(steps[steps > 0]))
+        uneven = np.flatnonzero((abs(steps - usual) > jitter * usual) & (steps > 0))
+        gaps = uneven if np.all(steps[uneven] > 1.5 * usual) else uneven[steps[uneven] > 5 * usual]
+        for row in [*gaps[:1], *([] if is_rough else uneven[:1])][:1]:
             step = f"a step of {steps[row]:.4g} s, where the usual one is {usual:.4g} s"
-            if steps[uneven].min() > 1.5 * usual:
-                gap = f"time has a gap: {step}. Split the log there, or fill it in"
-                raise self.error(gap, row + 1)
-            raise self.error(f"the times are uneven: {step}. {remedy}", row + 1)
+            raise self.error((_GAP if gaps.size else _UNEVEN).format(step), row + 1)
         # The roundest figure that the time stamps allow.
         doubt = np.ptp(steps) / len(steps) + 1e-9 * usual
         figures = (float(f"{steps.mean():.{digits}g}") for digits in range(1, 18))
@@ -177,11 +185,18 @@ class Log:
             raise self.error(
                 f"'{column}' has an unknown unit. Use s, ms, us, ns, min or h"
             ) from None
+        if not written and _bare(column).startswith("date") and _is_serial_date(values[0]):
+            return np.asarray(np.round((values - values[0]) * 86_400, 3))
         if not written and values[0] > 100 * _EPOCH:
             raise self.error(f"'{column}' is too large for seconds. Add its unit: '{column} (ms)'")
         start = values[0] if values[0] * scale >= _EPOCH else 0.0
         seconds: np.ndarray = (values - start) * scale.numerator / scale.denominator
         return seconds
+
+
+def _is_serial_date(value: float) -> bool:
+    """Whether a number can be a spreadsheet's count of days, from 1982 to 2091."""
+    return 30_000 < value < 70_000
 
 
 def read_log(path: Path) -> Log:
@@ -195,6 +210,10 @@ def read_log(path: Path) -> Log:
         log = _read(path.resolve(), status.st_mtime_ns, status.st_size)
     except OSError as error:
         raise DiagramError(f"cannot read the log '{path}': {error.strerror or error}") from None
+    except UnicodeDecodeError:
+        raise DiagramError(
+            f"cannot read the log '{path}': it is not UTF-8 text. Save it again as 'CSV UTF-8'"
+        ) from None
     except (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
         raise DiagramError(f"cannot read the log '{path}': {error}") from None
     if log.table.empty:

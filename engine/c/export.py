@@ -110,6 +110,7 @@ class _Export:
         self.parameters = _fields(tunable)
         self.inputs = _fields([(label, plan.offsets(refs)) for label, refs in part.inputs])
         self.outputs = _fields(part.outputs)
+        self.unread = {label for label, refs in part.inputs if used.isdisjoint(nodes_of(refs))}
 
     def _signature(self, function: str) -> str:
         returns, parameters, _ = _FUNCTIONS[function]
@@ -131,6 +132,8 @@ class _Export:
                 for field, label, offsets in fields:
                     shape = "".join(f"[{size}]" for size in offsets.shape)
                     note = f" {comment(label)}" * (label not in (field, SEED))
+                    if struct == "inputs" and label in self.unread:
+                        note = f" {comment(f'{label}: nothing reads it, so leave it 0')}"
                     code.add(f"{'double' if label == SEED else real} {field}{shape};{note}")
                 code.add(*["char unused; /* C has no empty struct. */"] * (not fields))
         with code.block("typedef struct", f" {name}_run;\n"):

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...blocks.arx.kernels import KERNELS, Kernel, default_knots
-from ...engine.errors import DiagramError, shown, suggest
+from ...engine.errors import DiagramError, shown, suggest, whole_number
 from ..autoencoder import fit_autoencoder
 from .records import Records
 
 _HIDDEN = 6
 _LEAST_WIDTH = 1e-6
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise DiagramError(f"{name} = {shown(value)}: it should be a whole number from {least} on")
-    return int(value)
 
 
 def kernel_of(

@@ -40,13 +40,15 @@ def best_refinement(
 
     def error(weights: list[np.ndarray]) -> float:
         pairs = zip(weights, folds, strict=True)
-        return float(np.mean([free_run_errors(model, w[None], held) for w, (_, held) in pairs]))
+        return float(
+            np.mean(
+                [free_run_errors(model, w[None], held, compiled=True) for w, (_, held) in pairs]
+            )
+        )
 
     plain, linear = ([solver.weights(part, r) for part in sums] for r in (plain_ridge, _LINEAR))
-    found, routes = (
-        [Refinement(error(plain), plain_ridge, [])],
-        [(plain_ridge, plain, [plain_ridge])],
-    )
+    found = [Refinement(error(plain), plain_ridge, [])]
+    routes = [(plain_ridge, plain, [plain_ridge])]
     if model.kernel.rules > 1:
         routes.append((_LINEAR, linear, ridges))
     for first, weights, route in routes:
@@ -66,7 +68,7 @@ def refined(model: ARXModel, weights: np.ndarray, ridge: float, part: Part) -> n
     penalty = ridge * penalty_of(model)
 
     def costs(tries: np.ndarray) -> np.ndarray:
-        errors = free_run_errors(model, tries, part) * len(part.rows)
+        errors = free_run_errors(model, tries, part, compiled=True) * len(part.rows)
         flat = tries.reshape(len(tries), -1)
         total: np.ndarray = errors + np.sum(flat @ penalty * flat, axis=1)
         return total
@@ -100,7 +102,9 @@ def _gauss_newton(model: ARXModel, weights: np.ndarray, part: Part) -> tuple[np.
     from scipy.linalg.lapack import dtbtrs
 
     rows, inside = part.windows()
-    runs = model.free_runs(weights[None], part.u, part.y, rows[:, 0], rows.shape[1])[0]
+    runs = model.free_runs(weights[None], part.u, part.y, rows[:, 0], rows.shape[1], compiled=True)[
+        0
+    ]
     curvature, slope = np.zeros((weights.size, weights.size)), np.zeros(weights.size)
     for window, mask, run in zip(rows, inside, runs, strict=True):
         window, run = window[mask], run[mask]

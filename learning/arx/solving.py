@@ -93,8 +93,10 @@ def one_step_errors(model: ARXModel, weights: np.ndarray, part: Part) -> np.ndar
     return _mean_square(np.concatenate(errors, axis=-1))
 
 
-def free_run_errors(model: ARXModel, weights: np.ndarray, part: Part) -> np.ndarray:
+def free_run_errors(
+    model: ARXModel, weights: np.ndarray, part: Part, compiled: bool = False
+) -> np.ndarray:
     """The mean square error with each of several weights."""
     rows, inside = part.windows()
-    runs = model.free_runs(weights, part.u, part.y, rows[:, 0], rows.shape[1])
+    runs = model.free_runs(weights, part.u, part.y, rows[:, 0], rows.shape[1], compiled)
     return _mean_square((runs - part.y[rows])[:, inside])

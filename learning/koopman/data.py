@@ -1,10 +1,9 @@
-"""Episodes of states and inputs to learn from: from arrays, logs or a sweep."""
+"""Episodes of states and inputs to learn from: from arrays or a sweep."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +11,6 @@ import numpy as np
 from ...analysis.sweep import sweep
 from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError
-from ...engine.timing import format_time
-
-_JITTER = 0.25
-"""The time stamps of flight logs are rough."""
 
 
 class Episode(NamedTuple):
@@ -131,25 +126,3 @@ def from_diagram(
         [u[run, :end] for run, end in ends],
         float(times[:2][-1]),
     )
-
-
-def from_logs(
-    paths: Sequence[Path], states: Sequence[str], inputs: Sequence[str], sample_time: float | None
-) -> tuple[list[np.ndarray], list[np.ndarray], float]:
-    """An episode from each log, and their sample time. A faster log's inputs are averaged."""
-    from ...blocks.logs.reading import read_log
-
-    xs, us = [], []
-    for log in map(read_log, paths):
-        period = log.period(None, _JITTER, "Resample the log")
-        sample_time = sample_time or period
-        every = max(round(sample_time / period), 1)
-        if not math.isclose(every * period, sample_time, rel_tol=0.01):
-            raise log.error(
-                f"its rows are {format_time(period)} apart, which does not divide "
-                f"{format_time(sample_time)}"
-            )
-        x, u = log.values(states)[::every], log.values(inputs)
-        xs.append(x)
-        us.append(u[: (len(x) - 1) * every].reshape(-1, every, u.shape[1]).mean(axis=1))
-    return xs, us, float(sample_time or 0)

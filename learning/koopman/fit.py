@@ -12,7 +12,7 @@ import numpy as np
 from ...blocks.koopman import KINDS, KoopmanModel
 from ...blocks.nonlinear import wrapped
 from ...engine.arithmetic import parse_arithmetic
-from ...engine.errors import DiagramError, shown, suggest
+from ...engine.errors import DiagramError, shown, suggest, whole_number
 from ...engine.settings import read_seconds
 from .data import Episode, read_episodes, split
 from .report import assess
@@ -51,16 +51,13 @@ def fit_koopman(
     integrators = list(((0, 1, 2, 8) if is_rigid else ()) if integrators is None else integrators)
     angles = list(((8,) if is_rigid else ()) if angles is None else angles)
     ridge = (1e-6 if is_rigid else 1e-10) if ridge is None else ridge
-    for name, value, low, high in (
-        ("degree", degree, 2, 10),
-        ("count", count, 1, MAX_REGRESSORS),
-        ("past_inputs", past_inputs, 0, 100),
-        ("ridge", ridge, 0, 1e9),
-        ("held_out", held_out, 0, 0.9),
-        ("horizon", horizon, 1, 10_000),
-    ):
-        if not low <= value <= high:
-            raise DiagramError(f"{name} = {shown(value)}: it should be from {low} to {high}", name)
+    whole_number("degree", degree, 2, 10)
+    whole_number("count", count, 1, MAX_REGRESSORS)
+    whole_number("past_inputs", past_inputs, 0, 100)
+    whole_number("horizon", horizon, 1, 10_000)
+    for name, value, most in (("ridge", ridge, 1e9), ("held_out", held_out, 0.9)):
+        if not 0 <= value <= most:
+            raise DiagramError(f"{name} = {shown(value)}: it should be from 0 to {most:g}", name)
     episodes = read_episodes(states, inputs)
     size = episodes[0].states.shape[1]
     observables = _checked(observables, size, max(size - len(integrators), 0), degree)
@@ -238,3 +235,6 @@ def _trim(model: KoopmanModel, state: np.ndarray) -> np.ndarray:
     return np.asarray(
         model.input_mean - np.linalg.lstsq((changes[1:] - changes[0]).T, changes[0])[0]
     )
+
+
+load_koopman = KoopmanModel.load

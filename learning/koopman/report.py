@@ -25,11 +25,11 @@ class Report:
     """The same when each predicted state is lifted anew. Both are empty if nothing was held out."""
 
     def text(self, names: Sequence[str] = ()) -> str:
-        outside = int((abs(self.eigenvalues) > 1 + 1e-6).sum())
+        sizes = abs(np.delete(self.eigenvalues, abs(self.eigenvalues - 1).argmin()))
         lines = [
-            f"{len(self.eigenvalues)} eigenvalues, the largest of size "
-            f"{abs(self.eigenvalues[0]):.4g}; "
-            f"{outside} outside the unit circle. Condition number {self.condition:.2g}."
+            f"{len(sizes)} eigenvalues besides the constant's 1, the largest of size "
+            f"{sizes[0]:.4g}; {(sizes > 1 + 1e-6).sum()} outside the unit circle. "
+            f"Condition number {self.condition:.2g}."
         ]
         if not len(self.rolled):
             return f"{lines[0]}\nThere is too little data to hold any out."

@@ -130,7 +130,12 @@ class DDPG(pl.LightningModule):
             # Medians, which an episode on its way to infinity does not move.
             self.center = np.median(rows[:, :seen], axis=0)
             self.center *= self.mirror[0] > 0 if self.mirror else 1
-            self.scale = np.maximum(np.median(abs(rows[:, :seen] - self.center), axis=0), 1)
+            usual, wide = np.percentile(abs(rows[:, :seen] - self.center), [50, 90], axis=0)
+            # A plant that soon falls against a stop has a median of 0.
+            spread: Any = np.where(usual > 0, usual, wide)
+            # What is near 1 already keeps its proportions, which its author may have chosen.
+            is_kept = (spread <= 1e-9 * abs(self.center)) | ((spread > 0.1) & (spread < 1))
+            self.scale = np.where(is_kept, 1.0, spread)
             self.reward_scale = float(np.median(abs(rows[:, seen + chosen]))) or 1.0
         for columns in (slice(seen), slice(seen + chosen + 1, -1)):
             rows[:, columns] = self.normalized(rows[:, columns])

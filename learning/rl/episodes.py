@@ -12,7 +12,7 @@ from ...analysis.ensemble import Ensemble
 from ...blocks.actor import Actor
 from ...engine.backend.staggered import StaggeredLanes
 from ...engine.diagram import Diagram, Subsystem
-from ...engine.errors import DiagramError, StopRun, listed, shown, suggest
+from ...engine.errors import DiagramError, StopRun, listed, shown, suggest, whole_number
 from ...engine.frontend.flatten import count_blocks, flatten
 from ...engine.frontend.tuning import Tuner
 from ...engine.parameters import Parameter
@@ -143,9 +143,7 @@ class Episodes:
     """`count` episodes under way. `observations` is what each actor sees now."""
 
     def __init__(self, task: Task, count: int) -> None:
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise DiagramError(f"{shown(count)} environments: give a whole number above 0")
-        self.task, self.count = task, count
+        self.task, self.count = task, whole_number("the number of environments", count)
         self._lanes = StaggeredLanes(task.ensemble.executable, count)
         self._shared = task.ensemble.tuner.values()
         self.observations = np.zeros((count, *task.observation_shape))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import pickle
 import signal
 import time
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +17,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, Interrupted
 from ...engine.files import PathLike, check_writable, replacing
+from ..lightning import quietly_on_one_thread
 from .ddpg import DDPG
 
 _CHECKPOINT_SECONDS = 30
@@ -63,7 +62,7 @@ def train(
         "enable_checkpointing": any(isinstance(c, pl.callbacks.Checkpoint) for c in callbacks),
         "enable_progress_bar": any(isinstance(c, pl.callbacks.ProgressBar) for c in callbacks),
     }
-    with _quietly_on_one_thread():
+    with quietly_on_one_thread():
         fitter = pl.Trainer(callbacks=callbacks, **defaults | given)
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
@@ -75,22 +74,6 @@ def train(
             signal.signal(signal.SIGINT, on_interrupt)
             raise Interrupted(agent) from None
     return agent
-
-
-@contextlib.contextmanager
-def _quietly_on_one_thread() -> Iterator[None]:
-    """One thread is the fastest for small networks, and sums in the same order on any machine."""
-    logger, threads = logging.getLogger("pytorch_lightning"), torch.get_num_threads()
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    torch.set_num_threads(1)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(GPU available but|LeafSpec)")
-            yield
-    finally:
-        logger.setLevel(level)
-        torch.set_num_threads(threads)
 
 
 class _Keeper(pl.Callback):

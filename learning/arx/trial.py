@@ -1,41 +1,12 @@
-"""From a log to a model: even samples, the error on a held-out end, and its plot."""
+"""A model's error on data that it has not seen, and the plot of it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...blocks.arx.model import ARXModel
-
-_JITTER = 0.05
-"""How far a step of time may be from the usual one, as a share of it."""
-
-
-class Samples(NamedTuple):
-    u: np.ndarray
-    y: np.ndarray
-    sample_time: float | None
-
-
-def read_samples(
-    path: Path,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    time: str | None = None,
-    sample_time: float | None = None,
-) -> Samples:
-    """A log's columns, which must be evenly spaced unless `sample_time` says that they are."""
-    from ...blocks.logs.reading import read_log
-
-    log = read_log(path)
-    u, y = log.values(inputs), log.values(outputs)
-    if sample_time is not None or not (time or log.time_columns()):
-        return Samples(u, y, sample_time)
-    remedy = "Resample the log, or if only its time stamps are rough, give --sample-time"
-    return Samples(u, y, log.period(time, _JITTER, remedy))
 
 
 class Trial(NamedTuple):

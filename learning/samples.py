@@ -1,0 +1,70 @@
+"""A log's columns as evenly spaced samples, to fit a model to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..engine.errors import DiagramError
+from ..engine.files import PathLike
+from ..engine.settings import read_seconds
+from ..engine.timing import format_time
+
+_MISMATCH = 0.02
+"""Two sample times within this share of each other count as one."""
+
+
+class Samples(NamedTuple):
+    """Each has a row for each sample and a column for each signal."""
+
+    u: np.ndarray
+    y: np.ndarray
+    sample_time: float | None
+
+
+def read_samples(
+    path: PathLike,
+    inputs: str | Sequence[str],
+    outputs: str | Sequence[str],
+    *,
+    time: str | None = None,
+    sample_time: Any = None,
+    jitter: float = 0.05,
+) -> Samples:
+    """The named columns of a log, whose steps of time must be even to within the share `jitter`.
+
+    With `sample_time`, rough time stamps pass, and a log that is a whole number of times faster is
+    thinned: its outputs are picked, and its inputs averaged over each step.
+    """
+    from ..blocks.logs.reading import read_log
+
+    log, wanted = read_log(Path(path).expanduser()), read_seconds("sample_time", sample_time)
+    u, y = (np.column_stack([log.values(names)]) for names in (inputs, outputs))
+    if not (time or log.time_columns()):
+        return Samples(u, y, wanted)
+    period = log.period(time, jitter, is_rough=wanted is not None)
+    if wanted is None:
+        return Samples(u, y, period)
+    every = max(round(wanted / period), 1)
+    if not math.isclose(every * period, wanted, rel_tol=_MISMATCH):
+        raise log.error(
+            f"its rows are {period:.4g} s apart, which does not divide {format_time(wanted)}. Give "
+            "a multiple of that, or state the time's unit in the header, as in 'time (ms)'"
+        )
+    starts = np.arange(0, len(u), every)
+    means = np.add.reduceat(u, starts) / np.diff(starts, append=len(u))[:, None]
+    return Samples(means, y[::every], wanted)
+
+
+def common_sample_time(logs: Sequence[Samples]) -> float | None:
+    periods = [log.sample_time for log in logs if log.sample_time]
+    if periods and not math.isclose(min(periods), max(periods), rel_tol=_MISMATCH):
+        raise DiagramError(
+            f"the logs have sample times from {min(periods):g} to {max(periods):g} s. "
+            "Give --sample-time, a multiple of each"
+        )
+    return periods[0] if periods else None
