@@ -200,9 +200,8 @@ class _Part:
         whole = self.whole
         if node.op in ("call", *LOOP_LEAVES):
             raise self.instance.error(
-                "it calls Python or a solver, which has no derivative. Write it as a block "
-                "in NumPy, or open "
-                "the loop at its output"
+                "it calls Python or a solver, which has no derivative. Write it as a block in "
+                "NumPy, or open the loop at its output"
             )
         name, start = node.data
         if node.op == "input":

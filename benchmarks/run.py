@@ -6,6 +6,7 @@ import against_c
 import against_peers
 import batches
 import engine_costs
+import fitting
 import live_scope
 import wide
 
@@ -14,6 +15,7 @@ if __name__ == "__main__":
     engine_costs.main()
     wide.main()
     batches.main("--peers" in sys.argv)
+    fitting.main()
     live_scope.main()
     if "--peers" in sys.argv:
         against_peers.main()

@@ -150,7 +150,7 @@ class TransportDelay(Elementwise):
         earlier, weight = now - whole - (ahead < 0), ahead + (ahead < 0)
         held = _read(x["ring"], earlier)
         between = (1 - weight) * held + weight * _read(x["ring"], earlier + 1)
-        value = np.where(self.context.continuous["u"], between, held)
+        value = np.where(self.context.moving("u"), between, held)
         return np.where(earlier < 0, self.initial, value)
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:

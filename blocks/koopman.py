@@ -179,10 +179,8 @@ class KoopmanModel:
                 now = np.concatenate([u, earlier], axis=-1)
                 change = self.change(z, now)
                 x = x + change[..., : x.shape[-1]]
-                z, earlier = (
-                    self.lift(x) if relift else z + change[..., x.shape[-1] :],
-                    now[..., : earlier.shape[-1]],
-                )
+                z = self.lift(x) if relift else z + change[..., x.shape[-1] :]
+                earlier = now[..., : earlier.shape[-1]]
                 states.append(x)
         return np.stack(states, axis=-2)
 

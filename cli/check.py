@@ -7,7 +7,7 @@ from typing import Any
 from ..analysis.accuracy import step_errors
 from ..engine.settings import ENDLESS
 from ..engine.simulation import Simulation
-from ..engine.timing import format_time
+from ..engine.timing import FINE_STEP, format_time
 from . import options
 from .report import print_table, rate_of
 
@@ -25,8 +25,7 @@ def check(
     diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "record": record}
     is_part = step is None and diagram.step is None
-    # A subsystem's file has no step, and almost any rate is a multiple of this one.
-    settings["step"] = "1 us" if is_part else step
+    settings["step"] = FINE_STEP if is_part else step
     simulation = Simulation(diagram, parameters, **settings)
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")

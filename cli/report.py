@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..engine.frontend.model import Instance, Model
-from ..engine.timing import format_time
 
 _QUIET_SECONDS = 0.5
 
@@ -22,16 +21,12 @@ def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
 
 
 def rate_of(model: Model, instance: Instance) -> str:
-    if not instance.held:
-        return (
-            "continuous" if instance.flows else "follows its inputs" if instance.wires else "source"
-        )
-    period, offset = (format_time(ticks * model.settings.step) for ticks in instance.clock)
-    return (
-        period
-        + f" from {offset}" * bool(instance.clock.offset)
-        + " (inherited)" * instance.inherited
-    )
+    if instance.held:
+        rate = instance.clock.describe(model.settings.step)
+        return f"{rate} (inherited)" if instance.inherited else rate
+    if instance.flows:
+        return "continuous"
+    return "follows its inputs" if instance.wires else "source"
 
 
 @contextlib.contextmanager

@@ -172,10 +172,8 @@ def _respelled(
     folded = {key.casefold(): key for key in exact}
     values, origin = {}, Origin({"": f"{path}:{line}"})
     for written, value in table.items():
-        key, place = (
-            exact.get(written) or folded.get(written.casefold(), written),
-            table.lines[written],
-        )
+        key = exact.get(written) or folded.get(written.casefold(), written)
+        place = table.lines[written]
         if key in values:
             raise DiagramError(
                 f"{path}:{place}: '{key}' is also given at {origin[key]}. Remove one"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,18 @@ def _call_now(
     return function(*values) if when else np.zeros(shape)
 
 
+def _never(port: str) -> Signal:
+    return 0.0
+
+
+@dataclass(frozen=True)
+class _AnyElement:
+    moving: Callable[[str], Signal]
+
+    def __getitem__(self, port: str) -> Signal:
+        return np.max(self.moving(port))
+
+
 @dataclass
 class Context:
     """The run as one call of one method sees it. The defaults serve a call from a test."""
@@ -39,8 +51,8 @@ class Context:
     tick_time: Signal = None
     clock: Clock = EVERY_TICK
     seed: Signal = 0
-    continuous: Mapping[str, Signal] = field(default_factory=dict)
-    """By input port: 1 if its signal also changes between ticks, else 0."""
+    moving: Callable[[str], Signal] = _never
+    """`moving(port)` is 1 for each element of that input that also changes between ticks."""
     in_loop: bool = False
     """Whether the block is in a loop that is algebraic unless some block gives up feedthrough."""
     call: Callable[..., Signal] = _call_now
@@ -55,6 +67,11 @@ class Context:
     the last carried values, and then each of the collected ones stacked.
     """
     draws: int = 0
+
+    @property
+    def continuous(self) -> _AnyElement:
+        """By input port: 1 if any element of its signal is `moving`, else 0."""
+        return _AnyElement(self.moving)
 
     def on_ticks(self, t: Signal) -> Signal:
         """The time of the present tick, for outputs whose edges no solver stage may see early."""

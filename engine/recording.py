@@ -144,12 +144,10 @@ def allocate(*shape: int, remedy: str = "") -> np.ndarray:
 
         available = psutil.virtual_memory().available
         if needed > 0.8 * available:
+            other = f", or use {remedy}" if remedy else ""
             raise DiagramError(
-                f"the recording needs {needed / 1e9:,.1f} GB of memory, and "
-                f"{available / 1e9:.1f} GB "
-                "is free. Record fewer signals, set record_every, or lower stop"
-                + f", or use {remedy}"
-                * bool(remedy),
+                f"the recording needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} "
+                f"GB is free. Record fewer signals, set record_every, or lower stop{other}",
                 "record",
             )
     return np.empty(shape)

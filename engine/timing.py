@@ -12,6 +12,8 @@ from typing import NamedTuple
 from .errors import shown
 
 TOLERANCE = 1e-12
+FINE_STEP = "1 us"
+"""For a subsystem's file, which has no step. Almost any rate is a multiple of this."""
 _SECOND, _MILLI = Fraction(1), Fraction(1, 1000)
 _UNITS = {
     **dict.fromkeys(("", "s", "sec"), _SECOND),
@@ -37,6 +39,10 @@ class Clock(NamedTuple):
 
     def covers(self, other: Clock) -> bool:
         return other.period % self.period == 0 and self.is_due(other.offset)
+
+    def describe(self, step: Fraction) -> str:
+        period, offset = (format_time(ticks * step) for ticks in self)
+        return f"{period} from {offset}" if self.offset else period
 
     def meet(self, other: Clock) -> Clock:
         """The slowest clock that hits whenever either does."""

@@ -158,6 +158,13 @@ class Predictive(Block, listed=False):
         rate = np.inf if self.u_rate is None else self.u_rate
         return np.zeros(self.sizes[1]) + rate * self.sample_time
 
+    def _allowed(self, previous: Signal) -> tuple[Signal, Signal]:
+        """The lowest and the highest next input."""
+        low, high = self._limits("u")
+        return np.clip(previous - self._reach, low, high), np.clip(
+            previous + self._reach, low, high
+        )
+
     def _limits(self, kind: str) -> tuple[Signal, Signal]:
         low, high = getattr(self, f"{kind}_min"), getattr(self, f"{kind}_max")
         zeros = np.zeros(self.sizes[kind == "u"])
@@ -207,8 +214,7 @@ class Predictive(Block, listed=False):
         )
         v, status, slack = self._solve(prediction, *self.targets(aim, disturbance, x), previous)
         plan = _at(v, prediction.inputs, prediction.input_slopes)
-        reachable = previous - self._reach, previous + self._reach
-        control = np.clip(np.clip(plan[0], *reachable), *self._limits("u"))
+        control = np.clip(plan[0], *self._allowed(previous))
         following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
         if not linear:
             following["plan"] = np.vstack([plan[1:], plan[-1]])
@@ -219,14 +225,23 @@ class Predictive(Block, listed=False):
             following["expected"] = self.advance(z, control)
         if not is_zero(self.integral_gain):
             growth = self.integral_gain * self.sample_time * (wanted[0] - state)
-            # Not `status`: a wrong model can plan for ever to meet an input limit later on.
-            is_held_back = (
-                _touches(control, *reachable)
-                | _touches(control, *self._limits("u"))
-                | _touches(_at(v, prediction.states, prediction.state_slopes), *self._limits("x"))
-            )
-            following["integral"] = x["integral"] + np.where(is_held_back, 0.0, growth)
+            pauses = self._winds_up(growth, prediction, v, control, previous)
+            following["integral"] = x["integral"] + np.where(pauses, 0.0, growth)
         return following, control, status, slack
+
+    def _winds_up(
+        self, growth: Signal, prediction: Prediction, v: Signal, control: Signal, previous: Signal
+    ) -> Signal:
+        """Whether moving the reference would ask for more than a limit gives.
+
+        Not just whether one binds: a wrong model can hold an input at its limit for ever.
+        """
+        effect = np.sum(prediction.state_slopes[..., : len(control)], axis=0)
+        push = growth @ square(self.Q, len(growth)) @ effect
+        at_low, at_high = _at_ends(control, *self._allowed(previous))
+        states = _at(v, prediction.states, prediction.state_slopes)
+        is_bound = np.any(np.logical_or(*_at_ends(states, *self._limits("x"))))
+        return is_bound | np.any((at_low & (push < 0)) | (at_high & (push > 0)))
 
     def _preview(self, reference: Signal) -> Signal:
         """One row, or a row for each predicted step."""
@@ -351,9 +366,9 @@ def _at(v: Signal, values: Signal, slopes: Signal) -> Signal:
     return values + (slopes.reshape(-1, len(v)) @ v).reshape(values.shape)
 
 
-def _touches(values: Signal, low: Signal, high: Signal) -> Signal:
+def _at_ends(values: Signal, low: Signal, high: Signal) -> tuple[Signal, Signal]:
     margin = 1e-6 * abs(values) + 1e-9
-    return np.any((values - margin <= low) | (values + margin >= high))
+    return values - margin <= low, values + margin >= high
 
 
 def _weighted(weight: Signal, slopes: Signal) -> Signal:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..timing import Clock
-from ..tracing.graph import LARGE
+from ..tracing.graph import LARGE, Node
 from ..tracing.ops import MATH
 from .emit import Target, UnitWriter
 from .ir import Code, Module, Value
@@ -94,9 +94,14 @@ def _each_group(
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
     nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
-    return sum(1000 if node.op == "loop" else 1 if node.size == 1 else 10 for node in nodes), sum(
-        node.op in MATH for node in nodes
-    )
+    return sum(map(_cost, nodes)), sum(node.op in MATH for node in nodes)
+
+
+def _cost(node: Node) -> int:
+    """About how much code a node is, in scalar operations."""
+    if node.op == "join":
+        return len(node.args)
+    return 1000 if node.op == "loop" else 1 if node.size == 1 else 10
 
 
 def _is_inlined(plan: Plan, name: str) -> bool:

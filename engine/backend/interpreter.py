@@ -262,10 +262,7 @@ class Interpreter:
             tick_time=self.settings.time(self.tick),
             clock=instance.clock,
             seed=self.settings.seed,
-            continuous={
-                port: float(wire is not None and wire.port in self.survey.continuous)
-                for port, wire in instance.wires.items()
-            },
+            moving=lambda port: 1.0 * self.survey.continuity.of(instance.wires[port]),
             in_loop=instance.in_loop,
             call=call,
         )

@@ -56,8 +56,7 @@ def _kernels() -> Any:
     name = f"kernel-{hashlib.sha256(version).hexdigest()[:20]}.json"
     cached = platformdirs.user_cache_path("blockloop") / name
     with contextlib.suppress(OSError, ValueError):
-        kernels = json.loads(cached.read_text())
-        return kernels
+        return json.loads(cached.read_text())
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
     # Optimising would peel the loop, and with it copy each diagram's code.
     environment["NUMBA_OPT"] = "0"
@@ -68,8 +67,7 @@ def _kernels() -> Any:
         cached.parent.mkdir(parents=True, exist_ok=True)
         with replacing(cached) as draft:
             draft.write_bytes(text)
-    kernels = json.loads(text)
-    return kernels
+    return json.loads(text)
 
 
 def kernel_name(solver: str) -> str:

@@ -123,6 +123,9 @@ class Plan:
                 stores += self._stores(refs, area, offsets)
         return stores
 
+    def _demand(self, node: Node, demand: Demand) -> None:
+        self._tick[self.graph.add(node) >> SHIFT] = demand
+
     def _check(self, check: Check) -> int:
         self.causes.append(check)
         return self.graph.add(Node("check", (check.condition,), data=len(self.causes))) >> SHIFT
@@ -131,8 +134,7 @@ class Plan:
         """Fail at NaN or infinity from `start` to the present end of its area."""
         if size := self.sizes[start.area] - start.offset:
             self.causes.append(start)
-            node = Node("scan", data=(start, size, len(self.causes)))
-            self._tick[self.graph.add(node) >> SHIFT] = demand
+            self._demand(Node("scan", data=(start, size, len(self.causes))), demand)
 
     def _flow(self) -> list[int]:
         """Lay out the continuous states. Returns the nodes that a solver stage must compute."""
@@ -208,17 +210,13 @@ class Plan:
         error = not_finite("its state")
         self.causes.append(Check(state.block, "update", ZERO, error, state.clock, False))
         data = self.place(int(state.refs.flat[0])), state.clock.period, len(self.causes)
-        self._tick[self.graph.add(Node("accumulate", factors, 1, product.spans, data)) >> SHIFT] = (
-            commit
-        )
+        self._demand(Node("accumulate", factors, 1, product.spans, data), commit)
 
     def _pokes(self, state: Variable, writes: list[tuple[Ref, Ref]], commit: Demand) -> None:
         target = self.place(int(state.refs.flat[0])), state.refs.size
         for number, write in enumerate(writes):
             index, value = (int(self._snapshot(np.array(ref))) for ref in write)
-            self._tick[
-                self.graph.add(Node("poke", (index, value), data=(*target, number))) >> SHIFT
-            ] = commit
+            self._demand(Node("poke", (index, value), data=(*target, number)), commit)
             difference = self.graph.scalar("sub", value, value)
             check = Check(
                 state.block, "update", difference, not_finite("its state"), state.clock, False

@@ -31,6 +31,7 @@ def cut(survey: Survey, names: Sequence[str], by_record: bool) -> Part:
     that it has in a simulation. With `by_record` the outputs are the recorded signals.
     """
     model = survey.model
+    _ = survey.continuity  # Found now, while the diagram is whole.
     kept = _members(model, names)
     for name, instance in kept.items():
         try:

@@ -96,11 +96,11 @@ class _Link:
     def _replace(self, leaf: Node) -> Refs | None:
         if leaf.op == "own":
             return _part(self.state[leaf.data[0]], leaf)
-        if leaf.op in ("input", "continuous"):
-            wire = self.instance.wires[leaf.data[0]]
-            if wire and leaf.op == "input":
-                return _part(wire.pick(self.program.signals[wire.port]), leaf)
-            return np.array(ONE if wire and wire.port in self.survey.continuous else ZERO)
+        if leaf.op == "input" and (wire := self.instance.wires[leaf.data[0]]):
+            return _part(wire.pick(self.program.signals[wire.port]), leaf)
+        if leaf.op == "continuous":
+            mask = self.survey.continuity.of(self.instance.wires[leaf.data[0]])
+            return _part(np.where(mask, ONE, ZERO), leaf)
         return self.enabled if leaf.op == "enabled" else None
 
     def _replace_at_start(self, leaf: Node) -> Refs | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, KeysView
 
 import networkx as nx
@@ -15,6 +16,7 @@ from ..signals import Port, Wire
 from ..tracing.graph import SHIFT, Node, Refs, nodes_of
 from ..tracing.template import BlockTracer, Template
 from ..tracing.traced import FAILURES
+from .continuity import Continuity
 from .model import Instance, Model
 from .shapes import Shapes
 
@@ -42,6 +44,11 @@ class Survey:
         """The outputs that also change between ticks."""
         for name, template in self.templates.items():
             model.structural.update(*(model.instances[name].sources[k] for k in template.pinned))
+
+    @functools.cached_property
+    def continuity(self) -> Continuity:
+        """`continuous`, element by element. Few blocks ask for it."""
+        return Continuity(self)
 
     def wire(self, signal: str) -> Wire:
         """A signal that a user names, checked against its shape."""

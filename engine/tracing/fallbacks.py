@@ -83,5 +83,4 @@ class Sampling(Tracing):
         return False
 
     def context(self, method: str) -> Context:
-        step = float(self.owner.model.settings.step)
-        return Context(step=step, continuous=dict.fromkeys(self.shapes, 0))
+        return Context(step=float(self.owner.model.settings.step))

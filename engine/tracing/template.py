@@ -122,7 +122,7 @@ class BlockTracer:
         refs.flags.writeable = False
         return Traced(self.tracer, refs)
 
-    def context(self, instance: Instance, method: str) -> Context:
+    def context(self, instance: Instance, method: str, shapes: InputShapes) -> Context:
         numbers, loops = itertools.count(), itertools.count()
 
         def only_if_sampled(what: str) -> None:
@@ -150,7 +150,7 @@ class BlockTracer:
             tick_time=0.0 if at_start else self._tick_time,
             clock=instance.clock,
             seed=self._seed,
-            continuous=_Continuous(self),
+            moving=lambda port: self.leaf("continuous", shapes[port] or (), port),
             in_loop=instance.in_loop,
             call=call,
             scan=loop,
@@ -167,14 +167,6 @@ class BlockTracer:
         args, size = (wanted, arrays.pack(self.graph, flat)), int(np.prod(shape))
         start = self.graph.add(Node("call", args, size, (1, flat.size), number))
         return Traced(self.tracer, run_of(start, size).reshape(shape))
-
-
-class _Continuous(dict[str, Any]):
-    def __init__(self, owner: BlockTracer) -> None:
-        self.owner = owner
-
-    def __missing__(self, port: str) -> Traced:
-        return self.owner.leaf("continuous", (), port)
 
 
 class Tracing:
@@ -261,9 +253,9 @@ class Tracing:
             known = len(self.tracer.failures)
             if not same(self._call(method, changed), outcome):
                 raise Untraceable(
-                    f"two calls of {method} with the same arguments differ, and it is "
-                    "compiled only "
-                    "once. Keep what changes in the state x, and draw with self.context.normal()"
+                    f"two calls of {method} with the same arguments differ, and it is compiled "
+                    "only once. Keep what changes in the state x, and draw with "
+                    "self.context.normal()"
                 )
             del self.tracer.failures[known:]
         return outcome
@@ -294,4 +286,4 @@ class Tracing:
         return {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
 
     def context(self, method: str) -> Context:
-        return self.owner.context(self.instance, method)
+        return self.owner.context(self.instance, method, self.shapes)

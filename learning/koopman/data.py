@@ -86,10 +86,8 @@ def split(
 ) -> tuple[list[Episode], list[Episode]]:
     """Those to fit and those to test. Of few episodes, the end of each is held out."""
     if len(episodes) * share >= 1:
-        order, count = (
-            np.random.default_rng(seed).permutation(len(episodes)),
-            int(len(episodes) * share),
-        )
+        order = np.random.default_rng(seed).permutation(len(episodes))
+        count = int(len(episodes) * share)
         return [episodes[i] for i in order[count:]], [episodes[i] for i in order[:count]]
     training, held = [], []
     for x, u in episodes:

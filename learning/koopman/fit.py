@@ -181,11 +181,8 @@ class _Sums:
 
     def _add(self, now: np.ndarray, later: np.ndarray, inputs: np.ndarray) -> None:
         with np.errstate(all="ignore"):
-            z, following, drive = (
-                self.model.lift(now),
-                self.model.lift(later),
-                self.model.drive(inputs),
-            )
+            z, following = self.model.lift(now), self.model.lift(later)
+        drive = self.model.drive(inputs)
         if not np.isfinite(z.sum() + following.sum()):
             raise DiagramError(
                 "an observable is NaN or infinite at some state of the data. Change it"

@@ -68,12 +68,8 @@ class _Sheet:
     """One diagram's blocks and wires. `prefix` leads its blocks' full names."""
 
     def __init__(self, diagram: Diagram, prefix: str, opened: bool, colours: Colours) -> None:
-        self.entries, self.prefix, self.opened, self.colours = (
-            diagram.entries,
-            prefix,
-            opened,
-            colours,
-        )
+        self.entries, self.prefix = diagram.entries, prefix
+        self.opened, self.colours = opened, colours
         # A subsystem's own values may be replaced from outside.
         own = {} if prefix else diagram.parameters
         self.nominal = {f"${name}": parameter.value for name, parameter in own.items()}
@@ -107,13 +103,8 @@ class _Sheet:
         """Note a block's wires, right or wrong. Returns the inputs to draw."""
         ports, given = list(entry.ports()), entry.inputs
         if isinstance(given, list):
-            given = dict(
-                zip(
-                    [*ports, *(f"{n}?" for n in range(len(ports) + 1, len(given) + 1))],
-                    given,
-                    strict=False,
-                )
-            )
+            extra = (f"{n}?" for n in range(len(ports) + 1, len(given) + 1))
+            given = dict(zip([*ports, *extra], given, strict=False))
         optional = port_names(entry.block.optional_inputs)
         if isinstance(entry.block, Subsystem):
             inner = entry.block.diagram.entries
@@ -145,10 +136,8 @@ class _Sheet:
     def _net(self, signal: str) -> Net | None:
         if (entry := self.entries.get(block_of(signal))) is None:
             return None
-        outputs, named_port = (
-            port_names(entry.block.outputs),
-            re.match(r"[^./\[]+\.([^\[]+)", signal),
-        )
+        outputs = port_names(entry.block.outputs)
+        named_port = re.match(r"[^./\[]+\.([^\[]+)", signal)
         port = named_port[1].strip() if named_port else entry.block.default_output
         if port is None and outputs and (len(outputs) == 1 or "/" in signal):
             port = outputs[0]

@@ -14,7 +14,7 @@ from ...engine.errors import DiagramError
 from ...engine.frontend.flatten import flatten
 from ...engine.frontend.model import Model
 from ...engine.frontend.survey import Survey
-from ...engine.timing import Clock, format_time
+from ...engine.timing import FINE_STEP, Clock
 from .shapes import FAULT, INK
 
 Colour = tuple[str, str]
@@ -36,8 +36,7 @@ class Colours:
         self.fault: DiagramError | None = None
         self._of: dict[str, Colour] = {}
         try:
-            # A subsystem's file has no step, and almost any rate is a multiple of this one.
-            model = flatten(diagram, {}, {} if diagram.step else {"step": "1 us"})
+            model = flatten(diagram, {}, {} if diagram.step else {"step": FINE_STEP})
             self._colour(model)
             Survey(model, Calls())
         except DiagramError as error:
@@ -50,8 +49,7 @@ class Colours:
         colours.update(zip(clocks, itertools.cycle(_SAMPLED)))
         for rate, colour in colours.items():
             if isinstance(rate, Clock):
-                period, offset = (format_time(ticks * model.settings.step) for ticks in rate)
-                self.legend[period + f" from {offset}" * bool(rate.offset)] = colour
+                self.legend[rate.describe(model.settings.step)] = colour
             elif rate in rates.values():
                 self.legend[str(rate)] = colour
         self._of = {name: colours.get(rate, _PLAIN) for name, rate in rates.items()}
@@ -81,9 +79,7 @@ def _rates(model: Model) -> dict[str, Clock | str]:
         elif instance.outputs:
             graph.add_edges_from((port.block, name) for port in instance.upstream())
     for name in nx.dfs_postorder_nodes(graph.reverse(copy=False)):
-        given = {rates.get(source, "continuous") for source in graph.predecessors(name)} - {
-            "constant"
-        }
+        given = {rates.get(source, "continuous") for source in graph.predecessors(name)}
         clocks = [rate for rate in given if isinstance(rate, Clock)]
         sampled = functools.reduce(Clock.meet, clocks) if clocks else "constant"
         rates.setdefault(name, "continuous" if "continuous" in given else sampled)

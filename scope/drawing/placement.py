@@ -50,9 +50,8 @@ class Hop(NamedTuple):
 
     @property
     def heights(self) -> tuple[float, float]:
-        return self.start.y + self.start.outputs[self.output], self.end.y + self.end.inputs[
-            self.input
-        ]
+        start, end = self.start, self.end
+        return start.y + start.outputs[self.output], end.y + end.inputs[self.input]
 
 
 @dataclass
@@ -124,10 +123,8 @@ def _stack(placed: Placement) -> None:
     for item, node in numbers.items():
         graph.add_node(node, shape="plain", label=_port_table(item))
     for hop in placed.hops:
-        tail, head = (
-            list(hop.start.outputs).index(hop.output),
-            list(hop.end.inputs).index(hop.input),
-        )
+        tail = list(hop.start.outputs).index(hop.output)
+        head = list(hop.end.inputs).index(hop.input)
         graph.add_edge(
             numbers[hop.start], numbers[hop.end], tailport=f"o{tail}", headport=f"i{head}"
         )

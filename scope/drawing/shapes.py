@@ -94,10 +94,8 @@ class Picture:
         for shape in self.shapes:
             if isinstance(shape, Text):
                 side = {"start": "left", "middle": "center", "end": "right"}[shape.anchor]
-                baseline, style = (
-                    shape.y + 0.35 * shape.size,
-                    {"size": shape.size, "c": shape.colour},
-                )
+                baseline = shape.y + 0.35 * shape.size
+                style = {"size": shape.size, "c": shape.colour}
                 axes.text(shape.x, baseline, shape.text, None, ha=side, parse_math=False, **style)
             else:
                 look = {"ec": shape.colour, "fc": shape.fill, "lw": shape.width}

@@ -43,13 +43,10 @@ def brief(value: Any, longest: int = _LONGEST) -> str:
         size = f"{len(value)}×{len(value[0])}" if is_matrix else f"{len(value)} values"
         return text if len(text) <= longest else f"[{size}]"
     text = f"{value:g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
-    text = (
-        value.name
-        if isinstance(value, Path)
-        else text.replace("$", "")
-        if isinstance(value, Formula)
-        else text
-    )
+    if isinstance(value, Path):
+        text = value.name
+    elif isinstance(value, Formula):
+        text = text.replace("$", "")
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
@@ -122,10 +119,8 @@ def symbol(
     if isinstance(block, blocks.Gain):
         lines = [brief(block.gain, 14)]
     inner = max(map(text_width, lines), default=0) + 18
-    width, height = (
-        max(36, before + inner + after),
-        max(36, PITCH * ports + 4, 15 * len(lines) + 12),
-    )
+    width = max(36, before + inner + after)
+    height = max(36, PITCH * ports + 4, 15 * len(lines) + 12)
     outline, middle = rectangle(0, 0, width, height), before + (width - before - after) / 2
     if is_round:
         width = height = 36
@@ -145,11 +140,11 @@ def symbol(
     made = Symbol(picture, _spread(inputs, height), _spread(outputs, height))
     for y, label in zip(made.inputs.values(), left, strict=False):
         y = y + (height / 2 - y) * 0.2 * is_round
-        picture.shapes += [Text(4 + 4 * is_round, y, label, 12 if is_bare else 9, "start")] * bool(
-            label
-        )
+        if label:
+            picture.shapes.append(Text(4 + 4 * is_round, y, label, 12 if is_bare else 9, "start"))
     for y, label in zip(made.outputs.values(), right, strict=False):
-        picture.shapes += [Text(width - 4, y, label, 9, "end")] * bool(label)
+        if label:
+            picture.shapes.append(Text(width - 4, y, label, 9, "end"))
     return made
 
 

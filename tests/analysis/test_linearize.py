@@ -5,6 +5,7 @@ from helpers import close, diagram
 
 import blockloop as bl
 from blockloop import blocks as b
+from blockloop.analysis.plots import plot_bode
 from blockloop.engine.tracing import derivatives, ops
 
 W = np.array([0.1, 1.3, 7.0])
@@ -172,3 +173,30 @@ def test_margins_say_whether_the_closed_loop_is_stable_and_refuse_a_dead_loop():
     assert margins(b.Gain(7.9)).stable and not margins(b.Gain(8.1)).stable
     with pytest.raises(bl.DiagramError, match="at its limit"):
         margins(b.Saturation(-0.5, 0.5))
+
+
+def test_parameters_act_at_an_equilibrium():
+    d = bl.load("cruise_control")
+    rest = bl.trim(d, at=2, ignore=["ise"])
+    stiff, usual = (
+        bl.linearize(d, loop="pid", at=rest, parameters=given).margins().gain
+        for given in ({"kp": 1600, "ki": 80}, {})
+    )
+    assert stiff == pytest.approx(usual / 2)
+
+
+def test_an_unstable_plants_loop_has_a_margin_each_way_and_the_plot_marks_them():
+    # (s − 1)(s + 2)(s + 3) + k is stable for k from 6 to 10.
+    plant = b.TransferFunction([8], np.poly([1, -2, -3]))
+    loop = bl.linearize(diagram(u=(b.Gain(-1), "y"), y=(plant, "u")), loop="u")
+    close(loop.gain_margins(), [(6 / 8, 0), (10 / 8, 1)], atol=1e-9)
+    labels = [text.get_text() for text in plot_bode(loop, managed=False).axes[0].texts]
+    assert labels == ["-2.5 dB at 0 rad/s", "1.94 dB at 1 rad/s"]
+
+
+def test_a_step_is_measured_from_where_the_signal_stood():
+    time = np.linspace(0, 20, 2001)
+    y = 1 - np.exp(-time) * np.cos(2 * time)
+    close(bl.step_info(time, 350 + y)[:-1], bl.step_info(time, y)[:-1], atol=1e-9)
+    jump = bl.step_info(time, np.where(time < 5, 7, 8 + np.exp(5 - time) / 2), start=5, final=8)
+    assert jump.overshoot == pytest.approx(50)

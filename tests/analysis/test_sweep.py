@@ -152,7 +152,7 @@ class Picky(bl.Block):
         ({"values": {"mass": np.r_[1:300, 0.01, 1:300]}}, "run 299 .*stable pole"),
         ({"values": {"picky.gain": np.arange(1000)}}, "run 500 .*not 500"),
         ({"values": {"seed": [1, -1]}}, "whole number"),
-        ({"runs": 0}, "above 0"),
+        ({"runs": 0}, "from 1 on"),
         ({"runs": 10**9}, "over 100,000,000"),
         ({"runs": 10**5, "stop": 1e5}, "keep="),
         ({"runs": 1, "keep": "first"}, "'last'"),

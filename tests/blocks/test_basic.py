@@ -215,3 +215,25 @@ def test_ctrl_c_in_a_callback_is_not_swallowed(compiled):
     with pytest.raises(bl.Interrupted) as stopped:
         bl.simulate(diagram(1, 5, f=b.Callback(function)), compiled=compiled)
     assert stopped.value.result.time.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("width", [1, 40])
+def test_an_edge_stays_sharp_in_a_vector_with_a_continuous_signal(width):
+    d = diagram(edge=b.Step(0.1, after=np.ones(width)), t=b.Clock(), both=(b.Mux(), ["t", "edge"]))
+    d.add("turned", b.Gain(2), "both[::-1]")
+    d.add("late", b.TransportDelay(0.1), "turned")
+    d.add("later", b.TransportDelay(0.1), "late[0]")
+    d.add("area", b.Integrator(), d.add("all", b.Mux(), ["later", "late[-1]"]))
+    result = run(d)
+    close(result["area[0]"], 2 * np.maximum(result.time - 0.3, 0))
+    close(result["area[1]"], np.maximum(result.time - 0.1, 0) ** 2)
+
+
+def test_a_block_can_ask_whether_its_input_is_continuous():
+    class Asking(bl.Block):
+        def output(self, t, x, u):
+            return 1.0 if self.context.continuous["u"] else 0.0
+
+    d = diagram(t=b.Clock(), edge=b.Step(), both=(b.Mux(), ["t", "edge"]))
+    signals = [d.add(f"y{i}", Asking(), name) for i, name in enumerate(["both", "both[1]"])]
+    assert run(d, record=signals).rows[-1].tolist() == [1, 0]

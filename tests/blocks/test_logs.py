@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,3 +102,16 @@ def test_a_pickle_in_a_log_is_never_loaded(tmp_path):
     np.savez(tmp_path / "log.npz", time=np.array([print], dtype=object))
     with pytest.raises(bl.DiagramError, match="cannot read the log"):
         bl.simulate(diagram(y=b.FromFile(tmp_path / "log.npz", "speed")))
+
+
+def test_a_spreadsheets_serial_dates_count_days(tmp_path):
+    days = 46389.5 + np.arange(3) / 86_400
+    text = "Date,speed\n" + "".join(f"{day:.10f},{k}\n" for k, day in enumerate(days))
+    close(play(tmp_path, text), [0, 0.5, 1, 1.5, 2])
+
+
+def test_only_a_log_of_plain_numbers_is_read_when_memory_is_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(available=50))
+    close(play(tmp_path, "Run 7\ntime,speed\n0,0\n2,4\n"), [0, 1, 2, 3, 4])
+    with pytest.raises(bl.DiagramError, match="too large for the free memory"):
+        play(tmp_path, "time;speed\n0;0\n2;4,5\n")

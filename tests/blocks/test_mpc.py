@@ -175,3 +175,32 @@ def test_the_quadrotors_follow_the_eight_and_keep_their_tilt_on_a_step(name, err
     result = bl.simulate(bl.load(name), step)
     close(result["plant.position"][-1], [7, 0, 1], atol=1e-3)
     assert abs(result["plant.attitude[0:2]"]).max() < 0.2 + np.radians(3)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_model_from_an_operating_point_works_in_the_plants_own_signals(sampled):
+    d = diagram(0.1, 30, u=b.Input(2), rate=(b.Expression("u - sqrt(h)"), ["u", "h"]))
+    d.add("h", b.DiscreteIntegrator(initial=3, **RATE) if sampled else b.Integrator(3), "rate")
+    moving, resting = (bl.linearize(d, "u", "h", at=at) for at in (0, bl.trim(d)))
+    # u − √h is u − h / (2√h₀) − √h₀ / 2 near h₀.
+    close([*moving.offset, *resting.offset], np.array([-(3**0.5) / 2, -1]) / (10 if sampled else 1))
+    d.replace("u", b.MPC(resting, **RATE), ["h", 4])
+    close(bl.simulate(d, {"h.initial": 4})["u"], 2, atol=1e-7)
+    d.replace("u", b.MPC(resting, disturbance_gain=0.3, **RATE), ["h", 5])
+    close(bl.simulate(d)["h"][-1], 5, atol=1e-6)
+
+
+def test_a_linear_plant_has_no_offset_wherever_it_starts():
+    plant = b.StateSpace([[0, 1], [-3, -2]], [0, 1], np.eye(2), initial=[0.3, 7])
+    assert not bl.linearize(diagram(u=b.Step(), x=(plant, "u")), "u", "x", at=0.5).offset.any()
+
+
+def test_integral_action_draws_an_input_back_from_its_limit_and_does_not_wind_up():
+    # The model lacks the push, so it plans to go on raising an input that is already enough.
+    mpc = b.MPC(0.9, 1, R=0.01, u_min=0, u_max=1.4, u_rate=0.5, integral_gain=0.3, **RATE)
+    d = diagram(0.1, 200, mpc=(mpc, ["x", 20]), u=(b.Sum(), ["mpc", 1]))
+    d.add("x", b.DiscreteStateSpace(0.9, 1, 1, initial=20, **RATE), "u")
+    assert bl.simulate(d)["x"][-1] == pytest.approx(20, abs=1e-3)
+    # After 100 s out of reach, the input leaves its limit as soon as without them.
+    d.replace("mpc", inputs=["x", d.add("wanted", b.Step(100, 40, 12))])
+    assert bl.simulate(d)["mpc"][1005] < 1.2

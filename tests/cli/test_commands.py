@@ -131,3 +131,5 @@ def test_sweep_tune_and_linearize(command, tmp_path):
     assert "kp: {value: 2000.0, range" in (tmp_path / "car.yaml").read_text()
     text = command("linearize car.yaml --loop pid --plot bode.svg")
     assert all(part in text for part in ("Discrete at 20 ms", "Poles", "gain margin   33.98 dB"))
+    text = command("linearize car.yaml --target pid=1000 --free ref.after --at 2 --ignore ise")
+    assert "ref.after           20\n" in text

@@ -110,7 +110,7 @@ def test_small_arrays_compile_to_what_numpy_gives(function):
     assert_like_numpy(function)
 
 
-@pytest.mark.parametrize("size", [3, 75])
+@pytest.mark.parametrize("size", [3, 11, 75])
 @pytest.mark.parametrize("function", ANY_SIZE)
 def test_unrolled_and_looped_arrays_compile_to_what_numpy_gives(function, size):
     assert_like_numpy(function, size)

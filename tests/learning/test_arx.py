@@ -191,3 +191,23 @@ def test_a_free_run_that_diverges_does_so_quietly():
 def test_importing_it_loads_nothing_heavy():
     code = "import sys, blockloop.learning; print({'torch', 'pandas', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("kernel", ["linear", "additive", "grid", "pca"])
+def test_a_long_free_run_is_compiled_and_equals_the_short_one(kernel):
+    u, y = linear(3700, noise=0.1)
+    model = fit_arx(u[:600], y[:600], 2, 2, 2, kernel)
+    close(model.simulate(u, y[:3])[:1200], model.simulate(u[:1200], y[:3]), atol=1e-9)
+
+
+def test_a_compiled_free_run_that_diverges_spoils_no_other():
+    u, y = linear(1500)
+    model = fit_arx(u, y, 2, 2, 2)
+    weights = np.stack([model.weights, 5 * model.weights])
+    compiled, plain = (
+        model.free_runs(weights, u[:, None], y, np.array([5, 90]), 1300, flag)
+        for flag in (True, False)
+    )
+    close(compiled[0], plain[0])
+    assert np.array_equal(np.isfinite(compiled), np.isfinite(plain))
+    assert np.isnan(compiled[1, :, -1]).all()

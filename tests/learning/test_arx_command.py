@@ -57,3 +57,20 @@ def test_a_bad_log_is_refused_by_its_cause(identify, changes, message, tmp_path)
     with pytest.raises(bl.DiagramError, match=message):
         identify(**changes)
     assert [path.name for path in tmp_path.iterdir()] == ["rig.csv"]
+
+
+def test_a_longer_sample_time_thins_the_log(identify):
+    held = np.repeat(U[:100], 2)
+    y = scipy.signal.lfilter([0, 0.5], [1, -0.8], held)
+    identify("--sample-time", "40 ms", "--na", "1", "--nb", "1", u=held, y=y)
+    close(np.hstack(load_arx("rig_arx.npz").coefficients()), [0.8**2, 0.5 * 1.8, 0], 1e-10)
+
+
+@pytest.mark.parametrize("times", [TIMES + 0.002 * U, np.floor(TIMES * 25) / 25])
+def test_a_sample_time_passes_rough_stamps_but_no_gap_and_no_other_rate(identify, times):
+    identify("--sample-time", "20 ms", times=times)
+    close(np.hstack(load_arx("rig_arx.npz").coefficients()), [0.8, 0.5, 0], 1e-10)
+    with pytest.raises(bl.DiagramError, match="time has a gap"):
+        identify("--sample-time", "20 ms", times=times + (TIMES > 1.01))
+    with pytest.raises(bl.DiagramError, match="does not divide 30 ms"):
+        identify("--sample-time", "30 ms", times=times)

@@ -158,6 +158,8 @@ def test_the_command_gives_the_same_model_for_the_same_seed(tmp_path, monkeypatc
     first = weights("--seed", "4")
     assert np.array_equal(weights("--seed", "4"), first)
     assert not np.array_equal(weights("--seed", "5"), first)
+    with np.load("m.previous.npz") as previous:
+        assert np.array_equal(previous["weights0"], first)
     weights("--seed", "5", "--resume", "--updates", "160", "--plot", "curve.png")
     curve = np.genfromtxt("m.curve.csv", delimiter=",", names=True)
     assert curve["updates"].tolist() == list(range(20, 161, 20))

@@ -121,7 +121,7 @@ def test_mistakes_are_named():
         (lambda: DiagramEnv(cart(), ranges={"strat": (0, 1)}), "Did you mean 'start'"),
         (lambda: DiagramEnv(cart(), ranges={"start": (1, 0)}), "low, high"),
         (lambda: DiagramEnv(cart()).step([0]), "Call reset"),
-        (lambda: DiagramVectorEnv(cart(), 0), "above 0"),
+        (lambda: DiagramVectorEnv(cart(), 0), "from 1 on"),
     ]:
         with pytest.raises(bl.DiagramError, match=message):
             make()

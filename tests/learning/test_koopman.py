@@ -174,3 +174,9 @@ def test_a_rolled_model_leaves_no_offset_under_a_disturbance(bilinear):
     d.add("next", b.Expression("x + 0.2 * (u - sqrt(x) - 0.3)"), {"x": "x", "u": "mpc"})
     d.add("x", b.UnitDelay(initial=1, sample_time=1), "next")
     assert bl.simulate(d)["x"][-1] == pytest.approx(2, abs=1e-6)
+
+
+def test_formulas_lift_many_states_as_they_lift_each():
+    model = fit_koopman(X, U, observables=["x[0] ** 2", "sin(x)", "norm(x) - mean(x)"])
+    states = X.reshape(-1, 2)
+    close(model.lift(states), [model.lift(state) for state in states])
