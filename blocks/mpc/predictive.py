@@ -1,11 +1,11 @@
-"""What every model predictive controller shares: predict, condense, and solve one QP."""
+"""What every model predictive controller shares: its parameters, and what it does at a hit."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -18,20 +18,11 @@ from ...engine.tracing.traced import is_live, is_zero, plain
 from ..common import require, require_length, require_ordered, vector
 from ..control import require_weight, square
 from ..nonlinear import wrapped
+from .horizon import Course, along, condense, cost, free_optimum, from_condensed, selection
 from .qp import Solver
 
 MAX_UNKNOWNS = 1000
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Prediction(NamedTuple):
-    """The inputs and the states over the horizon, as affine functions of the unknowns v."""
-
-    inputs: Signal
-    states: Signal
-    input_slopes: Signal
-    state_slopes: Signal
-    """Of the shape (horizon, states, unknowns)."""
 
 
 class Predictive(Block, listed=False):
@@ -208,15 +199,13 @@ class Predictive(Block, listed=False):
             disturbance = x["disturbance"] + self.disturbance_gain * (surprise - x["disturbance"])
         aim = wanted if is_zero(self.integral_gain) else wanted + x["integral"]
         z, previous = self.lift(state, x), x["past"][0]
-        linear = self._condensed is not None
-        prediction = (
-            self._of_linear(z, disturbance) if linear else self._along(x["plan"], z, disturbance)
-        )
-        v, status, slack = self._solve(prediction, *self.targets(aim, disturbance, x), previous)
-        plan = _at(v, prediction.inputs, prediction.input_slopes)
+        inputs, states = self._predict(x["plan"], z, disturbance)
+        targets = self.targets(aim, disturbance, x)
+        v, status, slack = self._solve(inputs, states, *targets, previous)
+        plan = inputs.at(v)
         control = np.clip(plan[0], *self._allowed(previous))
         following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
-        if not linear:
+        if self._condensed is None:
             following["plan"] = np.vstack([plan[1:], plan[-1]])
         if not is_zero(self.disturbance_gain):
             # At rest the cost of the input then vanishes, and leaves no offset.
@@ -225,22 +214,21 @@ class Predictive(Block, listed=False):
             following["expected"] = self.advance(z, control)
         if not is_zero(self.integral_gain):
             growth = self.integral_gain * self.sample_time * (wanted[0] - state)
-            pauses = self._winds_up(growth, prediction, v, control, previous)
+            pauses = self._winds_up(growth, states, v, control, previous)
             following["integral"] = x["integral"] + np.where(pauses, 0.0, growth)
         return following, control, status, slack
 
     def _winds_up(
-        self, growth: Signal, prediction: Prediction, v: Signal, control: Signal, previous: Signal
+        self, growth: Signal, states: Course, v: Signal, control: Signal, previous: Signal
     ) -> Signal:
         """Whether moving the reference would ask for more than a limit gives.
 
         Not just whether one binds: a wrong model can hold an input at its limit for ever.
         """
-        effect = np.sum(prediction.state_slopes[..., : len(control)], axis=0)
+        effect = np.sum(states.slopes[..., : len(control)], axis=0)
         push = growth @ square(self.Q, len(growth)) @ effect
         at_low, at_high = _at_ends(control, *self._allowed(previous))
-        states = _at(v, prediction.states, prediction.state_slopes)
-        is_bound = np.any(np.logical_or(*_at_ends(states, *self._limits("x"))))
+        is_bound = np.any(np.logical_or(*_at_ends(states.at(v), *self._limits("x"))))
         return is_bound | np.any((at_low & (push < 0)) | (at_high & (push > 0)))
 
     def _preview(self, reference: Signal) -> Signal:
@@ -257,83 +245,42 @@ class Predictive(Block, listed=False):
 
     @functools.cached_property
     def _selection(self) -> Any:
-        """For each step, the matrix that picks its input from the unknowns. The last is held."""
-        inputs = self.sizes[1]
-        picks = np.eye(self._moves * inputs).reshape(self._moves, inputs, -1)
-        return picks[np.minimum(np.arange(self.horizon), self._moves - 1)]
+        return selection(self.horizon, self._moves, self.sizes[1])
 
     @functools.cached_property
     def _condensed(self) -> tuple[Any, Any] | None:
-        """A linear model's inputs and states at each step, by (v, z, the disturbance, 1)."""
-        if (model := self.linear_model()) is None:
-            return None
-        A, B, c = map(np.asarray, model)
-        count, unknowns = self.sizes[0], self._selection.shape[-1]
-        basis = np.eye(unknowns + 2 * len(A) + 1)
-        v, z, disturbance, one = np.split(basis, np.cumsum([unknowns, len(A), len(A)]))
-        push = disturbance + np.outer(c, one)
-        inputs: list[Any] = []
-        gain, states = np.zeros(B.T.shape) + self.feedback(), []
-        for k, pick in enumerate(np.asarray(self._selection)):
-            inputs.append(pick @ v - gain @ z if k < self._moves else inputs[-1])
-            z = A @ z + B @ inputs[-1] + push
-            states.append(z[:count])
-        return np.array(inputs), np.array(states)
+        model = self.linear_model()
+        return model and condense(model, self.feedback(), self._selection, self.sizes[0])
 
-    def _of_linear(self, z: Signal, disturbance: Signal) -> Prediction:
-        known, unknowns = np.concatenate([z, disturbance, [1.0]]), self._selection.shape[-1]
-        maps: Any = self._condensed
-        return Prediction(
-            *(m[..., unknowns:] @ known for m in maps), *(m[..., :unknowns] for m in maps)
-        )
+    def _predict(self, plan: Signal, z: Signal, disturbance: Signal) -> tuple[Course, Course]:
+        """The inputs and the states. A nonlinear model is linearised along the previous plan."""
+        if self._condensed is not None:
+            inputs, states = (from_condensed(maps, z, disturbance) for maps in self._condensed)
+            return inputs, states
+        inputs = Course(plan[np.minimum(np.arange(self.horizon), self._moves - 1)], self._selection)
 
-    def _along(self, plan: Signal, z: Signal, disturbance: Signal) -> Prediction:
-        """Linearise the model along the previous plan, moved on by one step."""
-        count, size, picks = self.sizes[0], len(z), self._selection
-        plan = plan[np.minimum(np.arange(self.horizon), self._moves - 1)]
+        def advance(z: Signal, u: Signal) -> Signal:
+            return self.advance(z, u) + disturbance
 
-        def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
-            u, pick = (
-                np.take(a, k * a[0].size + np.arange(a[0].size), mode="clip") for a in (plan, picks)
-            )
-            z, jacobian = self.context.jacobian(
-                lambda zu: self.advance(zu[:size], zu[size:]), np.append(z, u)
-            )
-            slopes = jacobian @ np.vstack([slopes, pick.reshape(len(u), -1)])
-            z = z + disturbance
-            return (z, slopes), (z[:count], slopes[:count])
-
-        *_, states, slopes = self.context.scan(
-            step, self.horizon, z, np.zeros((size, picks.shape[-1]))
-        )
-        return Prediction(plan, states, picks, slopes)
+        return inputs, along(self.context, advance, inputs, z, self.sizes[0])
 
     def _solve(
-        self, prediction: Prediction, wanted: Signal, resting: Signal, previous: Signal
+        self, inputs: Course, states: Course, wanted: Signal, resting: Signal, previous: Signal
     ) -> tuple[Signal, Signal, Signal]:
         """The unknowns, whether a constraint binds, and the slack."""
-        inputs, states, input_slopes, state_slopes = prediction
-        changes = inputs - np.vstack([previous, inputs[:-1]])
-        change_slopes = input_slopes - np.concatenate([0 * input_slopes[:1], input_slopes[:-1]])
-        last = self.terminal_weight() if self.P is None else self.P
-        H: Signal = 0.0
-        g: Signal = 0.0
-        for weight, errors, slopes in (
-            (self.Q, (states - wanted)[:-1], state_slopes[:-1]),
-            (last, (states - wanted)[-1:], state_slopes[-1:]),
-            (self.R, inputs - resting, input_slopes),
-            (self.change_weight(), changes, change_slopes),
-        ):
-            if len(errors) and not is_zero(weight):
-                weighted = _weighted(square(weight, errors.shape[1]), slopes)
-                H = H + weighted @ slopes.reshape(errors.size, -1)
-                g = g + weighted @ errors.ravel()
-        v = self._solve_freely(H, -g)
-        reach = self._reach
+        errors, changes, moves = states.minus(wanted), inputs.changes(previous), slice(self._moves)
+        terms = (
+            (self.Q, errors.part(slice(-1))),
+            (self.terminal_weight() if self.P is None else self.P, errors.part(slice(-1, None))),
+            (self.R, inputs.minus(resting)),
+            (self.change_weight(), changes),
+        )
+        H, g = cost(terms)
+        v = free_optimum(self.context, H, g)
         groups = [
-            _bounded(inputs[: self._moves], input_slopes[: self._moves], *self._limits("u")),
-            _bounded(changes[: self._moves], change_slopes[: self._moves], -reach, reach),
-            _bounded(states, state_slopes, *self._limits("x")),
+            inputs.part(moves).bounded(*self._limits("u")),
+            changes.part(moves).bounded(-self._reach, self._reach),
+            states.bounded(*self._limits("x")),
         ]
         rows, lower, upper = (np.concatenate(parts) for parts in zip(*groups, strict=True))
         if not len(rows):
@@ -347,42 +294,7 @@ class Predictive(Block, listed=False):
         best = self.context.call(solver, (len(v) + 1,), g, lower, upper, *varying, when=binds)
         return np.where(binds, best[:-1], v), 1.0 * binds, np.where(binds, best[-1], 0.0)
 
-    def _solve_freely(self, H: Signal, right: Signal) -> Signal:
-        if not is_live(H):
-            return np.linalg.solve(H, right)
-        size = len(H)
-
-        def eliminate(k: Signal, table: Signal) -> Signal:
-            # Gauss-Jordan. H is positive definite, so it needs no pivoting.
-            row = np.take(table, k * (size + 1) + np.arange(size + 1), mode="clip")
-            column = np.take(table, k + (size + 1) * np.arange(size), mode="clip")
-            pivot = np.take(row, k, mode="clip")
-            return (table - np.outer(column - (np.arange(size) == k), row / pivot),), ()
-
-        return self.context.scan(eliminate, size, np.column_stack([H, right]))[0][:, -1]
-
-
-def _at(v: Signal, values: Signal, slopes: Signal) -> Signal:
-    return values + (slopes.reshape(-1, len(v)) @ v).reshape(values.shape)
-
 
 def _at_ends(values: Signal, low: Signal, high: Signal) -> tuple[Signal, Signal]:
     margin = 1e-6 * abs(values) + 1e-9
     return values - margin <= low, values + margin >= high
-
-
-def _weighted(weight: Signal, slopes: Signal) -> Signal:
-    """(unknowns, steps × size): the slopes, each step's times the weight."""
-    turned = np.moveaxis(slopes, -1, 0)
-    return (turned.reshape(-1, len(weight)) @ weight).reshape(len(turned), -1)
-
-
-def _bounded(values: Signal, slopes: Signal, low: Signal, high: Signal) -> tuple[Signal, ...]:
-    """The constraints on the elements that have a bound: rows, and their lower and upper ends."""
-    which = [
-        i
-        for i, ends in enumerate(zip(low, high, strict=True))
-        if is_live(ends) or np.isfinite(ends).any()
-    ]
-    rows = slopes[:, which].reshape(len(values) * len(which), slopes.shape[-1])
-    return rows, *(np.ravel((end - values)[:, which]) for end in (low, high))

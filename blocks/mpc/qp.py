@@ -19,6 +19,10 @@ _NOT_FINITE = (
 )
 
 
+_CORRECTIONS = 15
+"""Changes to the set of binding constraints that cost less than a tighter tolerance."""
+
+
 class _Geometry(NamedTuple):
     """In y = Lᵀ(v − v₀), with H = LLᵀ and v₀ the free optimum, the cost is ½|y|²."""
 
@@ -128,25 +132,39 @@ def _nearest(rows: Any, lower: Any, upper: Any) -> Any:
     problem.update(Ax=rows.ravel("F"), l=lower, u=upper)
     problem.warm_start(np.zeros(rows.shape[1]), np.zeros(len(rows)))
     restart = {"rho": 0.1}
-    for tolerance in (1e-3, 1e-5, 1e-7):
+    for tolerance in (1e-2, 1e-3, 1e-5, 1e-7):
         problem.update_settings(eps_abs=tolerance, eps_rel=tolerance, **restart)
         solution, restart = problem.solve(raise_error=False), {}
         if (status := solution.info.status) != "solved":
             failed = f"OSQP failed: {status}. Try solver='daqp'"
             raise ValueError(_INFEASIBLE if "infeasible" in status else failed)
-        # A rough solution mostly tells which constraints bind, and those give the exact one.
-        binding = abs(solution.y) > 1e-9
-        pulls, active = solution.y[binding], rows[binding]
-        ends = np.where(pulls > 0, upper[binding], lower[binding]).clip(-1e30, 1e30)
-        weights = np.linalg.lstsq(active @ active.T, ends)[0]
-        exact = weights @ active
-        values = rows @ exact
-        misses = (
-            lower - values,
-            values - upper,
-            abs(values[binding] - ends),
-            weights * np.sign(pulls),
-        )
-        if np.concatenate(misses).max() < 1e-9:
+        if (exact := _polished(rows, lower, upper, solution.y)) is not None:
             return exact
     return np.array(solution.x)
+
+
+def _polished(rows: Any, lower: Any, upper: Any, pulls: Any) -> Any:
+    """The exact solution, if a rough one's multipliers tell nearly which constraints bind."""
+    from scipy.linalg.lapack import dposv
+
+    sides = np.sign(pulls) * (abs(pulls) > 1e-9)
+    for _ in range(_CORRECTIONS):
+        binding = sides.nonzero()[0]
+        active, ends = rows[binding], np.where(sides > 0, upper, lower)[binding]
+        if not len(binding) or not np.isfinite(ends).all():
+            return None
+        products = active @ active.T
+        # Constraints may repeat each other.
+        products.flat[:: len(binding) + 1] += 1e-13
+        weights = dposv(products, ends)[1]
+        exact = weights @ active
+        values = rows @ exact
+        excess, pushes = np.maximum(lower - values, values - upper), weights * sides[binding]
+        if max(excess.max(), pushes.max(), abs(values[binding] - ends).max()) < 1e-9:
+            return exact
+        if pushes.max() >= 1e-9:
+            sides[binding[pushes.argmax()]] = 0
+        else:
+            worst = excess.argmax()
+            sides[worst] = 1 if values[worst] > upper[worst] else -1
+    return None

@@ -198,6 +198,7 @@ def test_a_linear_plant_has_no_offset_wherever_it_starts():
 def test_integral_action_draws_an_input_back_from_its_limit_and_does_not_wind_up():
     # The model lacks the push, so it plans to go on raising an input that is already enough.
     mpc = b.MPC(0.9, 1, R=0.01, u_min=0, u_max=1.4, u_rate=0.5, integral_gain=0.3, **RATE)
+    mpc = mpc.with_parameters(solver="daqp")
     d = diagram(0.1, 200, mpc=(mpc, ["x", 20]), u=(b.Sum(), ["mpc", 1]))
     d.add("x", b.DiscreteStateSpace(0.9, 1, 1, initial=20, **RATE), "u")
     assert bl.simulate(d)["x"][-1] == pytest.approx(20, abs=1e-3)
