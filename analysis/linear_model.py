@@ -56,6 +56,14 @@ class LinearModel:
         return self.sample_time
 
     @property
+    def resting_input(self) -> np.ndarray:
+        """`input_values`, unless the diagram is linear and just passes through this point."""
+        x, u = self.state_values, self.input_values
+        drift = self.A @ x + self.B @ u - (x if self.sample_time else 0)
+        rests = np.all(abs(drift) <= 1e-6 * (abs(self.A) @ abs(x) + abs(self.B) @ abs(u)))
+        return u if rests or self.offset.any() else np.zeros_like(u)
+
+    @property
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A)
 

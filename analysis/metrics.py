@@ -70,7 +70,7 @@ def step_info(
     if outside.size and outside[-1] < len(y) - 1:
         settled = between(outside[-1], 1 + math.copysign(settling, share[outside[-1]] - 1))
     peak = int(np.argmax(abs(share)))
-    over, under = max(float(share.max()) - 1, 0), max(-float(share.min()), 0)
+    over, under = max(float(share.max()) - 1, 0), max(0.0, -float(share.min()))
     rise_time = float(reaches(rise[1]) - reaches(rise[0]))
     return StepInfo(
         rise_time,

@@ -50,8 +50,9 @@ class Equilibrium:
     def under(
         self, diagram: Diagram, parameters: Mapping[str, Any], options: Mapping[str, Any]
     ) -> tuple[Survey, Point]:
-        """These states in a diagram, whose `parameters` replace those of the search."""
-        survey, start = point_at(diagram, 0, self.overrides | dict(parameters), options)
+        """These states in a diagram, whose `parameters` replace all but those that were found."""
+        given = self.overrides | dict(parameters) | self.parameters
+        survey, start = point_at(diagram, 0, given, options)
         return survey, Point(self.point.tick, self.point.memory, start.parameters)
 
     def __repr__(self) -> str:

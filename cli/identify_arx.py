@@ -12,9 +12,9 @@ import typer
 from ..engine.errors import DiagramError
 from ..engine.files import check_writable
 from ..engine.timing import format_time
-from ..learning.arx.fit import fit_arx
+from ..learning.arx.fit import fit_arx, likely_delays
 from ..learning.arx.trial import plot_trial, trial
-from ..learning.samples import Samples, common_sample_time, read_samples
+from ..learning.samples import Samples, read_several
 from . import options
 from .options import option
 from .report import print_table
@@ -32,7 +32,9 @@ def arx(
     output: Annotated[str, option("The output's column.", "COLUMN")],
     na: Annotated[str, option("Past outputs: 2, or 1:4 (the default) to choose.", "N")] = "1:4",
     nb: Annotated[str, option("Values of each input, likewise.", "N")] = "1:4",
-    delay: Annotated[str, option("Samples until the input acts: 1, or a range.", "N")] = "1",
+    delay: Annotated[
+        str | None, option("Samples until the input acts, or a range; by default estimated.", "N")
+    ] = None,
     kernel: Annotated[
         str, option("linear (the default), additive, grid, pca or bottleneck.", "NAME")
     ] = "linear",
@@ -62,17 +64,17 @@ def arx(
     texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
     settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
     settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
-    records = [
-        read_samples(log, inputs, output, time=time, sample_time=sample_time) for log in logs
-    ]
+    records = read_several(logs, inputs, output, time=time, sample_time=sample_time)
     *others, last = records
     if last.y.shape[1] > 1:
         raise DiagramError(f"'{output}' is a vector. Name one element, such as '{output}[0]'")
-    period, first = common_sample_time(records), round(len(last.y) * (1 - hold_out))
+    period, first = last.sample_time, round(len(last.y) * (1 - hold_out))
     if min(len(last.y) - first, first) < _LEAST_HELD_OUT:
         raise DiagramError(f"too few samples to hold some out: {len(last.y)}. Record more")
     fitted = [*others, Samples(last.u[:first], last.y[:first], period)]
     us, ys = [record.u for record in fitted], [record.y[:, 0] for record in fitted]
+    if delay is None:
+        settings["delay"] = likely_delays(us, ys)
     model = fit_arx(us, ys, sample_time=period, seed=seed or 0, **settings)
     tried = trial(model, last.u, last.y[:, 0], max(first, model.lag))
 

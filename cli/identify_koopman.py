@@ -12,7 +12,7 @@ from ..engine.errors import DiagramError
 from ..engine.files import check_writable
 from ..learning.koopman.data import from_diagram
 from ..learning.koopman.fit import fit_koopman
-from ..learning.samples import common_sample_time, read_samples
+from ..learning.samples import read_several
 from . import options
 from .options import option
 
@@ -72,11 +72,9 @@ def koopman(
         settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
         x, u, period = from_diagram(diagram, states, inputs, sample_time, runs, **settings)
     else:
-        logs = [
-            read_samples(s, inputs, states, time=time, sample_time=sample_time, jitter=_JITTER)
-            for s in sources
-        ]
-        x, u, period = [log.y for log in logs], [log.u for log in logs], common_sample_time(logs)
+        reading = {"time": time, "sample_time": sample_time, "jitter": _JITTER}
+        logs = read_several(sources, inputs, states, **reading)
+        x, u, period = [log.y for log in logs], [log.u for log in logs], logs[0].sample_time
     is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])
     model = fit_koopman(
         x,

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError
 from ..engine.files import PathLike
 from ..engine.settings import read_seconds
 from ..engine.timing import format_time
@@ -43,7 +42,8 @@ def read_samples(
     from ..blocks.logs.reading import read_log
 
     log, wanted = read_log(Path(path).expanduser()), read_seconds("sample_time", sample_time)
-    u, y = (np.column_stack([log.values(names)]) for names in (inputs, outputs))
+    y = np.column_stack([log.values(outputs)])
+    u = np.column_stack([log.values(inputs)]) if inputs else y[:, :0]
     if not (time or log.time_columns()):
         return Samples(u, y, wanted)
     period = log.period(time, jitter, is_rough=wanted is not None)
@@ -60,11 +60,14 @@ def read_samples(
     return Samples(means, y[::every], wanted)
 
 
-def common_sample_time(logs: Sequence[Samples]) -> float | None:
-    periods = [log.sample_time for log in logs if log.sample_time]
-    if periods and not math.isclose(min(periods), max(periods), rel_tol=_MISMATCH):
-        raise DiagramError(
-            f"the logs have sample times from {min(periods):g} to {max(periods):g} s. "
-            "Give --sample-time, a multiple of each"
-        )
-    return periods[0] if periods else None
+def read_several(paths: Sequence[PathLike], *names: Any, **options: Any) -> list[Samples]:
+    """As `read_samples`, each at the sample time of the slowest."""
+    logs = [read_samples(path, *names, **options) for path in paths]
+    slowest = max(log.sample_time or 0 for log in logs)
+    options["sample_time"] = slowest
+    return [
+        read_samples(path, *names, **options)
+        if log.sample_time and log.sample_time < slowest
+        else log._replace(sample_time=slowest or None)
+        for path, log in zip(paths, logs, strict=True)
+    ]

@@ -52,7 +52,10 @@ def read(path: Path) -> tuple[Any, bool]:
             f"{name} ({unit.strip('()[]')})" if unit.strip("-") else name for name, unit in units
         ] or names
     with contextlib.suppress(pyarrow.ArrowInvalid):
-        return _plain_table(path, separator, first, names), False
+        table = _plain_table(path, separator, first, names)
+        # NaN may be a footer, or an error whose message should quote the cell.
+        if all(np.isfinite(column).all() for _, column in table.items()):
+            return table, False
     width = max(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
     table = _text_table(path, separator, first, names, max(width, len(names)))
     return _without_footer(table), _has_decimal_comma(table, separator)

@@ -18,7 +18,7 @@ from ...engine.errors import DiagramError, listed, suggest
 from ...engine.tables import matlab_name
 from ...engine.timing import parse_time
 from . import delimited
-from .timestamps import seconds_of
+from .timestamps import rough_gaps, seconds_of
 
 MAX_BYTES = 4_000_000_000
 _TIME_NAMES = (
@@ -37,6 +37,8 @@ _UNIT_WORDS = {
 }
 _EPOCH = 5e8
 """Seconds from which a time is a date: 1985 onward in Unix time."""
+_SERIAL_DATE = re.compile(r"[3-6]\d{4}([.,]\d*)?")
+"""A spreadsheet's count of days, from 1982 to 2091."""
 _GAP = "time has a gap: {}. Split the log there, or fill it in"
 _UNEVEN = (
     "the times are uneven: {}. Resample the log, or if only its time stamps are rough, "
@@ -116,12 +118,11 @@ class Log:
         """Those that hold the time, if their names show it."""
         # Sorting lets `t` win over `T`.
         by_name = {_bare(name): name for name in sorted(self.names)}
-        if (
-            "date" in by_name
-            and "time" in by_name
-            and ":" in str(self.table[by_name["time"]].iloc[0])
-        ):
-            return [by_name["date"], by_name["time"]]
+        if "date" in by_name and "time" in by_name:
+            both = [by_name["date"], by_name["time"]]
+            date, time = (str(self.table[name].iloc[0]) for name in both)
+            if ":" in time or (_SERIAL_DATE.fullmatch(date) and re.match("0[.,]", time)):
+                return both
         for name in _TIME_NAMES:
             # T alone is as often a temperature.
             if name in by_name and (
@@ -145,6 +146,9 @@ class Log:
                 seconds = seconds_of(*(self.table[name] for name in columns))
             except delimited.Unclear as error:
                 raise self.error(f"'{columns[-1]}': {error}", error.row) from None
+        elif _words(columns[0]).startswith("date") and _SERIAL_DATE.fullmatch(str(cells.iloc[0])):
+            days = self.values(columns).sum(axis=1)
+            seconds = np.round((days - days[0]) * 86_400, 3)
         else:
             seconds = self._in_seconds(columns[0])
         if len(seconds) < 2:
@@ -164,13 +168,14 @@ class Log:
 
         With `is_rough` the stamps may differ more, and repeat, but still not leave a gap.
         """
-        steps = np.diff(self.times(column, may_repeat=is_rough))
+        seconds = self.times(column, may_repeat=is_rough)
+        steps = np.diff(seconds)
         usual = float(np.median(steps[steps > 0]))
-        uneven = np.flatnonzero((abs(steps - usual) > jitter * usual) & (steps > 0))
-        gaps = uneven if np.all(steps[uneven] > 1.5 * usual) else uneven[steps[uneven] > 5 * usual]
-        for row in [*gaps[:1], *([] if is_rough else uneven[:1])][:1]:
+        is_wrong = rough_gaps(seconds) if is_rough else abs(steps - usual) > jitter * usual
+        if is_wrong.any():
+            row, are_gaps = int(is_wrong.argmax()), is_rough or steps[is_wrong].min() > 1.5 * usual
             step = f"a step of {steps[row]:.4g} s, where the usual one is {usual:.4g} s"
-            raise self.error((_GAP if gaps.size else _UNEVEN).format(step), row + 1)
+            raise self.error((_GAP if are_gaps else _UNEVEN).format(step), row + 1)
         # The roundest figure that the time stamps allow.
         doubt = np.ptp(steps) / len(steps) + 1e-9 * usual
         figures = (float(f"{steps.mean():.{digits}g}") for digits in range(1, 18))
@@ -185,18 +190,11 @@ class Log:
             raise self.error(
                 f"'{column}' has an unknown unit. Use s, ms, us, ns, min or h"
             ) from None
-        if not written and _bare(column).startswith("date") and _is_serial_date(values[0]):
-            return np.asarray(np.round((values - values[0]) * 86_400, 3))
         if not written and values[0] > 100 * _EPOCH:
             raise self.error(f"'{column}' is too large for seconds. Add its unit: '{column} (ms)'")
         start = values[0] if values[0] * scale >= _EPOCH else 0.0
         seconds: np.ndarray = (values - start) * scale.numerator / scale.denominator
         return seconds
-
-
-def _is_serial_date(value: float) -> bool:
-    """Whether a number can be a spreadsheet's count of days, from 1982 to 2091."""
-    return 30_000 < value < 70_000
 
 
 def read_log(path: Path) -> Log:

@@ -1,4 +1,4 @@
-"""Dates and times of day in a log, as seconds from its first row."""
+"""A log's time stamps: dates and times of day as seconds, and the gaps in them."""
 
 from __future__ import annotations
 
@@ -70,3 +70,19 @@ def _checked(cells: Any, seconds: np.ndarray) -> np.ndarray:
         cause = f"'{cell}' is no time like the others" if cell else "it has a gap"
         raise Unclear(f"{cause}. Correct it, or delete the row", row)
     return seconds
+
+
+def rough_gaps(seconds: np.ndarray) -> np.ndarray:
+    """A mask of the steps after which the stamps stay late. Jitter and rounding do not last."""
+    steps, count = np.diff(seconds), len(seconds)
+    period = steps.mean()
+    spread = np.percentile(steps[steps > 0], 90, method="lower") - np.percentile(steps, 10)
+    # A coarse clock's error repeats only after this many rows.
+    cycle = max(1.0, spread / period)
+    lateness = np.cumsum(np.append(0, seconds - seconds[0] - period * np.arange(count)))
+    rows, width = np.arange(1, count), round(20 * cycle)
+    before, after = np.minimum(rows, width), np.minimum(count - rows, width)
+    shifts = (lateness[rows + after] - lateness[rows]) / after
+    shifts -= (lateness[rows] - lateness[rows - before]) / before
+    doubt = period / 2 + spread * np.sqrt(cycle / np.minimum(before, after))
+    return np.asarray((shifts - np.median(shifts) > doubt) & (steps > 1.5 * period))

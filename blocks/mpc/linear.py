@@ -38,8 +38,8 @@ class MPC(Predictive):
         A, B, _, _ = systems.matrices_of(system)
         period = None if system.dt is True else system.dt
         timing = {"sample_time": period} if period else {} if system.dt else {"continuous": True}
-        is_moved = np.any(getattr(system, "offset", 0))
-        point = {"offset": system.offset, "u_trim": system.input_values} if is_moved else {}
+        is_ours = hasattr(system, "resting_input")
+        point = {"offset": system.offset, "u_trim": system.resting_input} if is_ours else {}
         MPC.__init__(self, A, B, *values[1:], **timing | point | named)
         self.require_sample_time(period)
 

@@ -57,11 +57,16 @@ class Solver:
             raise ValueError(_NOT_FINITE)
         lower = np.concatenate([lower, -never])
         upper = np.concatenate([upper[:hard], never, upper[hard:]])
-        if len(lengths) < len(lower) and ((lower > 1e-9) | (upper < -1e-9))[~is_real].any():
+        if (
+            len(lengths) < len(lower)
+            and ((lower > 1e-9) | (upper < -1e-9))[:hard][~is_real[:hard]].any()
+        ):
             raise ValueError(_INFEASIBLE)
         lower, upper = lower[is_real] / lengths, upper[is_real] / lengths
         # The worst violation sets the scale, so that the tolerances are relative to it.
-        scale = max(lower.max(), -upper.min(), 1e-300)
+        scale = max(lower.max(initial=0), -upper.min(initial=0))
+        if scale < 1e-300:
+            return np.append(free, 0.0)
         solve = _osqp if self.name == "osqp" else _daqp
         y = scale * solve(normals, lower / scale, upper / scale)
         y[:-1], y[-1] = free + back @ y[:-1], max(y[-1], 0) / self.slack_weight**0.5
@@ -82,7 +87,9 @@ class Solver:
             # The weights make H definite, unless rounding has swamped them.
             raise ValueError(_NOT_FINITE) from None
         rows, hard = rows @ back, len(rows) - self.soft
-        give = np.full(self.soft, self.slack_weight**-0.5)
+        # What no input reaches in time, as behind a dead time, must not raise the shared slack.
+        reach = np.linalg.norm(rows, axis=1)
+        give = self.slack_weight**-0.5 * (reach[hard:] > 1e-10 * reach.max())
         rows = np.column_stack([np.vstack([rows, rows[hard:]]), np.r_[np.zeros(hard), give, -give]])
         lengths = np.linalg.norm(rows, axis=1)
         is_real = lengths > 1e-10 * lengths.max()

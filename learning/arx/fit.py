@@ -28,6 +28,7 @@ _REFINING_RIDGES = 10.0 ** np.arange(8, -3, -1)
 _REFINING_KNOTS = (3, 5, 9)
 _SHORT_RECORD = 5000
 _MOST_FOLDS = 4
+_LONGEST_DELAY, _DELAY_SAMPLES = 50, 10_000
 _MARGIN = 0.02
 """A larger model must lower the held-out mean square error by this share."""
 
@@ -99,6 +100,20 @@ def fit_arx(
         shapes = [_best_shape(records, shapes, options, criterion, refine)]
     fit = _Fit(records, shapes[0], shapes[0].lag, options)
     return dataclasses.replace(fit.refined_model() if refine else fit.model, sample_time=seconds)
+
+
+def likely_delays(us: Sequence[Any], ys: Sequence[Any]) -> list[int]:
+    """1, and those near the dead time that suits a small linear model of the longest record."""
+    u, y = (
+        part[:_DELAY_SAMPLES] for part in max(zip(us, ys, strict=True), key=lambda r: len(r[1]))
+    )
+    delays = range(1, min(len(y) // 20, _LONGEST_DELAY) + 1)
+    try:
+        best = fit_arx(u, y, 2, 2, delays or 1, criterion="aic").delay
+    except DiagramError:
+        # The fit that follows names what is wrong with the data, if all of it is as bad.
+        return [1]
+    return [1] if best == 1 else sorted({1, best - 1, best, best + 1})
 
 
 def _choices(name: str, values: Any, least: int) -> list[int]:

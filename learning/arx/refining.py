@@ -102,9 +102,8 @@ def _gauss_newton(model: ARXModel, weights: np.ndarray, part: Part) -> tuple[np.
     from scipy.linalg.lapack import dtbtrs
 
     rows, inside = part.windows()
-    runs = model.free_runs(weights[None], part.u, part.y, rows[:, 0], rows.shape[1], compiled=True)[
-        0
-    ]
+    starts, steps = rows[:, 0], rows.shape[1]
+    (runs,) = model.free_runs(weights[None], part.u, part.y, starts, steps, compiled=True)
     curvature, slope = np.zeros((weights.size, weights.size)), np.zeros(weights.size)
     for window, mask, run in zip(rows, inside, runs, strict=True):
         window, run = window[mask], run[mask]

@@ -200,3 +200,11 @@ def test_a_step_is_measured_from_where_the_signal_stood():
     close(bl.step_info(time, 350 + y)[:-1], bl.step_info(time, y)[:-1], atol=1e-9)
     jump = bl.step_info(time, np.where(time < 5, 7, 8 + np.exp(5 - time) / 2), start=5, final=8)
     assert jump.overshoot == pytest.approx(50)
+
+
+def test_what_a_trim_found_wins_over_its_first_guess():
+    d = diagram(
+        u=b.Input(1), rate=(b.Expression("u**2 - 3 * h"), ["u", "h"]), h=(b.Integrator(), "rate")
+    )
+    rest = bl.trim(d, {"h": 3}, parameters={"u": 2.5})
+    close(bl.linearize(d, "u", "h", at=rest, parameters={"u": 2.5}).B, 6, atol=1e-9)

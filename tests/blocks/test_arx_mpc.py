@@ -76,3 +76,13 @@ def test_a_model_that_does_not_fit_is_refused(options, message):
 def test_a_diagram_with_a_model_in_memory_says_how_to_save_it(tmp_path):
     with pytest.raises(bl.DiagramError, match="give the block that path"):
         bl.save(diagram(u=(b.ARXMPC(MODEL, sample_time=1), 0)), tmp_path / "loop.yaml")
+
+
+@pytest.mark.parametrize("solver", ["osqp", "daqp"])
+def test_noise_behind_a_dead_time_does_not_ratchet_a_soft_limit_up(solver):
+    model = fit_arx(U[:, 0], scipy.signal.lfilter([0] * 6 + [0.2], [1, -0.8], U[:, 0]), 1, 1, 6)
+    mpc = b.ARXMPC(model, x_max=1, sample_time=1, solver=solver)
+    d = diagram(1, 300, u=(mpc, ["seen", 3]), noise=b.Noise(0.01, sample_time=1))
+    d.add("y", b.DiscreteTransferFunction([0.2], [1, -0.8] + [0] * 5, sample_time=1), "u")
+    d.add("seen", b.Sum(), ["y", "noise"])
+    close(bl.simulate(d)["y"][-100:], 1, atol=0.05)

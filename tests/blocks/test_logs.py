@@ -108,6 +108,8 @@ def test_a_spreadsheets_serial_dates_count_days(tmp_path):
     days = 46389.5 + np.arange(3) / 86_400
     text = "Date,speed\n" + "".join(f"{day:.10f},{k}\n" for k, day in enumerate(days))
     close(play(tmp_path, text), [0, 0.5, 1, 1.5, 2])
+    apart = text.replace("Date", "Date,Time").replace("46389.", "46389,0.")
+    close(play(tmp_path, apart), [0, 0.5, 1, 1.5, 2])
 
 
 def test_only_a_log_of_plain_numbers_is_read_when_memory_is_short(tmp_path, monkeypatch):

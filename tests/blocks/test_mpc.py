@@ -205,3 +205,9 @@ def test_integral_action_draws_an_input_back_from_its_limit_and_does_not_wind_up
     # After 100 s out of reach, the input leaves its limit as soon as without them.
     d.replace("mpc", inputs=["x", d.add("wanted", b.Step(100, 40, 12))])
     assert bl.simulate(d)["mpc"][1005] < 1.2
+
+
+def test_a_linear_plant_stays_at_the_rest_where_it_was_linearised():
+    d = diagram(0.1, 5, u=b.Input(5), x=(b.StateSpace(-1, 1, 1, initial=5), "u"))
+    d.replace("u", b.MPC(bl.linearize(d, "u", "x"), **RATE), ["x", 5])
+    close(bl.simulate(d)["x"], 5, atol=1e-9)

@@ -66,11 +66,24 @@ def test_a_longer_sample_time_thins_the_log(identify):
     close(np.hstack(load_arx("rig_arx.npz").coefficients()), [0.8**2, 0.5 * 1.8, 0], 1e-10)
 
 
-@pytest.mark.parametrize("times", [TIMES + 0.002 * U, np.floor(TIMES * 25) / 25])
+@pytest.mark.parametrize(
+    "times", [TIMES + 0.002 * U, np.floor(TIMES * 25) / 25, np.floor(TIMES * 64) / 64]
+)
 def test_a_sample_time_passes_rough_stamps_but_no_gap_and_no_other_rate(identify, times):
     identify("--sample-time", "20 ms", times=times)
     close(np.hstack(load_arx("rig_arx.npz").coefficients()), [0.8, 0.5, 0], 1e-10)
     with pytest.raises(bl.DiagramError, match="time has a gap"):
-        identify("--sample-time", "20 ms", times=times + (TIMES > 1.01))
+        identify("--sample-time", "20 ms", times=times + 0.06 * (TIMES > 1.01))
     with pytest.raises(bl.DiagramError, match="does not divide 30 ms"):
         identify("--sample-time", "30 ms", times=times)
+
+
+def test_it_finds_a_dead_time(identify):
+    identify(y=scipy.signal.lfilter([0] * 6 + [0.5], [1, -0.8], U))
+    model = load_arx("rig_arx.npz")
+    assert (model.na, model.nb, model.delay) == (1, 1, 6)
+
+
+def test_logs_are_thinned_to_the_slowest(identify):
+    np.savetxt("fast.csv", np.c_[TIMES / 2, U, Y], header="time pump level", comments="")
+    assert "275 samples, 20 ms apart" in identify("fast.csv")
