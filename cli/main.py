@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 import typer
@@ -48,6 +49,8 @@ app.add_typer(identify, name="identify")
 
 
 def main() -> None:
+    # The imports last until the exit, so searching them for garbage would waste a tenth of a run.
+    gc.freeze()
     # A name in any script must not stop a console that cannot show it.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
