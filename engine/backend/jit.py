@@ -27,7 +27,7 @@ _PASSES = """
     always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg
     dead_store_elimination
 """
-# Not new_gvn: it gains a few percent, but on some loops it aborts the process.
+# Not new_gvn: on some loops it aborts the process.
 _lock = threading.RLock()
 
 
@@ -94,8 +94,10 @@ class MachineCode:
             for function in module.functions:
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
-            passes, builder = _passes()
+            passes, loop_passes, builder = _passes()
             passes.run(module, builder)
+            if solver:
+                loop_passes.run(module.get_function("steps"), builder)
             self._engine = llvm.create_mcjit_compiler(module, machine)
             self._engine.finalize_object()
             self.module = module
@@ -119,9 +121,12 @@ class MachineCode:
 def _passes() -> Any:
     """The graph is already folded, merged and vectorised, so a few passes do what -O2 would.
 
-    They are made once: llvmlite leaks each pass manager.
+    Only the loop over the ticks gets more. They are made once: llvmlite leaks each pass manager.
     """
     passes = llvm.create_new_module_pass_manager()
     for name in _PASSES.split():
         getattr(passes, f"add_{name}_pass")()
-    return passes, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options())
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = False
+    builder = llvm.create_pass_builder(_machine(), options)
+    return passes, builder.getFunctionPassManager(), builder
