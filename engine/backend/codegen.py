@@ -17,7 +17,7 @@ from .ir import Code, Module, Value
 from .plan import FAULT_CODE, Function, Plan
 from .schedule import ALWAYS, Guard
 
-WORK = ("probe", "k1", "k2", "k3", "k4")
+WORK = ("probe", "slope", "total")
 """The solver's scratch, each as large as the state."""
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
@@ -35,11 +35,12 @@ _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
 _INLINED_MATH = 24
 _MOST_COPIED = 200
-_SUMS: dict[str, tuple[str, Callable[..., Value]]] = {
-    "add_scaled": ("yahb", lambda y, a, h, b: h.fma(b, a)),
-    "add_two": ("yhab", lambda y, h, a, b: h.fma(a + b, y)),
-    "add_four": ("yhabcd", lambda y, h, a, b, c, d: h.fma(c.fma(2.0, b.fma(2.0, a)) + d, y)),
+_SUMS: dict[str, tuple[str, Callable[..., dict[str, Value]]]] = {
+    "add_scaled": ("yahb", lambda y, a, h, b: {"y": h.fma(b, a)}),
+    "add_and_tally": ("yahbs", lambda y, a, h, b, s: {"y": h.fma(b, a), "s": b.fma(2.0, s)}),
+    "add_scaled_sum": ("yhab", lambda y, h, a, b: {"y": h.fma(a + b, y)}),
 }
+"""For each of the kernel's sums of vectors: its parameters, and what it writes to which."""
 
 
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
@@ -119,7 +120,6 @@ def _in_registers(plan: Plan) -> bool:
 
 
 def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
-    """The sums of state vectors that the integrators are written in. Each writes to y."""
     for name, (order, formula) in _SUMS.items():
         code = Code(module, name, {key: "double" if key == "h" else "ptr" for key in order})
 
@@ -129,7 +129,8 @@ def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
                 value.splat(width) if value.kind == "double" else value.at(start).load(width)
                 for value in map(code.parameter, code.parameters)
             )
-            code.parameter("y").at(start).store(formula(*terms))
+            for key, value in formula(*terms).items():
+                code.parameter(key).at(start).store(value)
 
         if _in_registers(plan):
             for state in range(plan.sizes["x"]):

@@ -27,41 +27,41 @@ derivative = ExternalFunction("derivative", int64(*_run, _floats, int64, float64
 failed = ExternalFunction("failed", int64(_floats))
 add_scaled = ExternalFunction("add_scaled", int64(_floats, _floats, float64, _floats))
 """add_scaled(y, a, h, b) is y = a + h b, over a state vector."""
-add_two = ExternalFunction("add_two", int64(_floats, float64, *[_floats] * 2))
-"""add_two(y, h, a, b) is y += h (a + b)."""
-add_four = ExternalFunction("add_four", int64(_floats, float64, *[_floats] * 4))
-"""add_four(y, h, a, b, c, d) is y += h (a + 2b + 2c + d)."""
+add_and_tally = ExternalFunction("add_and_tally", int64(_floats, _floats, float64, *[_floats] * 2))
+"""add_and_tally(y, a, h, b, s) is that and s += 2 b, in one pass over memory."""
+add_scaled_sum = ExternalFunction("add_scaled_sum", int64(_floats, float64, _floats, _floats))
+"""add_scaled_sum(y, h, a, b) is y += h (a + b)."""
 
 _inlined: Callable[[Callable[..., None]], Any] = numba.njit(inline="always", error_model="numpy")
 
 
 @_inlined
 def euler(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    k1 = work[1]
-    derivative(memory, tables, x, k1, tick, 0.0)
-    add_scaled(x, x, h, k1)
+    _, slope, _ = work
+    derivative(memory, tables, x, slope, tick, 0.0)
+    add_scaled(x, x, h, slope)
 
 
 @_inlined
 def heun(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    probe, k1, k2, _, _ = work
-    derivative(memory, tables, x, k1, tick, 0.0)
-    add_scaled(probe, x, h, k1)
-    derivative(memory, tables, probe, k2, tick, 1.0)
-    add_two(x, h / 2, k1, k2)
+    probe, slope, total = work
+    derivative(memory, tables, x, total, tick, 0.0)
+    add_scaled(probe, x, h, total)
+    derivative(memory, tables, probe, slope, tick, 1.0)
+    add_scaled_sum(x, h / 2, total, slope)
 
 
 @_inlined
 def rk4(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    probe, k1, k2, k3, k4 = work
-    derivative(memory, tables, x, k1, tick, 0.0)
-    add_scaled(probe, x, h / 2, k1)
-    derivative(memory, tables, probe, k2, tick, 0.5)
-    add_scaled(probe, x, h / 2, k2)
-    derivative(memory, tables, probe, k3, tick, 0.5)
-    add_scaled(probe, x, h, k3)
-    derivative(memory, tables, probe, k4, tick, 1.0)
-    add_four(x, h / 6, k1, k2, k3, k4)
+    probe, slope, total = work
+    derivative(memory, tables, x, total, tick, 0.0)
+    add_scaled(probe, x, h / 2, total)
+    derivative(memory, tables, probe, slope, tick, 0.5)
+    add_and_tally(probe, x, h / 2, slope, total)
+    derivative(memory, tables, probe, slope, tick, 0.5)
+    add_and_tally(probe, x, h, slope, total)
+    derivative(memory, tables, probe, slope, tick, 1.0)
+    add_scaled_sum(x, h / 6, total, slope)
 
 
 def scheduler(solver: Any) -> Any:
@@ -77,10 +77,8 @@ def scheduler(solver: Any) -> Any:
         x: Any,
         rows: Any,
         probe: Any,
-        k1: Any,
-        k2: Any,
-        k3: Any,
-        k4: Any,
+        slope: Any,
+        total: Any,
         h: float,
         tick: int,
         until: int,
@@ -94,15 +92,15 @@ def scheduler(solver: Any) -> Any:
             if tick == until or failed(memory):
                 return tick
             update(memory, tables, x, tick)
-            solver(memory, tables, x, (probe, k1, k2, k3, k4), tick, h)
+            solver(memory, tables, x, (probe, slope, total), tick, h)
             tick, due, events = tick + 1, 1, 0
 
-    signature = int64(*[_floats] * 9, float64, int64, int64, int64)
+    signature = int64(*[_floats] * 7, float64, int64, int64, int64)
     return numba.cfunc(signature, error_model="numpy")(run)
 
 
 if __name__ == "__main__":
-    for external in (outputs, update, derivative, failed, add_scaled, add_two, add_four):
+    for external in (outputs, update, derivative, failed, add_scaled, add_and_tally, add_scaled_sum):
         # numba links what it compiles, though nothing runs here.
         llvmlite.binding.add_symbol(external.symbol, 1)
     compiled = {solver.__name__: scheduler(solver) for solver in (euler, heun, rk4)}
