@@ -100,7 +100,15 @@ def scheduler(solver: Any) -> Any:
 
 
 if __name__ == "__main__":
-    for external in (outputs, update, derivative, failed, add_scaled, add_and_tally, add_scaled_sum):
+    for external in (
+        outputs,
+        update,
+        derivative,
+        failed,
+        add_scaled,
+        add_and_tally,
+        add_scaled_sum,
+    ):
         # numba links what it compiles, though nothing runs here.
         llvmlite.binding.add_symbol(external.symbol, 1)
     compiled = {solver.__name__: scheduler(solver) for solver in (euler, heun, rk4)}
