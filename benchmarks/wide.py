@@ -1,12 +1,16 @@
 """Each feature on eight kinds of model, at two sizes: `python benchmarks/wide.py [KIND]...`."""
 
+import collections
 import sys
 import tempfile
 from pathlib import Path
 
 import layers
 import numpy as np
+import pygraphviz
 from engine_costs import process, rerun
+from matplotlib.figure import Figure
+from ruamel.yaml import YAML
 from timing import best_times, table
 
 import blockloop as bl
@@ -117,15 +121,70 @@ def features(d, folder):
     }
 
 
+def comparisons(d, folder, jobs):
+    """By feature and baseline: two jobs of equal extent."""
+    everything, batch = bl.simulate(d, record="all"), bl.Batch(d, 64, record=["y"])
+    recording, (step, _) = bl.Simulation(d, record="all"), jobs["Step, ns"]
+    interpreted = bl.Simulation(d, compiled=False)
+    wires = [
+        (w.port.block, i.name)
+        for i in recording.model.instances.values()
+        for w in i.wires.values()
+        if w
+    ]
+
+    def bare_plot():
+        figure = Figure((9, 3.2))
+        figure.add_subplot().plot(everything.time, everything["y"])
+        figure.savefig(folder / "x.png", dpi=130)
+
+    def bare_drawing():
+        graph = pygraphviz.AGraph(directed=True)
+        graph.add_edges_from(wires)
+        graph.draw(folder / "x.svg", prog="dot")
+
+    baselines = {
+        ("Load, ms", "Loading", "ruamel.yaml's `load`"): lambda: YAML(typ="safe").load(
+            folder / "model.yaml"
+        ),
+        ("Compile, ms", "Compiling", "100 interpreted steps"): lambda: interpreted.advance(
+            "100 ms"
+        ),
+        ("From Python, ns", "Stepping from Python", "one run"): step,
+        ("Save all, ms", "Saving CSV", "pandas"): lambda: everything.to_pandas().to_csv(
+            folder / "x.csv"
+        ),
+        ("Plot, ms", "Plotting", "bare matplotlib"): bare_plot,
+        ("Draw, ms", "Drawing", "bare Graphviz"): bare_drawing,
+        ("Command, ms", "The command", "`import numba`"): process("-c", "import numba"),
+    }
+    return {key[1:]: (jobs[key[0]][0], baseline) for key, baseline in baselines.items()} | {
+        ("Recording all", "recording one signal"): (
+            lambda: (recording.reset(), recording.run()),
+            step,
+        ),
+        ("A batch of 64", "64 runs"): (
+            lambda: batch.advance("2 s"),
+            lambda: [step() for _ in range(64)],
+        ),
+    }
+
+
 def main(names=()):
-    row = None
+    row, ratios = None, collections.defaultdict(list)
     for kind in (kind for kind in KINDS if not names or kind.__name__ in names):
         for size in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
-                jobs = features(model(kind, size), Path(folder))
+                d, name = model(kind, size), kind.__name__ + " × 10" * (size > 1)
+                jobs = features(d, Path(folder))
                 row = row or table("Every feature", "Model", *jobs)
-                times = [best_times(job, repeats=2)[0] * scale for job, scale in jobs.values()]
-                row(kind.__name__ + " × 10" * (size > 1), *times)
+                row(name, *(best_times(job, repeats=2)[0] * scale for job, scale in jobs.values()))
+                for key, pair in comparisons(d, Path(folder), jobs).items():
+                    ours, theirs = best_times(*pair, repeats=2)
+                    ratios[key].append((ours / theirs, name))
+    row = table("Worst first", "Feature", "Baseline", "Worst ratio", "On", "Median ratio")
+    for key, found in sorted(ratios.items(), key=lambda item: max(item[1]), reverse=True):
+        row(*key, *max(found), float(np.median([ratio for ratio, _ in found])))
 
 
 if __name__ == "__main__":
