@@ -168,6 +168,10 @@ class Block:
         kept = (*fields_of(type(self)), "given_parameters")
         return {name: self.__dict__[name] for name in kept}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An earlier release may have pickled fewer fields.
+        self.__dict__.update(_defaults(type(self)) | state)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and same(field_values(self), field_values(other))
 

@@ -186,3 +186,9 @@ def test_an_untrained_actor_is_refused(tmp_path):
     d = diagram(0.1, 1, actor=(b.Actor(lower=0, upper=1, sample_time=0.1), [1, 0]))
     with pytest.raises(bl.DiagramError, match=r"'actor'.*no model"):
         bl.export_c(d, tmp_path)
+
+
+def test_an_input_that_nothing_reads_is_marked(tmp_path):
+    header, _ = bl.export_c(bl.load("pendulum_swing_up"), tmp_path, subsystem="actor")
+    marked = [line for line in header.read_text().splitlines() if "nothing reads it" in line]
+    assert [line.split()[1] for line in marked] == ["reward;"]
