@@ -28,6 +28,7 @@ _COLUMNS = {
     "best_return": "Best",
     "diverged": "Diverged",
 }
+_WIDTH = 17
 
 
 def train(
@@ -60,7 +61,7 @@ def train(
 
     def show(agent: DDPG) -> None:
         row, total = agent.progress.curve[-1], agent.settings.updates
-        figures = [f"{row[key]:{len(title) + 5}.5g}" for key, title in _COLUMNS.items()]
+        figures = [f"{row[key]:{_WIDTH}.5g}" for key in _COLUMNS]
         line = f"{row['updates']:>9,} of {total:<9,}{time.monotonic() - started:7.1f}"
         print(line + "".join(figures).replace("nan", "  -"), flush=True)
         _save_curve(agent, curve)
@@ -68,7 +69,7 @@ def train(
     checkpoint = out.with_suffix(".ckpt")
     if checkpoint.exists() and not resume:
         _keep_previous(out, checkpoint)
-    print(f"{'Updates':>9}{'Seconds':>20}", *(f"    {title}" for title in _COLUMNS.values()))
+    print(f"{'Updates':>9}{'Seconds':>20}" + "".join(t.rjust(_WIDTH) for t in _COLUMNS.values()))
     files: dict[str, Any] = {"out": out, "checkpoint": checkpoint, "resume": resume}
     try:
         agent = run(
