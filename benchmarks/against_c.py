@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from models import WORKLOADS
-from timing import best_times, table
+from timing import best_times, rerun, table
 
 import blockloop as bl
 
@@ -34,13 +34,8 @@ def build_c(workload, *flags):
 def compare(workload):
     diagram, steps, in_c = workload.build(), workload.steps, build_c(workload)
     (compiling,) = best_times(lambda: bl.Simulation(diagram), repeats=2)
-    simulation = bl.Simulation(diagram, stop=steps / 1000)
-
-    def ours():
-        simulation.reset()
-        return simulation.run().rows
-
-    rows = ours()
+    ours = rerun(bl.Simulation(diagram, stop=steps / 1000))
+    rows = ours().rows
     difference = abs(rows - in_c(steps, rows.shape[1]))[:20_000].max()
     assert difference < 1e-6, f"the trajectories differ by {difference}"
     mine, theirs = best_times(ours, lambda: in_c(steps, rows.shape[1]))

@@ -1,14 +1,12 @@
 """Start-up, compile time and large arrays: `python benchmarks/engine_costs.py`."""
 
-import subprocess
-import sys
 import tempfile
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 from models import chain, quadrotor
-from timing import best_times, table
+from timing import best_times, process, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
@@ -27,15 +25,6 @@ def after_a_sine(block, size, steps):
     d.add("u", blocks.Sine(frequency=np.linspace(1, 2, size) if size else 1))
     d.add("y", block, "u")
     return d
-
-
-def rerun(diagram):
-    simulation = bl.Simulation(diagram)
-    return lambda: (simulation.reset(), simulation.run())
-
-
-def process(*arguments):
-    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
 def ratios():
@@ -61,8 +50,10 @@ def ratios():
         for _ in range(20_000):
             WEIGHTS[2] @ (WEIGHTS[1] @ (WEIGHTS[0] @ u))
 
-    report("One step of it", "NumPy's three products", (rerun(network), products), "µs", 50)
-    jobs = [rerun(after_a_sine(blocks.Delay(n), 0, 5_000_000)) for n in (1_000_000, 100)]
+    jobs = rerun(bl.Simulation(network)), products
+    report("One step of it", "NumPy's three products", jobs, "µs", 50)
+    delays = [after_a_sine(blocks.Delay(n), 0, 5_000_000) for n in (1_000_000, 100)]
+    jobs = [rerun(bl.Simulation(d)) for d in delays]
     report("One step of a delay of 10⁶ samples", "a delay of 100", jobs, "ns", 200)
 
 

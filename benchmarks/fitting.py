@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.signal
-from engine_costs import process
-from timing import best_times, table
+from timing import best_times, process, table
 
 import blockloop as bl
 from blockloop import learning

@@ -5,8 +5,7 @@ import time
 
 import numpy as np
 import wide
-from engine_costs import rerun
-from timing import best_times, table
+from timing import best_times, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
@@ -84,18 +83,14 @@ def main():
     diagrams |= {f"{kind.__name__} × 10": wide.model(kind, 10) for kind in wide.KINDS}
     for name, diagram in diagrams.items():
         diagram.stop = 10
-        steps = round(10_000 * _SECONDS / best_times(rerun(diagram), repeats=2)[0])
+        steps = round(10_000 * _SECONDS / best_times(rerun(bl.Simulation(diagram)), repeats=2)[0])
         diagram.stop = steps / 1000
-        window, simulation = open_window(diagram, np.inf), bl.Simulation(diagram)
+        window, headless = open_window(diagram, np.inf), rerun(bl.Simulation(diagram))
 
         def live(session=window.session):
             session.restart()
             session.wait()
             spin(application, lambda: session.finished)
-
-        def headless(simulation=simulation):
-            simulation.reset()
-            simulation.run()
 
         live()
         without, watched = best_times(headless, live, repeats=3)

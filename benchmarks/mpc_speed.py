@@ -1,6 +1,5 @@
 """The MPCs and the Koopman fit against their peers: `python benchmarks/mpc_speed.py`."""
 
-import json
 import os
 import tempfile
 
@@ -10,9 +9,9 @@ import numpy as np
 import osqp
 import scipy.linalg
 import scipy.sparse
-from against_peers import hold_to_one_core, launch
+from against_peers import hold_to_one_core, measure
 from mpc_flights import data, learned
-from timing import best_times, table
+from timing import best_times, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
@@ -39,8 +38,8 @@ def crane_loop(hold, solver):
     limits = {"u_min": -1, "u_max": 1, "horizon": HORIZON, "solver": solver}
     d.add("mpc", blocks.MPC(CRANE.A, CRANE.B, Q, R, sample_time=0.1, **limits), ["crane", "ref"])
     d.add("crane", CRANE, "mpc")
-    simulation = bl.Simulation(d)
-    return lambda: (simulation.reset(), simulation.run()["mpc"])[1]
+    run = rerun(bl.Simulation(d))
+    return lambda: run()["mpc"]
 
 
 def python_loop(hold):
@@ -96,8 +95,8 @@ def main():
                 theirs,
             )
     flight = bl.Simulation(bl.load("quadrotor_koopman_mpc"))
-    (ours,) = best_times(lambda: (flight.reset(), flight.run()))
-    theirs = json.loads(launch("do_mpc").splitlines()[-1])
+    (ours,) = best_times(rerun(flight))
+    theirs = measure("do_mpc")
     assert theirs["miss"] < 0.05
     report(
         "Koopman MPC step, with its 50 steps of the plant", ours / 400, "do-mpc", theirs["seconds"]
@@ -105,7 +104,7 @@ def main():
     x, u = data(0, rotors=True)
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, x=x, u=u)
-        theirs = json.loads(launch("pykoopman", file.name).splitlines()[-1])["seconds"]
+        theirs = measure("pykoopman", file.name)["seconds"]
     jobs = (
         lambda: learned.__wrapped__(0, True),
         lambda: fit_koopman(x, u, bilinear=False, angles=[8]),

@@ -5,7 +5,7 @@ import time
 import numba
 import numpy as np
 from quasi_arx_plants import SCORED, STEPS, Plant, closed_loop
-from timing import best_times, table
+from timing import best_times, rerun, table
 
 import blockloop as bl
 
@@ -63,15 +63,13 @@ def by_hand(wanted, noise):
 
 
 def main():
-    simulation = bl.Simulation(closed_loop(Plant("H")))
-    wanted = simulation.run()["wanted"]
+    run = rerun(bl.Simulation(closed_loop(Plant("H"))))
+    wanted = run()["wanted"]
     white = np.sqrt(0.001) * np.random.default_rng(0).normal(size=STEPS + 1)
-
-    def ours():
-        simulation.reset()
-        return simulation.run()["plant"]
-
-    jobs = {"blockloop": ours, "numba": lambda: by_hand(wanted, white[1:] + 0.25 * white[:-1])}
+    jobs = {
+        "blockloop": lambda: run()["plant"],
+        "numba": lambda: by_hand(wanted, white[1:] + 0.25 * white[:-1]),
+    }
     errors = {name: np.mean((job() - wanted)[-SCORED:] ** 2) for name, job in jobs.items()}
     seconds = best_times(*jobs.values(), repeats=15, clock=time.process_time)
     row = table("Quasi-ARX control: one step on plant H", "Code", "µs", "Ratio", "MSE")

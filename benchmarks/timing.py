@@ -1,5 +1,7 @@
 """Timing and reporting, shared by the benchmarks."""
 
+import subprocess
+import sys
 import time
 
 
@@ -12,6 +14,21 @@ def best_times(*jobs, repeats=5, clock=time.perf_counter):
             job()
             best[number] = min(best[number], clock() - started)
     return best
+
+
+def rerun(simulation):
+    """A job that runs a simulation from its start, and returns the result."""
+
+    def job():
+        simulation.reset()
+        return simulation.run()
+
+    return job
+
+
+def process(*arguments):
+    """A job that runs Python with those arguments."""
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
 def table(title, *columns):

@@ -8,10 +8,9 @@ from pathlib import Path
 import layers
 import numpy as np
 import pygraphviz
-from engine_costs import process, rerun
 from matplotlib.figure import Figure
 from ruamel.yaml import YAML
-from timing import best_times, table
+from timing import best_times, process, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
@@ -110,7 +109,7 @@ def features(d, folder):
     return {
         "Load, ms": (lambda: bl.load(path), 1e3),
         "Compile, ms": (lambda: bl.Simulation(d), 1e3),
-        "Step, ns": (rerun(d), 1e9 / STEPS),
+        "Step, ns": (rerun(bl.Simulation(d)), 1e9 / STEPS),
         "Interpreted, µs": (lambda: interpreted.advance("20 ms"), 1e6 / 20),
         "From Python, ns": (stepping, 1e9 / STEPS),
         "In a batch, ns": (lambda: batch.advance("2 s"), 1e9 / 2000 / 64),
@@ -159,10 +158,7 @@ def comparisons(d, folder, jobs):
         ("Command, ms", "The command", "`import numba`"): process("-c", "import numba"),
     }
     return {key[1:]: (jobs[key[0]][0], baseline) for key, baseline in baselines.items()} | {
-        ("Recording all", "recording one signal"): (
-            lambda: (recording.reset(), recording.run()),
-            step,
-        ),
+        ("Recording all", "recording one signal"): (rerun(recording), step),
         ("A batch of 64", "64 runs"): (
             lambda: batch.advance("2 s"),
             lambda: [step() for _ in range(64)],

@@ -14,7 +14,8 @@ from ..engine.timing import TOLERANCE
 from ..engine.tracing.traced import is_zero
 from .algebra import matrix_times
 from .common import Elementwise, require, require_ordered, scaled
-from .linear import as_matrices
+from .linear import as_matrices, state_equation
+from .systems import regulator
 
 
 class PID(Elementwise):
@@ -171,26 +172,14 @@ class LQR(Block):
     @functools.cached_property
     def gain(self) -> Signal:
         """K, with a row for each input of the plant."""
-        import scipy.linalg
-
-        A, B, _, _ = map(
-            np.asarray, as_matrices(self.A, self.B, np.eye(len(np.atleast_2d(self.A))))
-        )
+        A, B = state_equation(self.A, self.B)
         require_weight(self, "Q", len(A))
         require_weight(self, "R", B.shape[1], definite=True)
         Q, R = square(self.Q, len(A)), square(self.R, B.shape[1])
-        solve = (
-            scipy.linalg.solve_discrete_are if self.discrete else scipy.linalg.solve_continuous_are
-        )
-        try:
-            P = solve(*map(np.asarray, (A, B, Q, R)))
-        except ValueError:
-            raise DiagramError(
-                "no gain stabilises (A, B). Check that B reaches each unstable mode"
-            ) from None
-        if self.discrete:
-            return np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
-        return np.linalg.solve(R, B.T @ P)
+        design = regulator(A, B, Q, R, self.discrete)
+        if design is None:
+            raise DiagramError("no gain stabilises (A, B). Check that B reaches each unstable mode")
+        return design[1]
 
     def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
         return matrix_times(self.gain, -state if reference is None else reference - state)

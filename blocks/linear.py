@@ -124,6 +124,12 @@ def as_matrices(A: Signal, B: Signal, C: Signal, D: Signal = 0.0) -> Matrices:
     return Matrices(A, B, C, D)
 
 
+def state_equation(A: Signal, B: Signal) -> tuple[np.ndarray, np.ndarray]:
+    """A and B as plain arrays that fit each other, for a design on the whole state."""
+    fitted = as_matrices(A, B, np.eye(len(np.atleast_2d(A))))
+    return np.asarray(fitted.A), np.asarray(fitted.B)
+
+
 class LinearBlock(Block, listed=False):
     """A block that runs `matrices`. With one input and output it works element by element."""
 

@@ -122,3 +122,18 @@ def discretise(system: Matrices, sample_time: float, method: str) -> Matrices:
 
         A, B, C, D, _ = scipy.signal.cont2discrete((A, B, C, D), sample_time, method)
     return Matrices(A * scale[:, None] / scale, B * scale[:, None], C / scale, D)
+
+
+def regulator(A: Any, B: Any, Q: Any, R: Any, discrete: bool) -> tuple[Any, Any] | None:
+    """The cost matrix and the gain of the LQR, or None if no gain stabilises (A, B)."""
+    import scipy.linalg
+
+    A, B, Q, R = map(np.asarray, (A, B, Q, R))
+    try:
+        if discrete:
+            P = scipy.linalg.solve_discrete_are(A, B, Q, R)
+            return P, np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+        P = scipy.linalg.solve_continuous_are(A, B, Q, R)
+        return P, np.linalg.solve(R, B.T @ P)
+    except ValueError:
+        return None

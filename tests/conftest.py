@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -29,3 +30,20 @@ def compiles(monkeypatch):
 
     monkeypatch.setattr(jit.MachineCode, "__init__", counted)
     return made
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command line. Returns its output, or its message if it fails."""
+    from blockloop.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["blockloop", *line.split()])
+        with pytest.raises(SystemExit) as end:
+            main()
+        assert bool(end.value.code) == fails, end.value.code
+        return end.value.code if fails else capsys.readouterr().out
+
+    return run

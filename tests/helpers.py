@@ -1,5 +1,9 @@
 """Short ways to build and run small diagrams."""
 
+import signal
+import subprocess
+import sys
+
 import numpy as np
 
 import blockloop as bl
@@ -54,3 +58,15 @@ def wave(size):
 def assert_like_numpy(function, size=3):
     result = bl.simulate(diagram(0.05, 1, u=wave(size), y=(block_of(function), "u")))
     close(result["y"], np.array([function(u.copy()) for u in result["u"]], dtype=float), atol=1e-11)
+
+
+def interrupted(line, plugin, folder):
+    """The ended process of a command that got Ctrl-C once the plugin's code had printed a line."""
+    (folder / "ready.py").write_text(plugin)
+    arguments = [sys.executable, "-m", "blockloop", *line.split(), "--plugin", "ready.py"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(arguments, cwd=folder, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        output = process.communicate()
+    return subprocess.CompletedProcess(arguments, process.returncode, *output)

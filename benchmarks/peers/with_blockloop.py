@@ -1,6 +1,7 @@
 """blockloop, timed as its peers are."""
 
 import models
+from timing import rerun
 
 import blockloop as bl
 
@@ -15,13 +16,8 @@ def chain_diagram(count):
 
 
 def runner(diagram, steps):
-    simulation = bl.Simulation(diagram, stop=f"{steps} ms")
-
-    def run():
-        simulation.reset()
-        return simulation.run().rows
-
-    return run
+    run = rerun(bl.Simulation(diagram, stop=f"{steps} ms"))
+    return lambda: run().rows
 
 
 def quadrotor(steps):

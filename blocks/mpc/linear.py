@@ -12,7 +12,7 @@ from ...engine.fields import Array, Signal
 from .. import systems
 from ..common import require, require_length
 from ..control import square
-from ..linear import as_matrices
+from ..linear import state_equation
 from .predictive import Predictive
 
 
@@ -45,9 +45,7 @@ class MPC(Predictive):
 
     @functools.cached_property
     def _model(self) -> tuple[Any, Any, Any]:
-        A, B, _, _ = map(
-            np.asarray, as_matrices(self.A, self.B, np.eye(len(np.atleast_2d(self.A))))
-        )
+        A, B = state_equation(self.A, self.B)
         require_length(self, len(A), "offset", or_scalar=True)
         driven = np.column_stack([B, self.offset + np.zeros(len(A))])
         if self.continuous and self.sample_time:
@@ -73,16 +71,9 @@ class MPC(Predictive):
 
     @functools.cached_property
     def _riccati(self) -> tuple[Any, Any] | None:
-        """The cost matrix and the gain of the LQR."""
-        import scipy.linalg
-
-        (A, B, _), (states, inputs) = map(np.asarray, self._model), self.sizes
-        Q, R = np.asarray(square(self.Q, states)), np.asarray(square(self.R, inputs))
-        try:
-            P = scipy.linalg.solve_discrete_are(A, B, Q, R)
-            return P, np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
-        except ValueError:
-            return None
+        (A, B, _), (states, inputs) = self._model, self.sizes
+        Q, R = square(self.Q, states), square(self.R, inputs)
+        return systems.regulator(A, B, Q, R, discrete=True)
 
     def terminal_weight(self) -> Any:
         return self._riccati and self._riccati[0]

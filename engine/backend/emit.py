@@ -147,9 +147,8 @@ class UnitWriter:
         self.code.sweep(size, self.target.stride, body)
 
     def _join(self, node: Node, place: Place) -> None:
-        for ref, span in node.operands():
-            self._copy(ref, span, place)
-            place = Place(place.area, place.offset + span)
+        for ref, span, target in place.parts(node):
+            self._copy(ref, span, target)
 
     def _put(self, node: Node, place: Place) -> None:
         self._copy(node.args[0], node.size, place)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,13 @@ _INSPECT, _OUTPUTS, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(-1, 6
 class Place(NamedTuple):
     area: str
     offset: int
+
+    def parts(self, join: Node) -> Iterator[tuple[Ref, int, Place]]:
+        """Each operand of a join that is kept here, with its size and its own place."""
+        offset = self.offset
+        for ref, span in join.operands():
+            yield ref, span, Place(self.area, offset)
+            offset += span
 
 
 @dataclasses.dataclass

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import blockloop as bl
-from blockloop.cli.main import main
 from blockloop.diagrams.catalog import load_plugin
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -81,16 +80,6 @@ def test_a_cluster_gives_the_same_bits_though_a_worker_dies(client, diagram, tmp
     assert np.array_equal(remote["y"], local["y"])
 
 
-def test_the_command_line_takes_a_scheduler(client, diagram, monkeypatch, capsys):
-    arguments = [
-        "sweep",
-        str(diagram.path),
-        "--runs",
-        "20",
-        "--scheduler",
-        client.scheduler.address,
-    ]
-    monkeypatch.setattr(sys, "argv", ["blockloop", *arguments])
-    with pytest.raises(SystemExit):
-        main()
-    assert "20 of 20 runs" in capsys.readouterr().out
+def test_the_command_line_takes_a_scheduler(client, diagram, command):
+    line = f"sweep {diagram.path.name} --runs 20 --scheduler {client.scheduler.address}"
+    assert "20 of 20 runs" in command(line)

@@ -1,27 +1,10 @@
 import json
-import signal
 import subprocess
 import sys
 
 import pandas as pd
 import pytest
-
-from blockloop.cli.main import main
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs the command line. Returns its output, or its message if it fails."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, fails=False):
-        monkeypatch.setattr(sys, "argv", ["blockloop", *line.split()])
-        with pytest.raises(SystemExit) as end:
-            main()
-        assert bool(end.value.code) == fails, end.value.code
-        return end.value.code if fails else capsys.readouterr().out
-
-    return run
+from helpers import interrupted
 
 
 def test_run_summarises_and_saves(command):
@@ -90,16 +73,12 @@ def test_browsing(command):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_saves_the_rows_so_far(tmp_path):
-    (tmp_path / "ready.py").write_text(
+    plugin = (
         "import blockloop as bl\nrun = bl.Simulation.run\n"
         "bl.Simulation.run = lambda self, _: run(self, lambda t: t > 1000 and print(flush=True))"
     )
-    line = "run van_der_pol --stop 1e7 --record-every 100 --out x.csv --plugin ready.py"
-    arguments = [sys.executable, "-m", "blockloop", *line.split()]
-    with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        process.communicate()
+    line = "run van_der_pol --stop 1e7 --record-every 100 --out x.csv"
+    process = interrupted(line, plugin, tmp_path)
     assert process.returncode == 130
     assert len(pd.read_csv(tmp_path / "x.csv")) > 10
 

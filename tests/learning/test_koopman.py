@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from matplotlib import pyplot
 import blockloop as bl
 from blockloop import blocks as b
 from blockloop.blocks.koopman import KoopmanModel
-from blockloop.cli.main import main
 from blockloop.learning import fit_koopman
 
 
@@ -120,14 +117,7 @@ def test_data_that_cannot_identify_the_model(states, inputs, options, message):
         fit_koopman(states, inputs, **options)
 
 
-def identify(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["blockloop", "identify", "koopman", *map(str, arguments)])
-    with pytest.raises(SystemExit) as end:
-        main()
-    assert not end.value.code
-
-
-def test_the_command_takes_logs(tmp_path, monkeypatch, capsys):
+def test_the_command_takes_logs(tmp_path, command):
     for number in range(10):
         log = pd.DataFrame(np.column_stack([np.arange(20) * 50, X[number, :-1], U[number]]))
         log.to_csv(
@@ -137,25 +127,17 @@ def test_the_command_takes_logs(tmp_path, monkeypatch, capsys):
             index=False,
             header=["Time (ms)", "a", "b", "u"],
         )
-    names = "--state a --state b --input u".split()
-    identify(
-        monkeypatch,
-        *tmp_path.glob("*.csv"),
-        *names,
-        "--out",
-        tmp_path / "m.npz",
-        "--plot",
-        tmp_path / "m.png",
-    )
-    assert "re-lifted" in capsys.readouterr().out
+    logs = " ".join(path.name for path in tmp_path.glob("*.csv"))
+    options = "--state a --state b --input u --out m.npz --plot m.png"
+    assert "re-lifted" in command(f"identify koopman {logs} {options}")
     model = KoopmanModel.load(tmp_path / "m.npz")
     assert model.sample_time == 0.05
     close(model.predict(X[20, 0], U[20], relift=True), X[20], atol=1e-5)
 
 
-def test_the_documented_command_remakes_the_bundled_model(tmp_path, monkeypatch):
-    line = "quadrotor_excitation --state state --input control --observables rigid_body --out"
-    identify(monkeypatch, *line.split(), tmp_path / "m.npz")
+def test_the_documented_command_remakes_the_bundled_model(tmp_path, command):
+    line = "quadrotor_excitation --state state --input control --observables rigid_body"
+    command(f"identify koopman {line} --out m.npz")
     bundled = KoopmanModel.load(bl.load("quadrotor_koopman_mpc").entries["mpc"].block.model)
     close(KoopmanModel.load(tmp_path / "m.npz").weights, bundled.weights, atol=1e-5)
     close(bundled.trim, [1.2 * 9.81, 0, 0, 0], atol=0.05)

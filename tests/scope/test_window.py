@@ -1,12 +1,11 @@
 import os
-import signal
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import diagram
+from helpers import diagram, interrupted
 from PySide6 import QtCore
 
 import blockloop as bl
@@ -201,16 +200,10 @@ def test_without_a_display_live_names_plot(display):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_closes_the_window_cleanly(tmp_path):
-    (tmp_path / "ready.py").write_text(
+    plugin = (
         "from blockloop.scope.window.main import Window\n"
         "Window.showEvent = lambda self, event: print(flush=True)"
     )
-    line = "run van_der_pol --stop inf --live --plugin ready.py"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-m", "blockloop", *line.split()], cwd=tmp_path, **pipes
-    ) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in process.communicate()[1]
+    process = interrupted("run van_der_pol --stop inf --live", plugin, tmp_path)
+    assert b"Traceback" not in process.stderr
     assert process.returncode == 130
