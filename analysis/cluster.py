@@ -19,7 +19,7 @@ from typing import Any
 import cloudpickle
 import distributed
 
-from ..engine.tracing.standins import is_local
+from ..engine.installed import is_local
 from .cases import Cases
 from .ensemble import Ensemble
 from .workers import Chunk, Worker

@@ -12,7 +12,6 @@ import collections
 import functools
 import operator
 import sys
-import sysconfig
 import time
 import types
 from collections.abc import Callable, Sequence
@@ -21,13 +20,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..block import Block, assemble, field_values
+from ..installed import is_local
 from .dispatch import assignable, dispatch
 from .python import BUILTINS, INDEXABLE, cast
 from .traced import Traced, Tracer, Untraceable, is_live
 
 T = TypeVar("T")
 _ENGINE = __name__.rsplit(".", 2)[0]
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 class Globals(dict[str, Any]):
@@ -248,12 +247,6 @@ class StandIns:
             return cell
         copy = self.of(content)
         return cell if copy is content else types.CellType(copy)
-
-
-def is_local(namespace: dict[str, Any]) -> bool:
-    """Whether a module's globals are those of the user's own code, not of an installed package."""
-    file = namespace.get("__file__")
-    return not file.startswith(_LIBRARIES) if file else namespace.get("__spec__") is None
 
 
 def _is_data(items: Sequence[Any]) -> bool:
