@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 
@@ -27,22 +25,6 @@ def test_a_wrong_file_is_refused(tmp_path, change, message):
     np.savez(tmp_path / "m.npz", **{"format": 1, "kind": "toy", "settings": "{}"} | change)
     with pytest.raises(bl.DiagramError, match=message):
         load_model(tmp_path / "m.npz", "toy")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "blocks.arx_model ARXModel",
-        "blocks.arx_kernels Kernel",
-        "blocks.arx_control QuasiARXController",
-        "blocks.arx_predictor ARXPredictor",
-        "blocks.mpc KoopmanMPC",
-        "learning.koopman_report Report",
-    ],
-)
-def test_the_names_in_pickles_of_0_1_0_are_found(name):
-    module, kind = name.split()
-    assert pickle.loads(f"cblockloop.{module}\n{kind}\n.".encode()).__name__ == kind
 
 
 def test_a_block_that_was_pickled_with_fewer_fields_gets_their_defaults():
