@@ -25,20 +25,28 @@ def _ring(length: int, fill: Signal) -> Signal:
     return np.full((length, *np.shape(fill)), fill)
 
 
-def _slots(ring: Signal, count: Signal) -> Signal:
-    """Where sample number `count` is in a flattened ring. The ring moves no data."""
-    row = count - len(ring) * np.floor(count / len(ring))
+def _slots(ring: Signal, row: Signal) -> Signal:
+    """Where a row is in a flattened ring. The ring moves no data."""
     width = math.prod(ring.shape[1:])
     return (row * width + np.arange(width).reshape(ring.shape[1:])).astype(int)
 
 
-def _read(ring: Signal, count: Signal) -> Signal:
-    return np.take(ring, _slots(ring, count), mode="clip")
+def _read(ring: Signal, row: Signal) -> Signal:
+    return np.take(ring, _slots(ring, row), mode="clip")
 
 
-def _written(ring: Signal, count: Signal, value: Signal) -> Signal:
-    np.put(ring, _slots(ring, count), value, mode="clip")
-    return ring
+def _pushed(x: Signal, value: Signal) -> Signal:
+    """The ring with `value` in its `row`, and the row after that.
+
+    The row wraps, since a count of all samples would outgrow the digits of a float32.
+    """
+    ring, row = x["ring"], x["row"]
+    np.put(ring, _slots(ring, row), value, mode="clip")
+    return {"ring": ring, "row": (row + 1) * (row < len(ring) - 1)}
+
+
+def _ends_lap(x: Signal) -> Signal:
+    return x["row"] == len(x["ring"]) - 1
 
 
 class ZeroOrderHold(Elementwise):
@@ -69,13 +77,13 @@ class Delay(Elementwise):
     initial: Array = 0.0
 
     def initial_state(self, u: Signal) -> Signal:
-        return {"ring": _ring(self.samples, self.initial + shaped_like(u)), "count": 0.0}
+        return {"ring": _ring(self.samples, self.initial + shaped_like(u)), "row": 0.0}
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return _read(x["ring"], x["count"])
+        return _read(x["ring"], x["row"])
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return {"ring": _written(x["ring"], x["count"], u), "count": x["count"] + 1}
+        return _pushed(x, u)
 
     def linear_taps(self) -> Signal:
         return np.append(np.zeros(self.samples), 1)
@@ -87,28 +95,25 @@ class MovingAverage(Elementwise):
     samples: Samples
 
     def initial_state(self, u: Signal) -> Signal:
-        return {"ring": _ring(self.samples, u), "count": 0.0, "total": u, "lap": u}
+        return {"ring": _ring(self.samples, u), "row": 0.0, "full": 0.0, "total": u, "lap": u}
 
     def linear_taps(self) -> Signal:
         return np.full(self.samples, 1 / self.samples)
 
     def _total(self, x: Signal, u: Signal) -> Signal:
         # A running total keeps its rounding errors, so each lap replaces it with a fresh one.
-        running = x["total"] - _read(x["ring"], x["count"]) + u
-        return np.where(self._ends_lap(x), x["lap"] + u, running)
-
-    def _ends_lap(self, x: Signal) -> Signal:
-        return (x["count"] + 1) % self.samples == 0
+        running = x["total"] - _read(x["ring"], x["row"]) + u
+        return np.where(_ends_lap(x), x["lap"] + u, running)
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return self._total(x, u) / np.minimum(x["count"] + 1, self.samples)
+        return self._total(x, u) / np.where(x["full"], self.samples, x["row"] + 1)
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return {
             "total": self._total(x, u),
-            "lap": np.where(self._ends_lap(x), 0.0, x["lap"] + u),
-            "ring": _written(x["ring"], x["count"], u),
-            "count": x["count"] + 1,
+            "lap": np.where(_ends_lap(x), 0.0, x["lap"] + u),
+            "full": np.where(_ends_lap(x), 1.0, x["full"]),
+            **_pushed(x, u),
         }
 
 
@@ -140,19 +145,20 @@ class TransportDelay(Elementwise):
 
     def initial_state(self, u: Signal) -> Signal:
         ring = _ring(math.floor(self._steps()) + 2, shaped_like(u))
-        return {"ring": ring, "count": 0.0, "updated": -1.0}
+        return {"ring": ring, "row": 0.0, "full": 0.0, "updated": -1.0}
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         whole, part = divmod(self._steps(), 1)
         ahead = self.context.stage - part
         # The solver's stages come after this tick's update.
-        now = x["count"] - (x["updated"] == self.context.tick)
+        now = x["row"] - (x["updated"] == self.context.tick)
         earlier, weight = now - whole - (ahead < 0), ahead + (ahead < 0)
-        held = _read(x["ring"], earlier)
-        between = (1 - weight) * held + weight * _read(x["ring"], earlier + 1)
+        ring = x["ring"]
+        held, later = (_read(ring, row + len(ring) * (row < 0)) for row in (earlier, earlier + 1))
+        between = (1 - weight) * held + weight * later
         value = np.where(self.context.moving("u"), between, held)
-        return np.where(earlier < 0, self.initial, value)
+        return np.where((earlier < 0) & (x["full"] == 0), self.initial, value)
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        ring = _written(x["ring"], x["count"], u)
-        return {"ring": ring, "count": x["count"] + 1, "updated": self.context.tick}
+        full = np.where(_ends_lap(x), 1.0, x["full"])
+        return _pushed(x, u) | {"full": full, "updated": self.context.tick}
