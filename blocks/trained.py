@@ -11,11 +11,19 @@ from typing import Any
 import numpy as np
 
 from ..engine.errors import DiagramError
-from ..engine.files import PathLike, check_writable, replacing
+from ..engine.files import Kind, PathLike, check_writable, replacing
 from ..engine.tables import write_npz
 
 FORMAT = 1
 MAX_BYTES = 1_000_000_000
+
+
+def _is_model(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return {"format.npy", "kind.npy", "settings.npy"} <= set(archive.namelist())
+
+
+MODEL = Kind("trained model", (".npz",), _is_model)
 
 
 def save_model(
@@ -23,7 +31,7 @@ def save_model(
 ) -> None:
     """`settings` is anything that JSON holds."""
     head = {"format": FORMAT, "kind": kind, "settings": json.dumps(dict(settings))}
-    with replacing(check_writable(path, (".npz",))) as draft:
+    with replacing(check_writable(path, MODEL.suffixes)) as draft:
         write_npz(draft, {key: np.array(value) for key, value in head.items()} | dict(arrays))
 
 

@@ -59,15 +59,16 @@ def sweep(
     plugins: options.Plugins = None,
 ) -> None:
     """Run a diagram many times: over lists, a grid or random draws."""
-    options.check_outputs(out, plot)
     diagram = options.open_diagram(source, plugins)
     values = {
         name: _values(name, text) for name, text in options.assignments(vary, "--vary").items()
     }
+    options.protect_named(values)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
     settings |= {"runs": runs, "device": device, "dtype": dtype}
     settings |= {"record": record, "record_every": record_every, "grid": grid, "keep": keep}
     settings |= {"parameters": options.overrides(sets), "threads": threads}
+    options.check_outputs(out, plot)
     started = time.perf_counter()
     try:
         with _client(scheduler) as client, progress_bar(1, "Sweeping") as progress:
@@ -129,6 +130,8 @@ def _report(
             rows.append((label, *np.percentile(known, [0, 50, 100])))
     print()
     print_table(rows)
+    if runs.failed.all():
+        out, plot = map(options.unless_taken, (out, plot))
     if out:
         runs.save(out)
         print(f"Saved {len(runs):,} runs to {out}")

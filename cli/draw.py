@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+from ..engine.files import claim
 from . import options
 
 
@@ -18,8 +19,9 @@ def draw(
     plugins: options.Plugins = None,
 ) -> None:
     """Draw a diagram. A wiring error or an algebraic loop is marked in the drawing."""
-    from ..scope.drawing import save_drawing
+    from ..scope.drawing import DRAWING, save_drawing
 
-    if fault := save_drawing(options.open_diagram(source, plugins, check_wires=False), out, opened):
+    diagram = options.open_diagram(source, plugins, check_wires=False)
+    if fault := save_drawing(diagram, claim(out, DRAWING), opened):
         print(f"The drawing marks a fault: {fault}", file=sys.stderr)
     print(f"Saved the drawing to {out}")

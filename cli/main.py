@@ -8,6 +8,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
+from ..engine.files import one_command
 from . import (
     batches,
     browse,
@@ -46,6 +47,11 @@ identify = typer.Typer(help="Fit a model to data.", no_args_is_help=True, rich_m
 identify.command()(identify_koopman.koopman)
 identify.command()(identify_arx.arx)
 app.add_typer(identify, name="identify")
+
+
+@app.callback()
+def _guard_files(context: typer.Context) -> None:
+    context.with_resource(one_command())
 
 
 def main() -> None:

@@ -11,11 +11,12 @@ import typer
 from ..diagrams.catalog import load_plugin
 from ..diagrams.document import read_typed
 from ..diagrams.loading import load
+from ..engine.block import field_values
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
-from ..engine.files import check_writable
-from ..engine.tables import FORMATS
-from ..scope import PLOT_FORMATS
+from ..engine.files import claim, has_content, protect
+from ..engine.formula import map_leaves
+from ..engine.tables import RESULT
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -47,10 +48,21 @@ Plot = Annotated[Path | None, option("Save a plot to a .png, .svg or .pdf file."
 
 
 def check_outputs(out: Path | None, plot: Path | None) -> None:
-    """Refuse before the work a file that could not be written after it."""
-    for path, suffixes in ((out, FORMATS), (plot, PLOT_FORMATS)):
-        if path:
-            check_writable(path, suffixes)
+    """Refuse before the work a file that must not or could not be written after it."""
+    if out:
+        claim(out, RESULT)
+    if plot:
+        from ..scope.plots import PLOT
+
+        claim(plot, PLOT)
+
+
+def unless_taken(path: Path | None) -> Path | None:
+    """Where work that came to nothing may be saved: not over an earlier result."""
+    if path and has_content(path.expanduser()):
+        print(f"Kept the earlier {path}, since there is nothing to replace it with")
+        return None
+    return path
 
 
 def save_plot(figure: Any, path: Path) -> None:
@@ -63,7 +75,30 @@ def save_plot(figure: Any, path: Path) -> None:
 def open_diagram(source: str, plugins: Iterable[Path] | None, check_wires: bool = True) -> Diagram:
     for plugin in plugins or ():
         load_plugin(plugin)
-    return load(source, check_wires)
+        protect(plugin)
+    diagram = load(source, check_wires)
+    protect_named(diagram)
+    return diagram
+
+
+def protect_named(values: Any) -> None:
+    """Protect each file that values name, or the diagrams among them. Any text may be a path."""
+    waiting = [values]
+    diagrams: set[int] = set()
+    paths: set[Path | str] = set()
+
+    def visit(value: Any) -> None:
+        if isinstance(value, Path | str):
+            paths.add(value)
+        elif isinstance(value, Diagram) and id(value) not in diagrams:
+            diagrams.add(id(value))
+            waiting.append(value.path)
+            waiting.extend(field_values(entry.block) for entry in value.entries.values())
+            waiting.extend(parameter.details() for parameter in value.parameters.values())
+
+    while waiting:
+        map_leaves(waiting.pop(), visit)
+    protect(*paths)
 
 
 def assignments(items: Iterable[str] | None, flag: str) -> dict[str, str]:
@@ -77,4 +112,6 @@ def assignments(items: Iterable[str] | None, flag: str) -> dict[str, str]:
 
 
 def overrides(sets: Iterable[str] | None) -> dict[str, Any]:
-    return {name: read_typed(text) for name, text in assignments(sets, "--set").items()}
+    values = {name: read_typed(text) for name, text in assignments(sets, "--set").items()}
+    protect_named(values)
+    return values

@@ -40,13 +40,15 @@ def run(
     ] = True,
 ) -> None:
     """Run a diagram and print a summary."""
-    options.check_outputs(out, plot)
     diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
+    options.check_outputs(out, plot)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
     settings |= {"record": record, "record_every": record_every, "compiled": compiled}
     try:
         result = (scope.live if live else _run)(diagram, parameters, **settings)
     except (Interrupted, SimulationError) as failure:
+        if len(failure.result.rows) <= 1:  # It did not get past its start.
+            out, plot = map(options.unless_taken, (out, plot))
         _save(failure.result, out, plot)
         raise
     _save(result, out, plot)

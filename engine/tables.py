@@ -11,9 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .files import PathLike, check_writable, replacing
+from .files import Kind, PathLike, check_writable, replacing
 
 FORMATS = (".csv", ".npz", ".mat", ".parquet")
+_SHORTEST = re.compile(r"-?(\d+(\.\d*[1-9])?(e[-+]\d+)?|inf|nan)")
+"""A number as Arrow writes it: 0 and 1.5, never 0.0 or 1.50."""
 Named = Mapping[str, np.ndarray]
 
 
@@ -82,4 +84,47 @@ def _mat(path: Path, arrays: Named) -> None:
     scipy.io.savemat(path, variables, oned_as="column")
 
 
+def _is_table(path: Path) -> bool:
+    """Whether a file has our first columns, and the habits of the library that we write with."""
+    names, is_alike = _INSPECTORS[path.suffix.lower()](path)
+    return is_alike and (names[0] in ("time", "updates") or names[:2] == ["run", "time"])
+
+
+def _inspect_csv(path: Path) -> tuple[list[str], bool]:
+    with path.open(encoding="utf-8", newline="") as file:
+        header, rows = file.readline(), file.readlines(100_000)
+    # Further on, a sweep's rows hold text too.
+    width = 2 if header.startswith("run,") else None
+    cells = (cell for row in rows for cell in row.removesuffix("\n").split(",")[:width])
+    return header.removesuffix("\n").split(","), all(map(_SHORTEST.fullmatch, cells))
+
+
+def _inspect_parquet(path: Path) -> tuple[list[str], bool]:
+    import pyarrow.parquet
+
+    schema = pyarrow.parquet.read_schema(path)
+    return schema.names, not schema.metadata
+
+
+def _inspect_npz(path: Path) -> tuple[list[str], bool]:
+    with zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()], True
+
+
+def _inspect_mat(path: Path) -> tuple[list[str], bool]:
+    import scipy.io
+
+    with path.open("rb") as file:
+        by_scipy = b"MAT-file Platform" in file.read(128)  # MATLAB puts a comma in.
+    return [name for name, *_ in scipy.io.whosmat(path)], by_scipy
+
+
 _WRITERS = {".csv": _csv, ".parquet": _parquet, ".npz": write_npz, ".mat": _mat}
+_INSPECTORS = {
+    ".csv": _inspect_csv,
+    ".parquet": _inspect_parquet,
+    ".npz": _inspect_npz,
+    ".mat": _inspect_mat,
+}
+RESULT = Kind("result", FORMATS, _is_table)
+"""The rows of a run or a sweep, or a learning curve."""

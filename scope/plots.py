@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..engine.errors import DiagramError
-from ..engine.files import PathLike, check_writable, replacing
+from ..engine.files import Kind, PathLike, check_writable, replacing
 from ..engine.result import Result
 from . import PLOT_FORMATS
 from .history import envelope
@@ -30,6 +30,10 @@ STYLE: Any = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
 }
+_MAKER = "blockloop, with Matplotlib"
+PLOT = Kind("plot", PLOT_FORMATS, lambda path: b"Matplotlib" in path.read_bytes())
+OWN_PLOT = Kind("plot", PLOT_FORMATS, lambda path: _MAKER.encode() in path.read_bytes())
+"""For a name that a command derives, which the user's own Matplotlib figure may have too."""
 _MOST_POINTS = 100_000
 _DASHES = ("-", "--", ":", "-.")
 
@@ -45,7 +49,8 @@ def new_figure(width: float, height: float, managed: bool) -> Any:
 
 def save_figure(figure: Any, path: PathLike) -> None:
     with replacing(check_writable(path, PLOT_FORMATS)) as draft, matplotlib.rc_context(STYLE):
-        figure.savefig(draft, dpi=130)
+        key = "Software" if draft.suffix == ".png" else "Creator"
+        figure.savefig(draft, dpi=130, metadata={key: _MAKER})
 
 
 @matplotlib.rc_context(STYLE)

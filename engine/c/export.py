@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from ..backend.schedule import FRESH
 from ..calls import Calls
 from ..diagram import Diagram
 from ..errors import DiagramError, StopRun
-from ..files import PathLike, check_writable, replacing
+from ..files import Kind, PathLike, claim, replacing
 from ..frontend.flatten import flatten
 from ..frontend.program import Check
 from ..frontend.survey import Survey
@@ -47,6 +49,25 @@ _FUNCTIONS = {
 }
 
 
+_UNSIGNED = re.compile(
+    r"(/\*.*\*/\n)?/\* Written by blockloop\. (Call \w+_step every|To change it, change the) "
+)
+"""How the files of version 0.2 start, which have no checksum."""
+
+
+def _signed(text: str) -> str:
+    checksum = f"{zlib.crc32(text.encode()):08x}"
+    return f"/* Written by blockloop, with the checksum {checksum}. */\n{text}"
+
+
+def _is_unedited(path: Path) -> bool:
+    text = path.read_text(encoding="utf-8")
+    return text == _signed(text.partition("\n")[2]) or bool(_UNSIGNED.match(text))
+
+
+_CODE = Kind("unedited export", (".h", ".c"), _is_unedited)
+
+
 class _Field(NamedTuple):
     name: str
     label: str
@@ -66,6 +87,7 @@ def export_c(
 ) -> tuple[Path, Path]:
     """Write `name.h` and `name.c` into the folder `out`, and return their paths.
 
+    It replaces only files that it wrote itself, and that nobody has edited since.
     `subsystem` exports only that one, or only a list of blocks. `dtype` is "float64" or "float32".
     `parameters` and `options` are as for `simulate`; `record` chooses the outputs.
     """
@@ -86,10 +108,10 @@ def export_c(
         raise DiagramError(
             f"cannot make the folder '{out}': {error.strerror}. Name one that can be written"
         ) from None
-    header, source = (check_writable(folder / f"{name}{end}", [end]) for end in (".h", ".c"))
+    header, source = (claim(folder / f"{name}{end}", _CODE) for end in _CODE.suffixes)
     with replacing(header) as first, replacing(source) as second:
         for draft, text in zip((first, second), texts, strict=True):
-            draft.write_text(text, encoding="utf-8")
+            draft.write_text(_signed(text), encoding="utf-8")
     return header, source
 
 
@@ -122,7 +144,7 @@ class _Export:
         code, name, real = Lines(self.dialect), self.name, self.dialect.real
         sizes, step = self.plan.sizes, self.plan.program.settings.step
         code.add(*[comment(description)] * bool(description))
-        code.add(comment(f"Written by blockloop. Call {name}_step every {format_time(step)}."))
+        code.add(comment(f"Call {name}_step every {format_time(step)}."))
         code.add(f"#ifndef BLOCKLOOP_{name}_H", f"#define BLOCKLOOP_{name}_H", "")
         code.add("#ifdef __cplusplus", 'extern "C" {', "#endif", "")
         code.add(f"#define {name}_STEP_SECONDS {float(step)!r}", "")
@@ -148,9 +170,7 @@ class _Export:
 
     def source(self, values: Mapping[str, Any]) -> str:
         code, name = Lines(self.dialect), self.name
-        code.add(
-            comment("Written by blockloop. To change it, change the diagram and export again.")
-        )
+        code.add(comment("To change this file, change the diagram and export again."))
         code.add(f'#include "{name}.h"', "", "#include <math.h>", "")
         code.add(f"typedef {self.dialect.real} real;", f"typedef {name}_run run;")
         code.add(functions(self.plan, self.dialect))

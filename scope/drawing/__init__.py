@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import re
 import textwrap
+from pathlib import Path
 
 from ...engine.block import port_names
 from ...engine.diagram import Diagram, Entry, Subsystem
 from ...engine.errors import DiagramError
-from ...engine.files import PathLike, check_writable, replacing
+from ...engine.files import Kind, PathLike, check_writable, replacing
 from ...engine.frontend.flatten import count_blocks
 from ...engine.ports import Input, Output
 from ...engine.signals import block_of
 from .colours import Colours
 from .placement import Link, Net, place
 from .routing import arrow, route
-from .shapes import FAINT, FAULT, Line, Picture, Text, rectangle, text_width
+from .shapes import FAINT, FAULT, FONTS, Line, Picture, Text, rectangle, text_width
 from .symbols import Symbol, brief, named, symbol
 
 MAX_BLOCKS = 2000
 _MARGIN = 16
+
+
+def _is_drawing(path: Path) -> bool:
+    mark = "Matplotlib" if path.suffix.lower() == ".png" else f'font-family="{FONTS}">\n<rect '
+    return mark in path.read_text(encoding="latin-1")
+
+
+DRAWING = Kind("drawing", (".svg", ".png"), _is_drawing)
 
 
 def svg_of(diagram: Diagram, opened: bool = False) -> str:
@@ -28,7 +37,7 @@ def svg_of(diagram: Diagram, opened: bool = False) -> str:
 
 def save_drawing(diagram: Diagram, path: PathLike, opened: bool = False) -> DiagramError | None:
     """Returns the fault that the drawing marks, if there is one."""
-    target, colours = check_writable(path, (".svg", ".png")), Colours(diagram)
+    target, colours = check_writable(path, DRAWING.suffixes), Colours(diagram)
     picture = picture_of(diagram, opened, colours)
     with replacing(target) as draft:
         if draft.suffix == ".png":

@@ -13,6 +13,7 @@ from xml.sax.saxutils import escape
 Point = tuple[float, float]
 INK, FAINT, FAULT = "#2b2f36", "#69707a", "#d11a2a"
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+FONTS = "DejaVu Sans, Verdana, sans-serif"
 _PNG_PIXELS = 16_000
 
 
@@ -78,7 +79,7 @@ class Picture:
         size = f'width="{self.width:.0f}" height="{self.height:.0f}"'
         head = (
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {self.width:.0f} '
-            f'{self.height:.0f}" font-family="DejaVu Sans, Verdana, sans-serif">'
+            f'{self.height:.0f}" font-family="{FONTS}">'
         )
         return "\n".join(
             [head, f'<rect {size} fill="white"/>', *_elements(self.shapes), "</svg>\n"]
