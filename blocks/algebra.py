@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..engine.arithmetic import parse_arithmetic
+from ..engine.arithmetic import CONSTANTS, parse_arithmetic, without_comments
 from ..engine.block import Trait
 from ..engine.fields import VERBATIM, Array, Signal
 from ..engine.formula import PARAMETER
@@ -62,6 +62,8 @@ class Product(Elementwise):
 
     ops: str = "**"
 
+    traits = Trait.STRICT_SHAPES | Trait.MAY_GIVE_NAN
+
     def check_parameters(self) -> None:
         require(set(self.ops) in ({"*"}, {"/"}, {"*", "/"}), self, "ops", "use only * and /")
 
@@ -94,9 +96,11 @@ class Expression(Elementwise):
     _values: dict[str, Array] = {}
     """The values of the `$names`."""
 
+    traits = Trait.STRICT_SHAPES | Trait.MAY_GIVE_NAN
+
     def __init__(self, expr: Any = None, **named: Any) -> None:
         given = named if expr is None else {"expr": expr, **named}
-        names = PARAMETER.findall(expr) if isinstance(expr, str) else []
+        names = PARAMETER.findall(without_comments(expr)) if isinstance(expr, str) else []
         super().__init__(**({"_values": {name: name for name in names}} if names else {}) | given)
         self._parse()
         # Derived from `expr`, so there is nothing to save.
@@ -117,6 +121,8 @@ class Expression(Elementwise):
 
     def input_ports(self, wired: int | Collection[str]) -> tuple[str, ...]:
         names = self._variables()
+        if not isinstance(wired, int) and (taken := CONSTANTS.keys() & wired):
+            raise ValueError(f"'{min(taken)}' is a constant. Give that input another name")
         has_time = wired >= len(names) if isinstance(wired, int) else "t" in wired
         return tuple(name for name in names if name != "t" or has_time)
 
@@ -136,7 +142,7 @@ class Callback(Variadic):
     function: Callable[..., Any]
     shape: tuple[int, ...] | int | None = None
 
-    traits = Trait.SAMPLED
+    traits = Trait.SAMPLED | Trait.MAY_GIVE_NAN
 
     def _arguments(self) -> list[str]:
         """The function's required arguments."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..engine.block import Block, Trait
 from ..engine.fields import Array, Limit, Signal
+from ..engine.nan import keep_nan
 from .common import Elementwise, require_ordered
 
 
@@ -74,7 +75,8 @@ class _ResetIntegrator(_LimitedIntegrator):
         has_risen = False if reset is None else (reset > 0) & (x["was_high"] == 0)
         # The solver's stages come after this tick's update.
         restarts = is_first | (has_risen & (x["updated"] != self.context.tick))
-        return self.limited(np.where(restarts, initial, x["value"])), self.limited(state)
+        value = self.limited(np.where(restarts, initial, x["value"]))
+        return value if reset is None else keep_nan(reset, value), self.limited(state)
 
     def derivative(self, t: Signal, x: Signal, u: Signal, *others: Signal) -> Signal:
         return {"value": u}

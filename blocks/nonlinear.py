@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..engine.fields import Array, Limit, NonNegativeArray, PositiveArray, Signal
+from ..engine.nan import keep_nan
 from .common import Elementwise, require, require_ordered
 
 
@@ -50,10 +51,10 @@ class Relay(Elementwise):
         return float(self.starts_on)
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return np.where(self.update(t, x, u), self.on, self.off)
+        return keep_nan(u, np.where(self.update(t, x, u), self.on, self.off))
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return (u >= self.upper) | ((x != 0) & (u > self.lower))
+        return keep_nan(u, (u >= self.upper) | ((x != 0) & (u > self.lower)))
 
 
 class RateLimiter(Elementwise):
@@ -129,7 +130,7 @@ class Switch(Elementwise):
     def output(
         self, t: Signal, x: Signal, above: Signal, condition: Signal, below: Signal
     ) -> Signal:
-        return np.where(condition > self.threshold, above, below)
+        return keep_nan(condition, np.where(condition > self.threshold, above, below))
 
 
 def wrapped(angle: Signal) -> Signal:

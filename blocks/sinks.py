@@ -9,6 +9,7 @@ import numpy as np
 from ..engine.block import Block, Trait
 from ..engine.errors import StopRun
 from ..engine.fields import Signal
+from ..engine.nan import refuse_nan
 from ..engine.ports import Recorder
 
 
@@ -48,6 +49,7 @@ class Stop(Block):
     traits = Trait.ON_TICKS
 
     def output(self, t: Signal, x: Signal, u: Signal) -> None:
+        refuse_nan(u)
         if np.any(u > 0):
             raise StopRun
 
@@ -61,5 +63,6 @@ class Assert(Block):
     traits = Trait.ON_TICKS
 
     def output(self, t: Signal, x: Signal, u: Signal) -> None:
+        refuse_nan(u)
         if not np.all(u > 0):
             raise ValueError(self.message)

@@ -11,6 +11,7 @@ import numpy as np
 from ..engine.block import Block
 from ..engine.errors import DiagramError
 from ..engine.fields import Array, Signal, Time
+from ..engine.nan import keep_nan
 from ..engine.timing import TOLERANCE
 from .common import Elementwise, require, require_rising
 
@@ -25,7 +26,7 @@ def _look_up(u: Signal, knots: Signal, values: Signal, interpolation: Interpolat
     if interpolation == "linear":
         return _per_column(lambda column: np.interp(u, knots, column), values)
     row = np.searchsorted(knots, u, side="right") - 1
-    return _per_column(lambda column: np.take(column, row, mode="clip"), values)
+    return _per_column(lambda column: keep_nan(u, np.take(column, row, mode="clip")), values)
 
 
 def _require_rows(block: Block, knots: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import math
 import operator
 import re
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from . import logic
 from .errors import shown, suggest
 
 MAX_LENGTH = 20_000
@@ -21,10 +23,12 @@ CONSTANTS = {"pi": math.pi, "inf": math.inf}
 _WORDS = ("and", "or", "not", "if", "else")
 _NAME = re.compile(r"(?<![\w.])\$?[^\W\d]\w*(\s*\()?")
 
+_SPELLINGS = {"&&": " and ", "||": " or ", "~=": "!="}
+
 _BY_NUMPY_NAME = """
     sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh exp expm1 log
     log1p log2 log10 sqrt cbrt square hypot abs absolute sign floor ceil trunc round mod minimum
-    maximum clip where deg2rad rad2deg radians degrees sum prod mean dot cross
+    maximum clip deg2rad rad2deg radians degrees sum prod mean dot cross
 """
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _BY_NUMPY_NAME.split()},
@@ -33,9 +37,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         for name in re.findall(r"arc\w+", _BY_NUMPY_NAME)
     },
     "norm": np.linalg.norm,
+    "where": logic.choose,
+    "isnan": lambda a: np.isnan(a) * 1.0,
+    "isfinite": lambda a: np.isfinite(a) * 1.0,
     "min": lambda a, *rest: functools.reduce(np.minimum, rest, a) if rest else np.min(a),
     "max": lambda a, *rest: functools.reduce(np.maximum, rest, a) if rest else np.max(a),
 }
+_ARGUMENTS = {"clip": 3, "where": 3, "dot": 2, "cross": 2}
+"""How many the functions take that are no ufuncs, if not 1. NumPy would read more as options."""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -48,6 +57,14 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
+_LOGIC: dict[type, Callable[..., Any]] = {
+    ast.Not: logic.negate,
+    ast.Invert: lambda a: logic.negate(logic.flag(a)),
+    ast.And: logic.both,
+    ast.Or: logic.either,
+    ast.BitAnd: lambda a, b: logic.both(logic.flag(a), logic.flag(b)),
+    ast.BitOr: lambda a, b: logic.either(logic.flag(a), logic.flag(b)),
+}
 _TESTS: dict[type, Callable[..., Any]] = {
     ast.Lt: np.less,
     ast.LtE: np.less_equal,
@@ -55,11 +72,6 @@ _TESTS: dict[type, Callable[..., Any]] = {
     ast.GtE: np.greater_equal,
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
-    ast.And: np.logical_and,
-    ast.BitAnd: np.logical_and,
-    ast.Or: np.logical_or,
-    ast.BitOr: np.logical_or,
-    ast.Not: np.logical_not,
 }
 
 Lookup = Callable[[str], Any]
@@ -74,13 +86,19 @@ class Arithmetic:
             raise ValueError(f"the expression is longer than {MAX_LENGTH} characters. Split it")
         self.text = text
         self._numbers: dict[str, int] = {}
+        source = without_comments(text)
+        for other, ours in _SPELLINGS.items():
+            source = source.replace(other, ours)
         # Python's parser would reject `$kp` and `lambda`, and would respell `µ`.
-        source = _NAME.sub(self._number, " ".join(text.split()))
+        source = _NAME.sub(self._number, " ".join(source.split()))
         self.names = tuple(self._numbers)
         try:
-            self.evaluate = self._term(ast.parse(source, mode="eval").body, 0)
+            self._root = self._parse(source, 0)
         except (SyntaxError, RecursionError, MemoryError, OverflowError):
             raise self._refusal("it is not well formed") from None
+
+    def evaluate(self, lookup: Lookup) -> Any:
+        return logic.number(self._root(lookup))
 
     def _number(self, match: re.Match[str]) -> str:
         name = match[0].rstrip(" (")
@@ -96,13 +114,19 @@ class Arithmetic:
             "+ - * / ** @ %, comparisons, [lists], x[0] and functions such as sin(x)"
         )
 
-    def _term(self, node: ast.expr, depth: int) -> Term:
+    def _parse(self, source: str, depth: int) -> Term:
+        return self._term(ast.parse(source, mode="eval").body, source, depth)
+
+    def _term(self, node: ast.expr, source: str, depth: int) -> Term:
         if depth > MAX_DEPTH:
             raise self._refusal(f"it nests deeper than {MAX_DEPTH}")
 
-        def call(function: Callable[..., Any], *operands: ast.expr) -> Term:
-            terms = [self._term(operand, depth + 1) for operand in operands]
+        def decide(function: Callable[..., Any], *operands: ast.expr) -> Term:
+            terms = [self._term(operand, source, depth + 1) for operand in operands]
             return lambda lookup: function(*[term(lookup) for term in terms])
+
+        def call(function: Callable[..., Any], *operands: ast.expr) -> Term:
+            return decide(lambda *values: function(*map(logic.number, values)), *operands)
 
         match node:
             case ast.Constant(value=int() | float() as value):
@@ -115,35 +139,84 @@ class Arithmetic:
                 return lambda lookup: lookup(self.names[int(name[1:])])
             case ast.BinOp(op=ast.BitXor()):
                 raise self._refusal("write a power with ** in place of ^")
+            case ast.BinOp(
+                word, ast.BitAnd() | ast.BitOr() as op, ast.Constant(int() as mask)
+            ) | ast.BinOp(ast.Constant(int() as mask), ast.BitAnd() | ast.BitOr() as op, word) if (
+                mask < 2**53
+            ):
+                if isinstance(op, ast.BitAnd):
+                    return call(lambda w: logic.masked(w, mask), word)
+                return call(lambda w: w + mask - logic.masked(w, mask), word)
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _LOGIC:
+                return decide(_LOGIC[type(op)], left, right)
+            case ast.UnaryOp(op=op, operand=operand) if type(op) in _LOGIC:
+                return decide(_LOGIC[type(op)], operand)
             case ast.BinOp(left=left, op=op, right=right):
                 return call(self._operator(op), left, right)
             case ast.UnaryOp(op=op, operand=operand):
                 return call(self._operator(op), operand)
             case ast.BoolOp(op=op, values=values):
-                return call(lambda *v: functools.reduce(self._operator(op), v), *values)
-            case ast.Compare(left=left, ops=ops, comparators=rest):
-                tests = [self._operator(op) for op in ops]
-                return call(functools.partial(_chain, tests), left, *rest)
-            case ast.IfExp(test=test, body=body, orelse=orelse):
-                return call(np.where, test, body, orelse)
+                if any(_literal(value) not in (None, 0, 1) for value in values):
+                    raise self._refusal("and and or give 1 or 0. To choose, write a if c else b")
+                return decide(lambda *v: functools.reduce(_LOGIC[type(op)], v), *values)
+            case ast.Compare() if len(pieces := _split_at_logic(_text(node, source))) > 1:
+                return self._parse(self._bracketed(pieces), depth + 1)
+            case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]) if _equal(left, right):
+                # The usual test for NaN.
+                return call(lambda a: _TESTS[type(op)](a, a) * 1.0, left)
+            case ast.Compare(left=left, comparators=rest):
+                return call(functools.partial(_chain, self._tests(node)), left, *rest)
+            case ast.IfExp(test, body, orelse) | ast.Call(
+                ast.Name("where"), [test, body, orelse], []
+            ):
+                return decide(logic.choose, test, body, orelse)
+            case ast.List(elts=[item]) if _is_signed_list(item, source):
+                raise self._refusal("put commas between the items of a list")
             case ast.List(elts=[_, *_] as items):
                 return call(lambda *values: np.stack(values), *items)
             case ast.Subscript(value=array, slice=index):
                 key = self._index(index)
                 return call(lambda values: values[key], array)
+            case ast.Call(ast.Name("round"), [value, digits], []) if _literal(digits) is not None:
+                decimals = self._index(digits)
+                return call(lambda a: np.round(a, decimals), value)
+            case ast.Call(ast.Name("norm"), [value, order], []) if _literal(order) is not None:
+                return call(lambda a: np.linalg.norm(a, _literal(order)), value)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in FUNCTIONS:
-                function = FUNCTIONS[name]
-                if len(args) != getattr(function, "nin", len(args)):
-                    raise self._refusal(f"{name} has the wrong number of arguments")
-                return call(function, *args)
+                self._check_arguments(name, len(args))
+                return call(FUNCTIONS[name], *args)
         raise self._refusal("it is more than arithmetic")
 
     def _operator(self, op: ast.AST) -> Callable[..., Any]:
-        if type(op) in _TESTS:
-            return lambda *operands: _TESTS[type(op)](*operands) * 1.0
         if type(op) not in _OPERATORS:
             raise self._refusal("it has an operator that is not arithmetic")
         return _OPERATORS[type(op)]
+
+    def _check_arguments(self, name: str, count: int) -> None:
+        wanted = getattr(FUNCTIONS[name], "nin", _ARGUMENTS.get(name, 1))
+        if count != wanted and not (count and name in ("min", "max")):
+            joins = name in ("sum", "prod", "mean", "norm")
+            remedy = f"; for several values write {name}([a, b])" if joins else ""
+            raise self._refusal(
+                f"{name} has the wrong number of arguments: it takes {wanted}{remedy}"
+            )
+
+    def _tests(self, chain: ast.Compare) -> list[Callable[..., Any]]:
+        if any(type(op) not in _TESTS for op in chain.ops):
+            raise self._refusal("it has an operator that is not arithmetic")
+        is_mixed = len({isinstance(op, ast.Eq | ast.NotEq) for op in chain.ops}) > 1
+        if is_mixed and (len(chain.ops) > 2 or _literal(chain.comparators[0]) is not None):
+            raise self._refusal("to compare comparisons, put each in brackets: (a > 0) == (b > 0)")
+        return [_TESTS[type(op)] for op in chain.ops]
+
+    def _bracketed(self, pieces: list[str]) -> str:
+        """`x > 1 | x < -1` as it is meant. Python would take `1 | x` first."""
+        for piece in pieces[::2]:
+            if not isinstance(ast.parse(piece.strip(), mode="eval").body, ast.Compare):
+                raise self._refusal(
+                    "beside a comparison, & and | need brackets: on & (x > 1), or (w & 4) > 0"
+                )
+        return "".join(piece if piece in "&|" else f"({piece})" for piece in pieces)
 
     def _index(self, node: ast.expr | None) -> Any:
         match node:
@@ -161,8 +234,50 @@ class Arithmetic:
 
 
 def _chain(tests: list[Callable[..., Any]], *values: Any) -> Any:
-    outcomes = [test(a, b) for test, a, b in zip(tests, values, values[1:], strict=False)]
-    return functools.reduce(operator.mul, outcomes)
+    return functools.reduce(logic.both, map(logic.compare, tests, values, values[1:]))
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"#.*", "", text)
+
+
+def _text(node: ast.expr, source: str) -> str:
+    return source[node.col_offset : node.end_col_offset]
+
+
+def _equal(a: ast.expr, b: ast.expr) -> bool:
+    return ast.dump(a) == ast.dump(b)
+
+
+def _literal(node: ast.expr) -> float | None:
+    """The number that a node spells out, if it does."""
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return value
+        case ast.Name(id=name):
+            return CONSTANTS.get(name)
+        case ast.UnaryOp(op=ast.USub(), operand=operand) if size := _literal(operand):
+            return -size
+    return None
+
+
+def _split_at_logic(text: str) -> list[str]:
+    """The text between the `&` and `|` that are outside brackets, and those in between."""
+    pieces = [""]
+    depths = itertools.accumulate((char in "([") - (char in ")]") for char in text)
+    for char, depth in zip(text, depths, strict=True):
+        if char in "&|" and not depth:
+            pieces += [char, ""]
+        else:
+            pieces[-1] += char
+    return pieces
+
+
+def _is_signed_list(item: ast.expr, source: str) -> bool:
+    """Whether a list's one item is spaced as MATLAB spaces two: `[a -b]`."""
+    if not isinstance(item, ast.BinOp):
+        return False
+    return source[item.left.end_col_offset : item.right.col_offset] in (" -", " +")
 
 
 parse_arithmetic = functools.lru_cache(maxsize=4096)(Arithmetic)

@@ -58,6 +58,15 @@ class StopRun(Exception):
     """Raise this in a block's `output` to end the run normally at the present tick."""
 
 
+def fail_if(wrong: Any, error: Exception) -> None:
+    """Raise if any element is true: now for numbers, and during the run for a traced signal."""
+    wrong = np.any(wrong)
+    if hasattr(wrong, "tracer"):
+        wrong.tracer.fail_if(wrong, error)
+    elif wrong:
+        raise error
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or lists them."""
     known = list(choices)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..calls import Calls
-from ..errors import StopRun
 from ..frontend.program import Check, Program
+from ..nan import not_finite
 from ..recording import Columns
 from . import codegen, jit
 from .emit import CALL_FAILED, CALLBACK, Target
 from .plan import Place, Plan, aligned_zeros
-from .runner import Fault, not_finite
+from .runner import Fault
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 _CACHED_FLOATS = 700
@@ -53,8 +53,7 @@ class Executable:
 def fault_of(plan: Plan, columns: Columns, code: int, position: int, tick: int) -> Fault:
     cause = plan.causes[code - 1]
     if isinstance(cause, Check):
-        recorded = cause.in_stages or cause.method == "update" or isinstance(cause.error, StopRun)
-        return Fault(cause.block, cause.error, tick, recorded)
+        return Fault(cause.block, cause.error, tick, cause.follows_row)
     if cause.area == "row":
         error = not_finite(f"'{columns.labels[position]}'")
         return Fault(columns.port_of(position).block, error, tick, False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from ..calls import Call, Calls
 from ..context import Context
 from ..errors import StopRun
 from ..frontend.model import Instance
+from ..frontend.origins import Origins, Search, Use, wires_of
 from ..frontend.survey import Survey
+from ..nan import NaNInput, not_finite
 from ..recording import Columns
 from ..signals import Port
 from ..tracing.traced import is_boolean
-from .runner import Fault, Memory, not_finite
+from .runner import Fault, Memory
 
 # For each stage: how far into the step it is, and its weight.
 _STAGES = {
@@ -53,6 +55,8 @@ class Interpreter:
             for name, template in survey.templates.items()
             if any(method == "output" for method, *_ in template.failures)
         }
+        self._origins = Origins(survey)
+        self._watched = {key: self._origins.watched_parts(key) for key in ("derivative", "update")}
         self.stale = True
         self._stop: _Failure | None = None
 
@@ -148,6 +152,8 @@ class Interpreter:
         try:
             return self._call(instance, "output", stage, memory)
         except _Failure as failure:
+            if self._enabled(instance) and isinstance(failure.error, NaNInput):
+                self._fail_at_origin([Use(np.nan, wires_of(instance))])
             if self._enabled(instance) and not isinstance(failure.error, StopRun):
                 raise
             if self._enabled(instance):
@@ -173,21 +179,42 @@ class Interpreter:
                 self.signals, self.rows[-(-self.tick // every) - self.first_row]
             )
             for column in np.flatnonzero(~np.isfinite(row)):
+                self._fail_at_origin(self._origins.recorded(self.columns.wires, self._signal))
                 error = not_finite(f"'{self.columns.labels[column]}'")
                 raise _Failure(self.columns.port_of(int(column)).block, error)
 
+    def _signal(self, port: Port) -> np.ndarray:
+        return self.signals[port]
+
+    def _fail_at_origin(self, uses: Sequence[Use]) -> None:
+        """Fail for a NaN in `uses`, if the output where it arose is known."""
+        has_nan = any(np.isnan(use.value).any() for use in uses)
+        if has_nan and (origin := int(Search(self._origins, self._signal).behind(uses))):
+            raise _Failure(*self._origins.blame(origin))
+
+    def _watch(self, method: str, results: Memory) -> None:
+        watched = (key for key in self._watched[method] if key in results)
+        self._fail_at_origin(
+            [Use(results[key], wires_of(self.instances[key[0]])) for key in watched]
+        )
+
     def _updated(self) -> Memory:
-        memory = dict(self.memory)
-        for name, instance in self.instances.items():
-            if not instance.clock.is_due(self.tick):
-                continue
+        memory, updates = dict(self.memory), {}
+        due = {name: i for name, i in self.instances.items() if i.clock.is_due(self.tick)}
+        for name, instance in due.items():
             for output in instance.outputs if instance.latched else ():
                 memory[name, f"last {output}"] = self.signals[Port(name, output)]
             if "update" in instance.methods and self._enabled(instance):
                 for part, value in self._call(instance, "update", 0.0, self.memory).items():
-                    if not np.isfinite(value).all():
-                        raise _Failure(name, not_finite("its state"))
-                    memory[name, part] = value
+                    updates[name, part] = value
+        self._watch("update", updates)
+        memory |= updates
+        for name in due:
+            template = self.survey.templates[name]
+            # The parts that flow are checked after the solver's step.
+            for part in template.state.keys() - template.methods.get("derivative", {}).keys():
+                if not np.isfinite(memory[name, part]).all():
+                    raise _Failure(name, not_finite("its state"))
         return memory
 
     def _step(self, memory: Memory) -> Memory:
@@ -205,6 +232,7 @@ class Interpreter:
                 if "derivative" in instance.methods and self._enabled(instance)
                 for part, slope in self._call(instance, "derivative", stage, probe).items()
             }
+            self._watch("derivative", slopes)
             total |= {key: total[key] + weight * slope for key, slope in slopes.items()}
         scale = step / sum(weight for _, weight in stages)
         return memory | {key: memory[key] + scale * total[key] for key in self.flowing}

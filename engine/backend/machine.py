@@ -66,7 +66,7 @@ class Machine:
         header[:], self.stale = 0, True
         if not code:
             return None
-        return self.executable.explain(code, position, tick or self.tick, header.ctypes.data)
+        return self.executable.explain(code, position, tick, header.ctypes.data)
 
     def read(self, port: Port) -> np.ndarray:
         if port not in self._readers:

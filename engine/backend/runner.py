@@ -40,13 +40,6 @@ class Fault:
         return cause.removesuffix(": ") + users_line(self.error)
 
 
-def not_finite(what: str) -> FloatingPointError:
-    return FloatingPointError(
-        f"{what} became NaN or infinite. Look for an unstable loop, a division by zero, "
-        "or a step that is too long"
-    )
-
-
 class Runner(Protocol):
     stale: bool
     """Whether the outputs of the present tick are still to be computed."""

@@ -12,6 +12,7 @@ from ..diagram import Diagram, Entry, Subsystem
 from ..errors import DiagramError, Origin, shown, suggest
 from ..fields import Signal
 from ..formula import Formula, has_formula, read_formulas
+from ..nan import refuse_nan
 from ..parameters import Definition, Reader, Scope, is_data, is_numeric, read_value
 from ..ports import Input, Literal, Output, Recorder
 from ..settings import read_settings
@@ -35,7 +36,9 @@ class _Gate(Block):
     def output(self, t: Signal, x: Signal, enable: Signal, outer: Signal) -> Signal:
         if np.shape(enable):
             raise ValueError("enable should be a scalar")
-        return (enable > 0) * (1.0 if outer is None else outer)
+        enable = enable if outer is None else np.where(outer, enable, 0.0)
+        refuse_nan(enable)
+        return (enable > 0) * 1.0
 
 
 def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str, Any]) -> Model:
