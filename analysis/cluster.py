@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 import distributed
 
+from ..engine.forks import held_during_fork
 from ..engine.installed import is_local
 from .cases import Cases
 from .ensemble import Ensemble
@@ -26,7 +27,7 @@ from .workers import Chunk, Worker
 
 _TASKS_PER_THREAD = 8
 _TASK_FLOATS = 1 << 23
-_building = threading.Lock()
+_building = held_during_fork(threading.RLock())
 
 
 def run_on_cluster(

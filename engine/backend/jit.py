@@ -19,7 +19,9 @@ import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
+from ..errors import DiagramError
 from ..files import replacing
+from ..forks import held_during_fork
 
 _KERNEL_SOURCE = Path(__file__).with_name("kernel.py")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -28,7 +30,10 @@ _PASSES = """
     dead_store_elimination
 """
 # Not new_gvn: on some loops it aborts the process.
-_lock = threading.RLock()
+
+# llvmlite takes its own lock in each call, also from a destructor or from numba.
+held_during_fork(llvm.ffi.lib._lock)
+_lock = held_during_fork(threading.RLock())
 
 
 @functools.cache
@@ -52,22 +57,40 @@ def _machine() -> Any:
 @functools.cache
 def _kernels() -> Any:
     """By solver, its kernel's name and IR. numba runs once for each version of the source."""
-    version = _KERNEL_SOURCE.read_bytes() + f"{llvmlite.__version__} {_host()}".encode()
+    sources = _KERNEL_SOURCE.read_bytes() + Path(__file__).read_bytes()
+    version = sources + f"{llvmlite.__version__} {_host()}".encode()
     name = f"kernel-{hashlib.sha256(version).hexdigest()[:20]}.json"
     cached = platformdirs.user_cache_path("blockloop") / name
-    with contextlib.suppress(OSError, ValueError):
-        return json.loads(cached.read_text())
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        stored = json.loads(cached.read_bytes())
+        # Altered IR could crash the process, or give wrong numbers.
+        if stored["checksum"] == _checksum(name, stored["kernels"]):
+            return stored["kernels"]
+    kernels = _build_kernels()
+    with contextlib.suppress(OSError):
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(cached) as draft:
+            draft.write_text(json.dumps({"checksum": _checksum(name, kernels), "kernels": kernels}))
+    return kernels
+
+
+def _checksum(name: str, kernels: Any) -> str:
+    return hashlib.sha256(json.dumps([name, kernels]).encode()).hexdigest()
+
+
+def _build_kernels() -> Any:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
     # Optimising would peel the loop, and with it copy each diagram's code.
     environment["NUMBA_OPT"] = "0"
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-P", str(_KERNEL_SOURCE)]
-    text = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    with contextlib.suppress(OSError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(cached) as draft:
-            draft.write_bytes(text)
-    return json.loads(text)
+    done = subprocess.run(command, env=environment, capture_output=True, errors="replace")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise DiagramError(
+            f"numba cannot build the solvers ({cause}). Check the install with `pip check`"
+        )
+    return json.loads(done.stdout)
 
 
 def kernel_name(solver: str) -> str:
