@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, StopRun, whole_number
+from ..engine.interrupts import postponing_ctrl_c
 from ..engine.result import select_columns
 from ..engine.settings import Settings
 from .cases import Cases, column, monte_carlo
 from .ensemble import Ensemble
+from .workers import SLICE
 
 
 class Batch:
@@ -35,6 +38,7 @@ class Batch:
         self.settings: Settings = self._ensemble.settings
         self._set: dict[str, np.ndarray] = {}
         self._seed = self.settings.seed
+        self._ticks_per_slice = 1
         self._row = np.empty((runs, 1, len(self._ensemble.columns.labels)))
         self.reset()
 
@@ -89,13 +93,27 @@ class Batch:
 
     def _run_to(self, tick: int) -> None:
         if tick > self._lanes.tick or self._stale:
-            self._lanes.advance(tick, last=True)
+            self._stale = True
+            while tick - self._lanes.tick > self._ticks_per_slice:
+                started = time.perf_counter()
+                self._advance(self._lanes.tick + self._ticks_per_slice)
+                growth = min(2, SLICE / (time.perf_counter() - started + 1e-9))
+                self._ticks_per_slice = max(1, int(self._ticks_per_slice * growth))
+            self._advance(tick)
             self._lanes.copy_rows(self._row, slice(min(tick, 1), min(tick, 1) + 1))
             faults, which, _ = self._lanes.endings()
             is_failure = [not isinstance(fault.error, StopRun) for fault in faults]
             self._failed = np.array([*is_failure, False])[which]
             self._ended, self._stale = which >= 0, False
             self._row[self._failed] = np.nan
+
+    def _advance(self, tick: int) -> None:
+        if self._ensemble.executable.program.calls:
+            # Inside a call of Python, Ctrl-C would only fail that one run.
+            with postponing_ctrl_c():
+                self._lanes.advance(tick, last=True)
+        else:
+            self._lanes.advance(tick, last=True)
 
     def __getitem__(self, signal: str) -> np.ndarray:
         self._run_to(self._lanes.tick)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..engine.backend.lanes import Lanes
 from ..engine.block import defines, fields_of, is_library
 from ..engine.c.card import Kernel
 from ..engine.c.text import Dialect
-from ..engine.calls import Calls
+from ..engine.calls import Call, Calls
 from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
 from ..engine.frontend.flatten import flatten
@@ -31,6 +32,19 @@ from .cases import Cases
 _HOOKS = ("check_parameters", "check_timing", "own_poles", "structural_fields")
 _PAIRED = 12
 """Among up to this many numbers of one block, the extreme differences and ratios are tried too."""
+
+
+class _CancellableCalls(Calls):
+    """Python's share of a run can jump, as when an MPC meets a limit, and prolong a slice."""
+
+    def __init__(self, cancelled: threading.Event) -> None:
+        super().__init__()
+        self._cancelled = cancelled
+
+    def invoke_anew(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+        if self._cancelled.is_set():
+            raise KeyboardInterrupt
+        return super().invoke_anew(call, tick, values)
 
 
 class Ensemble:
@@ -50,7 +64,9 @@ class Ensemble:
             # Tick 0 has row 0, and every later tick writes over row 1.
             self.model.settings = dataclasses.replace(self.model.settings, record_every=ENDLESS)
         self.settings = self.model.settings
-        self._calls = Calls()
+        self.cancelled = threading.Event()
+        """Once it is set, the runs under way are given up."""
+        self._calls = _CancellableCalls(self.cancelled)
         self._kernels: dict[Dialect, Kernel] = {}
         self._survey = Survey(self.model, self._calls)
         if self._calls.guess_shapes(self._survey.tracer.calls):

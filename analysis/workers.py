@@ -14,11 +14,12 @@ import numpy as np
 from ..engine.backend.lanes import Lanes
 from ..engine.c.card import Threads
 from ..engine.errors import SimulationError, StopRun
+from ..engine.interrupts import restoring_ctrl_c
 from ..engine.simulation import Simulation
 from .cases import Cases
 from .ensemble import Ensemble
 
-_SLICE = 0.03
+SLICE = 0.03
 """Seconds of work between two looks at whether to go on."""
 _CHUNK_FLOATS = 1 << 20
 
@@ -45,12 +46,11 @@ def core_count() -> int:
 class Worker:
     """Runs chunks one after another, and learns how large they should be."""
 
-    def __init__(self, ensemble: Ensemble, cancelled: threading.Event | None = None) -> None:
+    def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
         self.width, self.most_runs = self._capacity()
         self.progress = 0.0
         """The runs' worth of work done in the present chunk."""
-        self._cancelled = cancelled or threading.Event()
         self._steps_per_slice = 64.0 * self.width
 
     def _capacity(self) -> tuple[int, int]:
@@ -78,12 +78,12 @@ class Worker:
             until = min(end, first + max(1, int(self._steps_per_slice / padded)))
             lanes.advance(until, until == end)
             rate = (until - first + 1) * padded / (time.perf_counter() - started + 1e-9)
-            self._steps_per_slice = min(8 * self._steps_per_slice, rate * _SLICE)
+            self._steps_per_slice = min(8 * self._steps_per_slice, rate * SLICE)
+            if self.ensemble.cancelled.is_set():
+                return None
             if until == end or lanes.all_ended:
                 self.progress = 0
                 return self._collect(lanes, rows)
-            if self._cancelled.is_set():
-                return None
             self._note(len(cases) * until / end)
 
     def _collect(self, lanes: Lanes | Threads, rows: np.ndarray | None) -> Chunk:
@@ -146,8 +146,9 @@ def run_locally(
     threads: int,
 ) -> None:
     """Call `deliver` with each finished chunk. Its rows are a part of `rows`, if that is given."""
-    cancelled, lock, taken = threading.Event(), threading.Lock(), 0
-    workers = [Worker(ensemble, cancelled) for _ in range(threads)]
+    cancelled, lock, taken = ensemble.cancelled, threading.Lock(), 0
+    cancelled.clear()
+    workers = [Worker(ensemble) for _ in range(threads)]
 
     def work(worker: Worker) -> None:
         nonlocal taken
@@ -163,7 +164,8 @@ def run_locally(
                 with lock:
                     deliver(part, chunk)
 
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+    # A solver that the user's blocks call from several threads may leave its own handler.
+    with restoring_ctrl_c(), concurrent.futures.ThreadPoolExecutor(threads) as pool:
         try:
             jobs = {pool.submit(work, worker) for worker in workers}
             while jobs:

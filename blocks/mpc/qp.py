@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import signal
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ...engine.forks import held_during_fork
 
 _INFEASIBLE = (
     "no input keeps the states within their hard bounds: the QP is infeasible. "
@@ -21,6 +26,8 @@ _NOT_FINITE = (
 
 _CORRECTIONS = 15
 """Changes to the set of binding constraints that cost less than a tighter tolerance."""
+_solving = held_during_fork(threading.RLock())
+"""OSQP keeps the handler of Ctrl-C in one global while it solves, so two solves would lose it."""
 
 
 class _Geometry(NamedTuple):
@@ -141,13 +148,31 @@ def _nearest(rows: Any, lower: Any, upper: Any) -> Any:
     restart = {"rho": 0.1}
     for tolerance in (1e-2, 1e-3, 1e-5, 1e-7):
         problem.update_settings(eps_abs=tolerance, eps_rel=tolerance, **restart)
-        solution, restart = problem.solve(raise_error=False), {}
-        if (status := solution.info.status) != "solved":
+        solution, restart = _solve(problem), {}
+        if (status := solution.info.status) == "interrupted":
+            # Only the main thread raises KeyboardInterrupt, and only if the program wants it.
+            return _nearest(rows, lower, upper)
+        if status != "solved":
             failed = f"OSQP failed: {status}. Try solver='daqp'"
             raise ValueError(_INFEASIBLE if "infeasible" in status else failed)
         if (exact := _polished(rows, lower, upper, solution.y)) is not None:
             return exact
     return np.array(solution.x)
+
+
+def _solve(problem: Any) -> Any:
+    """OSQP takes a Ctrl-C that comes during a solve for itself. This hands it on to Python."""
+    with _solving:
+        solution = problem.solve(raise_error=False)
+        if solution.info.status == "interrupted" or _interrupt_flag(problem.ext.__file__)():
+            signal.raise_signal(signal.SIGINT)
+    return solution
+
+
+@functools.cache
+def _interrupt_flag(library: str) -> Callable[[], int]:
+    """It also tells of a Ctrl-C after the last iteration, which the status does not."""
+    return getattr(ctypes.PyDLL(library), "osqp_is_interrupted", lambda: 0)
 
 
 def _polished(rows: Any, lower: Any, upper: Any, pulls: Any) -> Any:

@@ -80,8 +80,9 @@ class Lanes:
         """`last` records the tick `until` in any case."""
         self._space["tick"] = self.tick
         self._space["flags"] = FRESH * self._fresh | LAST * last
-        self.executable.advance(self._space.address, until)
+        # First, since a Ctrl-C during the call is raised right after it.
         self.tick, self._fresh = until, False
+        self.executable.advance(self._space.address, until)
 
     @property
     def all_ended(self) -> bool:
