@@ -24,6 +24,8 @@ class _CardWorker(Worker):
         return BLOCK, self._kernel.most_runs(self.ensemble.rows)
 
     def _start(self, cases: Cases) -> Threads:
+        # A launch is hardly quicker with fewer runs, so the last chunk's pace tells nothing here.
+        self._steps_per_slice = max(len(cases), self.width)
         return Threads(self._kernel, self.ensemble.rows, *self.ensemble.values(cases))
 
     def _note(self, progress: float) -> None:

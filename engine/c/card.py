@@ -25,6 +25,8 @@ BLOCK = 128
 """Threads that are launched together."""
 _THREAD_BYTES = 500_000
 """CUDA gives a thread at most 512 KiB of its own."""
+_MODEST_BYTES = 16_000
+"""With this much for each thread, the driver's reserve is a small share of any card."""
 _MOST_RUNS, _MOST_BYTES = 1 << 20, 1 << 32
 """For one chunk. More would be no quicker, and Ctrl-C loses the chunk that is under way."""
 
@@ -35,7 +37,7 @@ def find_cupy() -> Any:
     except ImportError as error:
         raise DiagramError(
             f"device 'cuda' needs CuPy, which does not load ({error}). "
-            "Install cupy-cuda12x or cupy-cuda13x, to match your CUDA"
+            "Install 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', to match your driver"
         ) from None
     try:
         count, reason = cupy.cuda.runtime.getDeviceCount(), "CUDA finds none"
@@ -73,9 +75,26 @@ class Kernel:
                 f"one run needs {own / 1e3:,.0f} kB, and a GPU's thread has "
                 f"{_THREAD_BYTES / 1e3:.0f} kB. Use device 'cpu'"
             )
+        if own > _MODEST_BYTES:
+            self._check_reserve(own)
         with _explained():
             self.launch = self.cupy.RawKernel(kernel_source(self.plan, dialect), KERNEL)
             self.launch.compile()
+
+    def _check_reserve(self, own: int) -> None:
+        """The driver sets `own` bytes aside for each thread that the card can hold at once."""
+        runtime = self.cupy.cuda.runtime
+        with _explained():
+            card = runtime.getDeviceProperties(runtime.getDevice())
+            threads = card["multiProcessorCount"] * card["maxThreadsPerMultiProcessor"]
+            total = runtime.memGetInfo()[1]
+        # The other half is for the chunks.
+        if own * threads > total // 2:
+            raise DiagramError(
+                f"one run needs {own / 1e3:,.0f} kB, and the GPU's driver reserves that for each "
+                f"of its {threads:,} threads: {own * threads / 1e9:,.1f} GB, over half of the "
+                f"card's {total / 1e9:,.1f} GB. Shorten delays and vectors, or use device 'cpu'"
+            )
 
     def most_runs(self, rows: int) -> int:
         """How many runs of so many rows to put on the card at once."""

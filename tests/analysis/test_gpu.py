@@ -1,6 +1,7 @@
 """The GPU's driver and kernel, with the kernel compiled for the host."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 
 import blockloop as bl
 from blockloop import blocks as b
+from blockloop.analysis import workers
 from blockloop.cli.main import app
 
 
@@ -66,6 +68,37 @@ def test_work_is_split_to_fit_the_card(cupy):
     assert shares[-1] == 1
     with pytest.raises(bl.DiagramError, match=r"the card's free.*record_every"):
         bl.sweep(lag(), runs=1, device="cuda", stop=1000)
+
+
+def test_launches_stay_short_in_a_small_last_chunk(cupy, monkeypatch):
+    """On this card a tick takes 1 ms, whether one thread runs or all."""
+
+    def ticks():
+        return [int(until - first) for *_, first, until, _ in cupy.launches]
+
+    monkeypatch.setattr(workers, "time", SimpleNamespace(perf_counter=lambda: sum(ticks()) / 1e3))
+    cupy.cuda.runtime.memGetInfo = lambda: (1 << 21, 1 << 21)
+    bl.sweep(lag(), runs=10_000, device="cuda", keep="last", stop=0.01)
+    chunk = max(count for *_, count, _, _, _ in cupy.launches)
+    cupy.launches.clear()
+    bl.sweep(lag(), runs=chunk + 1, device="cuda", keep="last", stop=2)
+    assert chunk > 4000
+    assert cupy.launches[-1][4] == 1
+    assert 25 < max(ticks()) < 40
+
+
+def test_a_run_is_refused_if_the_drivers_reserve_would_not_fit(cupy):
+    card = {"multiProcessorCount": 128, "maxThreadsPerMultiProcessor": 1536}
+    vars(cupy.cuda.runtime).update(
+        getDevice=lambda: 0, getDeviceProperties=lambda _: card, memGetInfo=lambda: (24e9, 24e9)
+    )
+
+    def delay(samples):
+        return diagram(1, 9, u=b.Clock(), y=(b.Delay(samples, sample_time=1), "u"))
+
+    with pytest.raises(bl.DiagramError, match=r"240 kB.*196,608 threads: 47.2 GB.*device 'cpu'"):
+        bl.sweep(delay(30_000), runs=2, device="cuda")
+    assert_like_cpu(delay(5000), runs=2)
 
 
 def test_ctrl_c_keeps_the_finished_runs(cupy):
