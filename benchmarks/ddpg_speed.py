@@ -142,7 +142,8 @@ def training():
 
 def stepping(runs=1024, steps=1000):
     """A whole episode, with the reset that follows it."""
-    env, actions = learning.DiagramVectorEnv(EXAMPLE, runs), np.zeros((runs, 2, 3), np.float32)
+    env = learning.DiagramVectorEnv(EXAMPLE, runs, autoreset_mode="SameStep")
+    actions = np.zeros((runs, 2, 3), np.float32)
     env.reset(seed=0)
     (seconds,) = best_times(lambda: [env.step(actions) for _ in range(steps)])
     own, peer = seconds / (5 * steps * runs), jaxonomy_batch(runs)

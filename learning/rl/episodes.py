@@ -139,6 +139,21 @@ class Task:
         return cases
 
 
+class _Draws:
+    """The conditions of episode after episode. The first `count` are those of a sweep."""
+
+    def __init__(self, task: Task, count: int, seed: int) -> None:
+        self._task, self._ahead = task, max(count, _DRAWN_AHEAD)
+        self._random = np.random.default_rng(seed)
+        self._drawn = task.draw(count, seed % 2**53)
+
+    def take(self, count: int) -> Cases:
+        if len(self._drawn) < count:
+            self._drawn = self._task.draw(self._ahead, int(self._random.integers(2**48)))
+        cases, self._drawn = self._drawn[:count], self._drawn[count:]
+        return cases
+
+
 class Episodes:
     """`count` episodes under way. `observations` is what each actor sees now."""
 
@@ -150,21 +165,35 @@ class Episodes:
         self._lowest = np.zeros((task.rows, count))
         shape = (count, *task.action_shape)
         self._lower, self._upper = np.full(shape, task.lower), np.full(shape, task.upper)
-        self._random: np.random.Generator | None = None
+        self._draws: _Draws | None = None
+        self._own_draws: dict[int, _Draws] = {}
+
+    @property
+    def has_begun(self) -> bool:
+        return self._draws is not None
 
     def reset(self, seed: int) -> None:
         """Begin all anew. The seed also decides the episodes that follow these."""
-        self._random = np.random.default_rng(seed)
-        self._drawn = self.task.draw(self.count, seed % 2**53)
+        self._draws, self._own_draws = _Draws(self.task, self.count, seed), {}
         self.restart(np.arange(self.count))
+
+    def seed_one(self, number: int, seed: int) -> None:
+        """From its next restart on, this one has the episodes that it would have alone."""
+        self._own_draws[number] = _Draws(self.task, 1, seed)
+
+    def _next_cases(self, which: np.ndarray) -> Cases:
+        assert self._draws
+        if not self._own_draws:
+            return self._draws.take(len(which))
+        each = [self._own_draws.get(number, self._draws).take(1) for number in which.tolist()]
+        values = {
+            name: np.concatenate([case.values[name] for case in each]) for name in each[0].values
+        }
+        return Cases(values, np.concatenate([case.seeds for case in each]))
 
     def restart(self, which: np.ndarray) -> None:
         """Begin new episodes in place of those with these numbers."""
-        assert self._random
-        if len(self._drawn) < len(which):
-            seed = int(self._random.integers(2**48))
-            self._drawn = self.task.draw(max(self.count, _DRAWN_AHEAD), seed)
-        cases, self._drawn = self._drawn[: len(which)], self._drawn[len(which) :]
+        cases = self._next_cases(which)
         varied = self.task.ensemble.varied(cases.values) | {SEED: cases.seeds}
         self._lanes.restart(which, self._shared, varied, self.task.offset)
         first = self._observed(self._lanes.columns()[:, which])
@@ -206,7 +235,7 @@ class Episodes:
         return Outcome(observations, rewards.T, terminated, truncated, diverged, causes)
 
     def _checked(self, actions: Any) -> np.ndarray:
-        if self._random is None:
+        if not self.has_begun:
             raise DiagramError("no episode has begun. Call reset first")
         try:
             given = np.asarray(actions, float).reshape(self._lower.shape)

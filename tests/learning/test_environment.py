@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector as wrappers
 from helpers import close, diagram
 
 import blockloop as bl
@@ -67,7 +69,8 @@ def test_episodes_that_end_at_different_times_each_keep_their_own_clock():
     d = cart(done="x > 0.99")
     d.add("slow", b.ZeroOrderHold(sample_time=0.3), "now")
     d.entries["seen"].inputs.append("slow")
-    env, speeds = DiagramVectorEnv(d, 21, {"start": 0}), np.linspace(0, 3, 21)
+    env = DiagramVectorEnv(d, 21, {"start": 0}, autoreset_mode="SameStep")
+    speeds = np.linspace(0, 3, 21)
     env.reset(seed=0)
     ages = np.zeros(21)
     for _ in range(40):
@@ -87,7 +90,7 @@ def test_divergence_ends_one_episode_and_spoils_no_other(rate):
     d = cart()
     d.add("rate", b.Expression(rate), "actor")
     d.entries["x"].inputs = ["rate"]
-    env = DiagramVectorEnv(d, 3, {"start": 0})
+    env = DiagramVectorEnv(d, 3, {"start": 0}, autoreset_mode="SameStep")
     env.reset(seed=0)
     env.step([1, 1, 1])
     _, rewards, terminated, _, info = env.step([1, 3, 1])
@@ -95,6 +98,66 @@ def test_divergence_ends_one_episode_and_spoils_no_other(rate):
     close(info["final_obs"][:, 0], [0.2, 0.1, 0.2], atol=1e-7)
     close(rewards, [0.2, 0, 0.2])
     close(env.step([1, 1, 1])[1], [0.3, 0.1, 0.3])
+
+
+def ours_and_gymnasiums(mode=AutoresetMode.NEXT_STEP):
+    d = cart(done="x > 0.99")
+    return (
+        DiagramVectorEnv(d, 3, autoreset_mode=mode),
+        SyncVectorEnv([lambda: DiagramEnv(d)] * 3, autoreset_mode=mode),
+    )
+
+
+def assert_alike(ours, theirs):
+    for mine, other in zip(ours[:-1], theirs[:-1], strict=True):
+        close(mine.astype(float), other.astype(float), atol=1e-6)
+    mine, other = ours[-1], theirs[-1]
+    for number in np.flatnonzero(other.get("_final_obs", False)):
+        close(mine["final_obs"][number], other["final_obs"][number], atol=1e-6)
+    if "episode" in other:
+        close(mine["episode"]["r"], other["episode"]["r"], atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_seeds_masks_and_autoresets_are_those_of_gymnasiums_own(mode):
+    envs, random = ours_and_gymnasiums(mode), np.random.default_rng(0)
+
+    def reset(seed=None, **options):
+        assert_alike(*(env.reset(seed=seed, options=dict(options)) for env in envs))
+
+    reset([5, 5, 9])
+    for step in range(40):
+        actions = random.uniform(0, 3, (3, 1)) * [[0.1], [1], [0.6]]
+        ours, theirs = (env.step(actions) for env in envs)
+        assert_alike(ours, theirs)
+        if mode == AutoresetMode.DISABLED and (ended := ours[2] | ours[3]).any():
+            reset(reset_mask=ended)
+        if step in (6, 13, 20):
+            seed = {6: None, 13: [1, 2, None], 20: 4}[step]
+            reset(seed, reset_mask=np.array([False, True, True]))
+    reset()
+
+
+def test_gymnasiums_usual_wrappers_give_what_they_give_on_its_own():
+    envs = ours_and_gymnasiums()
+    for name in "RecordEpisodeStatistics ClipAction NormalizeObservation NormalizeReward".split():
+        envs = [getattr(wrappers, name)(env) for env in envs]
+    assert_alike(*(env.reset(seed=[1, 2, 3]) for env in envs))
+    for _ in range(25):
+        assert_alike(*(env.step(np.array([[0.0], [1.5], [9]], np.float32)) for env in envs))
+
+
+def test_mistakes_with_the_vector_form_are_named():
+    env = DiagramVectorEnv(cart(done="x > 0"), 2, autoreset_mode="Disabled")
+    for arguments in ({"seed": [1]}, {"seed": [1, -1]}, {"options": {"reset_mask": [0, 1]}}):
+        with pytest.raises(bl.DiagramError, match=r"it should be.* 2 "):
+            env.reset(**arguments)
+    env.reset()
+    env.step([3, 3])
+    with pytest.raises(bl.DiagramError, match="Call reset with a reset_mask"):
+        env.step([3, 3])
+    with pytest.raises(bl.DiagramError, match="NextStep"):
+        DiagramVectorEnv(cart(), 2, autoreset_mode="later")
 
 
 def test_a_stop_block_terminates_and_a_failure_tells_its_cause():
