@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import shutil
 import time
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from .. import learning
+from ..blocks.actor import Policy
 from ..diagrams.document import read_typed
-from ..engine.errors import Interrupted
-from ..engine.files import check_writable, replacing
-from ..engine.tables import save_table
+from ..engine.files import Kind, claim, replacing
+from ..engine.tables import RESULT, save_table
 from ..learning.rl.episodes import find_actor
 from ..learning.rl.settings import DDPGSettings, read_settings
 from . import options
@@ -29,6 +30,17 @@ _COLUMNS = {
     "diverged": "Diverged",
 }
 _WIDTH = 17
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """PyTorch writes a zip archive, whose pickle holds each key as text."""
+    with zipfile.ZipFile(path) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        return b"\x04\0\0\0ddpg" in archive.read(name)
+
+
+_ACTOR = Kind("trained actor", (".npz",), lambda path: Policy.load(path) is not None)
+_CHECKPOINT = Kind("checkpoint", (".ckpt",), _is_checkpoint)
 
 
 def train(
@@ -47,40 +59,47 @@ def train(
     plugins: options.Plugins = None,
 ) -> None:
     """Train an Actor block with DDPG. Also writes MODEL.curve.csv and MODEL.ckpt."""
-    out = check_writable(out, (".npz",))
-    curve = check_writable(out.with_suffix(".curve.csv"), (".csv",))
-    options.check_outputs(None, plot)
-    diagram = options.open_diagram(source, plugins)
+    diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     texts = options.assignments(given, "--setting")
     settings: dict[str, Any] = {name: read_typed(text) for name, text in texts.items()}
     settings |= {k: v for k, v in {"seed": seed, "updates": updates}.items() if v is not None}
     actor, block = find_actor(diagram, actor)
+    own_models = [block.model, parameters.get(f"{actor}.model")]
+    out = claim(out, _ACTOR, even_if_read=_is_among(out, own_models))
+    curve = claim(out.with_suffix(".curve.csv"), RESULT)
+    checkpoint = claim(out.with_suffix(".ckpt"), _CHECKPOINT)
+    options.check_outputs(None, plot)
     # Before torch is imported, which takes seconds.
     read_settings(block.training | settings)
     run, started = learning.train, time.monotonic()
+    validated: DDPG | None = None
 
     def show(agent: DDPG) -> None:
+        nonlocal validated
+        validated = agent
         row, total = agent.progress.curve[-1], agent.settings.updates
         figures = [f"{row[key]:{_WIDTH}.5g}" for key in _COLUMNS]
         line = f"{row['updates']:>9,} of {total:<9,}{time.monotonic() - started:7.1f}"
         print(line + "".join(figures).replace("nan", "  -"), flush=True)
         _save_curve(agent, curve)
 
-    checkpoint = out.with_suffix(".ckpt")
     if checkpoint.exists() and not resume:
-        _keep_previous(out, checkpoint)
+        _keep_previous({out: _ACTOR, checkpoint: _CHECKPOINT})
     print(f"{'Updates':>9}{'Seconds':>20}" + "".join(t.rjust(_WIDTH) for t in _COLUMNS.values()))
     files: dict[str, Any] = {"out": out, "checkpoint": checkpoint, "resume": resume}
     try:
-        agent = run(
-            diagram, options.overrides(sets), actor=actor, progress=show, **files, **settings
-        )
-    except Interrupted as interrupted:
-        if interrupted.result.progress.curve:
-            _report(interrupted.result, actor, out, curve, plot)
+        agent = run(diagram, parameters, actor=actor, progress=show, **files, **settings)
+    except (KeyboardInterrupt, SystemExit):
+        if validated is not None:
+            _report(validated, actor, out, curve, plot)
             print("To go on, repeat the command with --resume")
         raise
     _report(agent, actor, out, curve, plot)
+
+
+def _is_among(path: Path, others: list[Any]) -> bool:
+    named = (Path(other) for other in others if isinstance(other, Path | str))
+    return any(other.expanduser().resolve() == path.expanduser().resolve() for other in named)
 
 
 def _save_curve(agent: DDPG, path: Path) -> None:
@@ -88,10 +107,15 @@ def _save_curve(agent: DDPG, path: Path) -> None:
     save_table(path, dict, lambda: {key: np.array([row[key] for row in rows]) for key in rows[0]})
 
 
-def _keep_previous(*files: Path) -> None:
+def _keep_previous(files: dict[Path, Kind]) -> None:
     """Hours of training must outlive a forgotten --resume."""
-    for file in filter(Path.exists, files):
-        with replacing(kept := file.with_suffix(f".previous{file.suffix}")) as draft:
+    copies = {
+        file: claim(file.with_suffix(f".previous{file.suffix}"), kind)
+        for file, kind in files.items()
+        if file.exists()
+    }
+    for file, kept in copies.items():
+        with replacing(kept) as draft:
             shutil.copyfile(file, draft)
         print(f"Starting anew, since there is no --resume. The earlier {file} is kept as {kept}")
 

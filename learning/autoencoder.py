@@ -33,10 +33,10 @@ def fit_autoencoder(
     if min(code_size, hidden, epochs) < 1:
         raise DiagramError("an autoencoder's code size, hidden size and epochs should be 1 or more")
     try:
-        import pytorch_lightning as lightning
+        import pytorch_lightning  # noqa: F401
         import torch
 
-        from .lightning import quietly_on_one_thread
+        from .lightning import fit, new_trainer, quietly_on_one_thread
     except ImportError:
         raise DiagramError(
             "training an autoencoder needs PyTorch Lightning. Install blockloop's 'learn' extra"
@@ -46,10 +46,9 @@ def fit_autoencoder(
     with torch.random.fork_rng(devices=[]), quietly_on_one_thread():
         torch.manual_seed(seed)
         network = _network(samples.shape[1], hidden, code_size)
-        trainer = lightning.Trainer(
-            accelerator="cpu", devices=1, precision="64-true", max_epochs=epochs, barebones=True
-        )
-        trainer.fit(network, torch.utils.data.DataLoader([batch], batch_size=None))  # type: ignore[arg-type]
+        trainer = new_trainer([], precision="64-true", max_epochs=epochs, barebones=True)
+        loader: Any = torch.utils.data.DataLoader([batch], batch_size=None)  # type: ignore[arg-type]
+        fit(trainer, network, train_dataloaders=loader)
     w1, b1, w2, b2 = (array.detach().numpy().copy() for array in network.encoder.parameters())
     return w1, b1, w2, b2
 

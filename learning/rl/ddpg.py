@@ -117,6 +117,9 @@ class DDPG(pl.LightningModule):
             if progress.updates % s.updates_per_step == 0:
                 self.replay.add(self.explore())
             progress.updates += 1
+            # SIGTERM leaves little time. Lightning validates once more, and then exits.
+            if self.trainer.received_sigterm:
+                end = progress.updates
             self.learn(is_logged=progress.updates == end or self.is_finished)
 
     def warm_up(self) -> None:

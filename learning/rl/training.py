@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import signal
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,12 +11,12 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.plugins.io import CheckpointIO, TorchCheckpointIO
 
 from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, Interrupted
 from ...engine.files import PathLike, check_writable, replacing
-from ..lightning import quietly_on_one_thread
+from ..lightning import fit, new_trainer, quietly_on_one_thread
 from .ddpg import DDPG
 
 _CHECKPOINT_SECONDS = 30
@@ -38,7 +37,7 @@ def train(
 
     `resume` goes on from `checkpoint`. `progress` gets the agent after each validation. `trainer`
     holds arguments for Lightning's Trainer, such as `logger` and `callbacks`. On Ctrl-C, the agent
-    is the `result` of the `Interrupted` that is raised.
+    is the `result` of the `Interrupted` that is raised. On SIGTERM, it saves and exits.
     """
     keeper = _Keeper(
         None if out is None else check_writable(out, (".npz",)),
@@ -49,31 +48,30 @@ def train(
         raise DiagramError(f"there is no checkpoint '{checkpoint}' to resume from. Train anew")
     agent = DDPG(diagram, parameters, **settings)
     given = dict(trainer or {})
-    callbacks = given.pop("callbacks", None) or []
-    callbacks = [keeper, *(callbacks if isinstance(callbacks, list | tuple) else [callbacks])]
+    callbacks = [keeper, *_as_list(given.pop("callbacks", None))]
+    plugins = _as_list(given.pop("plugins", None))
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(_Checkpoints())
     defaults: dict[str, Any] = {
-        "accelerator": "cpu",
         "max_epochs": -1,
         "num_sanity_val_steps": 0,
         "log_every_n_steps": 1,
         "logger": False,
-        "plugins": [_Checkpoints()],
         "enable_model_summary": False,
         "enable_checkpointing": any(isinstance(c, pl.callbacks.Checkpoint) for c in callbacks),
         "enable_progress_bar": any(isinstance(c, pl.callbacks.ProgressBar) for c in callbacks),
     }
     with quietly_on_one_thread():
-        fitter = pl.Trainer(callbacks=callbacks, **defaults | given)
-        on_interrupt = signal.getsignal(signal.SIGINT)
+        fitter = new_trainer(plugins, callbacks=callbacks, **defaults | given)
         try:
-            fitter.fit(agent, ckpt_path=keeper.checkpoint if resume else None)
-        except SystemExit:
-            # Lightning answers Ctrl-C by exiting, with any further Ctrl-C turned off.
-            if not keeper.was_interrupted:
-                raise
-            signal.signal(signal.SIGINT, on_interrupt)
+            fit(fitter, agent, ckpt_path=keeper.checkpoint if resume else None)
+        except KeyboardInterrupt:
             raise Interrupted(agent) from None
     return agent
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given] if given else []
 
 
 class _Keeper(pl.Callback):
@@ -81,7 +79,6 @@ class _Keeper(pl.Callback):
         self, out: Path | None, checkpoint: Path | None, progress: Callable[[DDPG], object] | None
     ) -> None:
         self.out, self.checkpoint, self.progress = out, checkpoint, progress
-        self.was_interrupted = False
         self._saved_at = time.monotonic()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, agent: Any) -> None:
@@ -93,8 +90,7 @@ class _Keeper(pl.Callback):
         self._save(trainer, agent, True)
 
     def on_exception(self, trainer: pl.Trainer, agent: Any, exception: BaseException) -> None:
-        self.was_interrupted = isinstance(exception, KeyboardInterrupt)
-        if self.was_interrupted:
+        if isinstance(exception, KeyboardInterrupt | SystemExit):
             self._save(trainer, agent, True)
 
     def _save(self, trainer: pl.Trainer, agent: DDPG, with_checkpoint: bool) -> None:

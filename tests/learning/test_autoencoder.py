@@ -1,8 +1,10 @@
+import signal
 import sys
 
 import numpy as np
 import pytest
 import scipy.special
+import torch
 from helpers import assert_like_numpy, close
 
 import blockloop as bl
@@ -37,3 +39,26 @@ def test_without_torch_it_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pytorch_lightning", None)
     with pytest.raises(bl.DiagramError, match="'learn' extra"):
         fit_autoencoder(np.eye(3), 1, 2)
+
+
+def test_a_cluster_does_not_change_the_fit(cluster_job, monkeypatch):
+    weights = fit_autoencoder(np.eye(2), 1, 1, epochs=1)
+    monkeypatch.undo()
+    assert all(map(np.array_equal, weights, fit_autoencoder(np.eye(2), 1, 1, epochs=1)))
+
+
+@pytest.mark.parametrize(
+    ("number", "end", "status"),
+    [(signal.SIGINT, KeyboardInterrupt, None), (signal.SIGTERM, SystemExit, 143)],
+)
+def test_a_signal_ends_the_fit_as_it_ends_any_program(monkeypatch, number, end, status):
+    def loss(output, wanted):
+        signal.raise_signal(number)
+        return (output - wanted).square().mean()
+
+    monkeypatch.setattr(torch.nn.functional, "mse_loss", loss)
+    handler = signal.getsignal(number)
+    with pytest.raises(end) as caught:
+        fit_autoencoder(np.eye(2), 1, 1)
+    assert getattr(caught.value, "code", None) == status
+    assert signal.getsignal(number) == handler

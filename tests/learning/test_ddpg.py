@@ -116,6 +116,54 @@ def test_ctrl_c_keeps_the_best_actor_and_training_resumes(tmp_path):
         learning.train(oven(actor_sizes=[8]), resume=True, **files)
 
 
+def test_sigterm_saves_at_once_and_exits_with_its_status(tmp_path, monkeypatch, capsys):
+    def learn(agent, is_logged, learn=learning.DDPG.learn):
+        if agent.progress.updates == 25:
+            signal.raise_signal(signal.SIGTERM)
+        learn(agent, is_logged)
+
+    monkeypatch.chdir(tmp_path)
+    bl.save(oven(), "oven.yaml")
+    command = ["train", "oven.yaml", "--out", "m.npz"]
+    with monkeypatch.context() as patch:
+        patch.setattr(learning.DDPG, "learn", learn)
+        ended = CliRunner().invoke(app, command)
+    assert (ended.exit_code, "--resume" in ended.output) == (143, True)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert CliRunner().invoke(app, [*command, "--resume"]).exit_code == 0
+    curve = np.genfromtxt("m.curve.csv", delimiter=",", names=True)
+    assert curve["updates"].tolist() == [20, 26, 40, 60]
+
+
+def test_a_cluster_does_not_change_the_training(cluster_job, tmp_path):
+    files = {"out": tmp_path / "a.npz", "checkpoint": tmp_path / "a.ckpt"}
+    assert learning.train(oven(), **files).progress.updates == 60
+    assert all(file.exists() for file in files.values())
+
+
+@pytest.mark.parametrize(
+    "name", ["m.npz", "m.curve.csv", "m.ckpt", "m.previous.npz", "m.previous.ckpt"]
+)
+def test_the_command_keeps_a_file_that_it_did_not_write(command, name):
+    bl.save(oven(updates=1), "oven.yaml")
+    command("train oven.yaml --out m.npz")
+    torch.save({"weights": torch.ones(2)}, name)
+    before = Path(name).read_bytes()
+    assert f"will not replace '{name}'" in command("train oven.yaml --out m.npz", fails=True)
+    assert Path(name).read_bytes() == before
+
+
+def test_the_command_replaces_the_model_of_its_own_actor_only(command):
+    d = oven(updates=1)
+    bl.save(d, "oven.yaml")
+    command("train oven.yaml --out m.npz")
+    command("train oven.yaml --out m.npz --set actor.model=m.npz")
+    d.add("rival", b.Actor(0, 3, model="m.npz", sample_time=0.1), ["x", "reward"])
+    bl.save(d, "oven.yaml")
+    assert "reads it" in command("train oven.yaml --actor actor --out m.npz", fails=True)
+    command("train oven.yaml --actor rival --out m.npz --updates 1")
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
