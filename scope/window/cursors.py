@@ -8,7 +8,7 @@ import pyqtgraph as pg
 from PySide6 import QtWidgets
 
 from .session import Run
-from .traces import Traces
+from .traces import PanelView, Traces
 
 
 class Cursors(QtWidgets.QTableWidget):
@@ -16,7 +16,7 @@ class Cursors(QtWidgets.QTableWidget):
         super().__init__(0, 4)
         self.traces = traces
         self.times = [0.0, 0.0]
-        self._lines: list[tuple[Any, list[Any]]] = []
+        self._lines: dict[PanelView, list[Any]] = {}
         self.setHorizontalHeaderLabels(["Signal", "A", "B", "B − A"])
         self.setEditTriggers(self.EditTrigger.NoEditTriggers)
         self.verticalHeader().hide()
@@ -34,31 +34,34 @@ class Cursors(QtWidgets.QTableWidget):
 
     def attach(self) -> None:
         """Put the cursors on the present panels."""
-        for view, lines in self._lines:
-            for line in lines if view in self.traces.views else ():
+        if self.isHidden():
+            self._remove_lines()
+        else:
+            self._lines = {
+                view: self._lines.get(view) or [self._new_line(view, number) for number in (0, 1)]
+                for view in self.traces.timed
+            }
+
+    def _remove_lines(self) -> None:
+        for view in self._lines.keys() & self.traces.views:
+            for line in self._lines[view]:
+                line.hide()
                 view.box.removeItem(line)
-        self._lines = []
-        for view in () if self.isHidden() else self.traces.timed:
-            lines = [
-                pg.InfiniteLine(
-                    time,
-                    pen="#444",
-                    movable=True,
-                    label=name,
-                    labelOpts={"position": 0.92, "color": "#444"},
-                )
-                for name, time in zip("AB", self.times, strict=True)
-            ]
-            for number, line in enumerate(lines):
-                view.box.addItem(line, ignoreBounds=True)
-                line.sigDragged.connect(
-                    lambda line, number=number: self.move_to(number, line.value())
-                )
-            self._lines.append((view, lines))
+                # This cycle would leave the line to the garbage collector, on whichever thread
+                # that runs. Qt's objects must die on Qt's.
+                del line.label.line
+        self._lines = {}
+
+    def _new_line(self, view: PanelView, number: int) -> Any:
+        label = {"label": "AB"[number], "labelOpts": {"position": 0.92, "color": "#444"}}
+        line = pg.InfiniteLine(self.times[number], pen="#444", movable=True, **label)
+        view.box.addItem(line, ignoreBounds=True)
+        line.sigDragged.connect(lambda line: self.move_to(number, line.value()))
+        return line
 
     def move_to(self, number: int, time: float) -> None:
         self.times[number] = time
-        for _, lines in self._lines:
+        for lines in self._lines.values():
             lines[number].setValue(time)
 
     def refresh(self, run: Run) -> None:

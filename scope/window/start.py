@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import subprocess
@@ -57,6 +58,11 @@ def run_window(diagram: Diagram, values: dict[str, Any], options: dict[str, Any]
     finally:
         signal.signal(signal.SIGINT, before)
         session.close()
+    # Qt's objects must die on Qt's thread, not on whichever next collects garbage.
+    window.deleteLater()
+    application.sendPostedEvents(window, QtCore.QEvent.Type.DeferredDelete)
+    del window
+    gc.collect()
     if interrupts:
         raise Interrupted(session.run.result())
     return session.run.result()

@@ -1,12 +1,16 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pandas as pd
+import pyqtgraph as pg
 import pytest
+import shiboken6
 from helpers import diagram, interrupted
-from PySide6 import QtCore
+from PySide6 import QtCore, QtWidgets
 
 import blockloop as bl
 from blockloop import blocks as b
@@ -139,6 +143,50 @@ def test_zoom_is_linked_and_cursors_read_differences(qtbot, open_window):
     row = [window.cursors.item(2, column).text() for column in range(4)]
     assert row[0] == "car"
     assert float(row[3]) == pytest.approx(result["car"][2000] - result["car"][1500], rel=1e-4)
+
+
+@pytest.fixture
+def abandoned(qapp):
+    """Finds Qt's objects that are left to the garbage collector, which runs on any thread."""
+
+    def find():
+        qapp.sendPostedEvents(None, QtCore.QEvent.Type.DeferredDelete)
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        gc.set_debug(0)
+        found = [o for o in gc.garbage if isinstance(o, QtCore.QObject) and shiboken6.isValid(o)]
+        gc.garbage.clear()
+        return found
+
+    gc.collect()
+    gc.disable()
+    yield find
+    gc.enable()
+
+
+def test_cursors_and_panels_leave_nothing_for_another_thread_to_free(
+    qtbot, open_window, path, abandoned
+):
+    window = open_window(bl.load(path))
+    for _ in range(3):
+        window.buttons["Cursors"].trigger()
+    for change in (window.session.restart, lambda: window.session.watch("hidden")):
+        change()
+        finish(qtbot, window)
+    items = [item for view in window.traces.timed for item in view.plot.scene().items()]
+    lines = [weakref.ref(item) for item in items if isinstance(item, pg.InfiniteLine)]
+    del items
+    window.buttons["Cursors"].trigger()
+    assert [line() for line in lines] == [None] * 4
+    assert abandoned() == []
+
+
+def test_a_closed_window_is_freed_at_once(qapp, path, abandoned):
+    before = set(qapp.allWidgets())
+    QtCore.QTimer.singleShot(50, QtWidgets.QApplication.closeAllWindows)
+    bl.live(bl.load(path))
+    assert set(qapp.allWidgets()) <= before
+    assert abandoned() == []
 
 
 def test_saving_the_file_reruns_it_and_an_error_keeps_the_window(qtbot, open_window, path):
