@@ -60,7 +60,8 @@ def _unlock_cached_properties() -> None:
     kinds: list[type] = [object]
     while kinds:
         kind = kinds.pop()
-        kinds += (child for child in type.__subclasses__(kind) if child.__base__ is kind)
+        children: list[type] = type.__subclasses__(kind)
+        kinds += (child for child in children if child.__base__ is kind)
         for member in vars(kind).values():
             if type(member) is functools.cached_property:
                 vars(member)["lock"] = threading.RLock()
