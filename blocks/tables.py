@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from ..engine.block import Block
 from ..engine.errors import DiagramError
-from ..engine.fields import Array, Signal, Time
+from ..engine.fields import Array, Duration, Signal, Time
 from ..engine.nan import keep_nan
 from ..engine.timing import TOLERANCE
 from .common import Elementwise, require, require_rising
+
+if TYPE_CHECKING:
+    from .logs.reading import Series
 
 Interpolation = Literal["linear", "hold"]
 
@@ -118,45 +121,88 @@ class Breakpoints(_Playback):
 class FromFile(_Playback):
     """y = a column of a log at t, in the log's unit. A run past the log's end is refused.
 
-    `column` is a name, a list of names, or the name of a saved vector. `time` names the time column
-    where that is not plain from its name. `start` is the log's time (s) at which the run begins: by
-    default 0, or the first row of a log with timestamps. Held values change on ticks.
+    `column` is a name, a position from 0, a list of those, or the name of a saved vector. `time` is
+    the time column and `time_unit` its unit (`us`, `ms`, …), where the log does not say. For a log
+    with no time column, `time_step` is the time between its rows. `start` is the log's time (s) at
+    which the run begins: by default 0, or the first row of a log with timestamps. A hole in the log
+    is refused; `max_gap` is the longest that may be bridged. A time that comes twice is a jump.
+    Jumps and held values change on ticks.
     """
 
     path: Path
-    column: str | list[str]
+    column: str | int | list[str | int]
     interpolation: Interpolation = "linear"
-    time: str | None = None
+    time: str | int | None = None
     start: Time | None = None
+    time_unit: str | None = None
+    time_step: Duration | None = None
+    max_gap: Time | None = None
 
     def structural_fields(self) -> tuple[str, ...]:
-        return ("start",)
+        return ("column", "time", "start", "time_step", "max_gap")
+
+    def check_parameters(self) -> None:
+        require(self.column != [], self, "column", "name a column")
+        require(self.max_gap is None or self.max_gap > 0, self, "max_gap", "it should be above 0")
 
     @functools.cached_property
-    def _series(self) -> tuple[Signal, Signal]:
+    def _series(self) -> list[Series]:
         from .logs.reading import read_log
 
         log = read_log(self.path)
-        return log.times(self.time) - (self.start or 0.0), log.values(self.column)
+        return log.series(log.find(self.column), self.time, self.time_unit, self.time_step)
+
+    @property
+    def _start(self) -> float:
+        return self._series[0].times.begin if self.start is None else self.start
+
+    @functools.cached_property
+    def _tracks(self) -> list[tuple[Signal, Signal]]:
+        """The run's time and the values, for each table that the columns are in."""
+        return [(series.since(self._start), series.values) for series in self._series]
 
     def check_timing(self, step: float, stop: float) -> None:
-        times, _ = self._series
-        if times[0] > (times[1] - times[0]) * (1 + 1e-6):
-            first = times[0] + (self.start or 0.0)
-            raise DiagramError(
-                f"the log begins at {first:g} s, after the run. Set start={first:.15g}"
-            )
+        from .logs.coverage import check_begun, check_holes, check_repeats
+
+        for series in self._series:
+            check_repeats(series)
+            check_begun(series, self._start)
+            check_holes(series, self._start, self._start + stop, self.max_gap)
         if np.isfinite(stop) and stop > self._end:
             raise DiagramError(
                 f"the run ({stop:g} s) is longer than the log '{self.path.name}', which ends at "
-                f"{times[-1]:g} s. Lower stop"
+                f"{self._end:g} s. Lower stop"
             )
 
     @property
     def _end(self) -> float:
-        return float(self._series[0][-1]) * (1 + 1e-9)
+        return min(float(times[-1]) for times, _ in self._tracks) * (1 + 1e-9)
 
     def output(self, t: Signal, x: Signal) -> Signal:
         if self.context.on_ticks(t) > self._end:
             raise ValueError(f"the run is longer than the log '{self.path.name}'. Lower stop")
-        return _look_up(self.moment(t, self.interpolation), *self._series, self.interpolation)
+        parts = [self._play(t, times, values) for times, values in self._tracks]
+        joined = np.concatenate(parts)
+        return joined[0] if len(joined) == 1 and not isinstance(self.column, list) else joined
+
+    def _play(self, t: Signal, times: Signal, values: Signal) -> Signal:
+        if self.interpolation == "linear" and not np.diff(times).all():
+            return _across_jumps(t, self.moment(t, "hold"), times, values)
+        return _look_up(self.moment(t, self.interpolation), times, values, self.interpolation)
+
+
+def _across_jumps(t: Signal, tick_time: Signal, times: Signal, values: Signal) -> Signal:
+    """Linear interpolation. The tick decides the side of a jump, so that no stage sees it early."""
+    steps = np.diff(times, append=times[-1])
+    last_rows = np.flatnonzero(steps == 0)
+    first_rows = np.append(0, last_rows[:-1] + 1)
+    stretch = np.searchsorted(times[last_rows[:-1]], tick_time, side="right")
+    first, last = (np.take(rows, stretch, mode="clip") for rows in (first_rows, last_rows))
+    row = np.clip(np.searchsorted(times, t, side="right") - 1, first, last)
+    elapsed = np.maximum(t - np.take(times, row, mode="clip"), 0)
+
+    def at_row(column: Signal) -> Signal:
+        slopes = np.diff(column, append=0) / np.where(steps > 0, steps, np.inf)
+        return np.take(column, row, mode="clip") + elapsed * np.take(slopes, row, mode="clip")
+
+    return _per_column(at_row, values)

@@ -9,13 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ..blocks.trained import MODEL
 from ..engine.errors import DiagramError
-from ..engine.files import check_writable
+from ..engine.files import claim, protect
 from ..engine.timing import format_time
 from ..learning.arx.fit import fit_arx, likely_delays
 from ..learning.arx.trial import plot_trial, trial
-from ..learning.samples import Samples, read_several
+from ..learning.samples import Samples
 from . import options
+from .logs import TimeStep, TimeUnit, read_logs
 from .options import option
 from .report import print_table
 
@@ -48,23 +50,26 @@ def arx(
         float, option("The share at the last log's end to test on; by default 0.25.", "SHARE")
     ] = 0.25,
     time: options.TimeColumn = None,
+    time_unit: TimeUnit = None,
+    time_step: TimeStep = None,
     sample_time: options.SampleTime = None,
     seed: options.Seed = None,
     out: Annotated[Path | None, option("The model's file; by default LOG_arx.npz.", "FILE")] = None,
     plot: Annotated[Path | None, option("The plot's file; by default beside it.", "FILE")] = None,
 ) -> None:
     """Fit an ARX or quasi-ARX predictor, and test it on data that it has not seen."""
-    out = check_writable(out or f"{logs[0].stem}_arx.npz", (".npz",))
-    plot = plot or out.with_suffix(".png")
-    options.check_outputs(None, plot)
-    if out.resolve() in [log.resolve() for log in logs]:
-        raise DiagramError(f"--out {out} would replace a log. Name another file")
+    from ..scope.plots import OWN_PLOT, PLOT
+
+    protect(*logs)
+    out = claim(out or f"{logs[0].stem}_arx.npz", MODEL)
+    plot = claim(plot, PLOT) if plot else claim(out.with_suffix(".png"), OWN_PLOT)
     if not 0 < hold_out < 1:
         raise DiagramError(f"--hold-out {hold_out}: give a share between 0 and 1")
     texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
     settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
     settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
-    records = read_several(logs, inputs, output, time=time, sample_time=sample_time)
+    timing = {"time": time, "time_unit": time_unit, "time_step": time_step}
+    records = read_logs(logs, inputs, output, sample_time=sample_time, **timing)
     *others, last = records
     if last.y.shape[1] > 1:
         raise DiagramError(f"'{output}' is a vector. Name one element, such as '{output}[0]'")

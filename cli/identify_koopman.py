@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from ..blocks.trained import MODEL
 from ..diagrams.catalog import EXAMPLES
 from ..engine.errors import DiagramError
-from ..engine.files import check_writable
+from ..engine.files import claim, protect
 from ..learning.koopman.data import from_diagram
 from ..learning.koopman.fit import fit_koopman
-from ..learning.samples import read_several
 from . import options
+from .logs import TimeStep, TimeUnit, read_logs
 from .options import option
 
 _JITTER = 0.25
@@ -31,6 +32,8 @@ def koopman(
     inputs: Annotated[list[str], option("A column or a signal of the input.", "NAME", "--input")],
     out: Annotated[Path | None, option("Save the model.", "MODEL.npz")] = None,
     time: options.TimeColumn = None,
+    time_unit: TimeUnit = None,
+    time_step: TimeStep = None,
     sample_time: options.SampleTime = None,
     observables: Annotated[
         list[str] | None,
@@ -61,9 +64,10 @@ def koopman(
     plugins: options.Plugins = None,
 ) -> None:
     """Fit a Koopman model, and print how well it predicts."""
+    protect(*sources)
     options.check_outputs(None, plot)
     if out:
-        check_writable(out, (".npz",))
+        claim(out, MODEL)
     period: float | None
     if sources[0] in EXAMPLES or Path(sources[0]).suffix.lower() in (".yaml", ".yml"):
         if len(sources) > 1:
@@ -72,8 +76,8 @@ def koopman(
         settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
         x, u, period = from_diagram(diagram, states, inputs, sample_time, runs, **settings)
     else:
-        reading = {"time": time, "sample_time": sample_time, "jitter": _JITTER}
-        logs = read_several(sources, inputs, states, **reading)
+        timing = {"time": time, "time_unit": time_unit, "time_step": time_step}
+        logs = read_logs(sources, inputs, states, sample_time=sample_time, jitter=_JITTER, **timing)
         x, u, period = [log.y for log in logs], [log.u for log in logs], logs[0].sample_time
     is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])
     model = fit_koopman(

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..engine.files import PathLike
 from ..engine.settings import read_seconds
 from ..engine.timing import format_time
+
+if TYPE_CHECKING:
+    from ..blocks.logs.reading import Key
 
 _MISMATCH = 0.02
 """Two sample times within this share of each other count as one."""
@@ -27,33 +30,43 @@ class Samples(NamedTuple):
 
 def read_samples(
     path: PathLike,
-    inputs: str | Sequence[str],
-    outputs: str | Sequence[str],
+    inputs: Key | Sequence[Key],
+    outputs: Key | Sequence[Key],
     *,
-    time: str | None = None,
+    time: Key | None = None,
+    time_unit: str | None = None,
+    time_step: Any = None,
     sample_time: Any = None,
     jitter: float = 0.05,
 ) -> Samples:
     """The named columns of a log, whose steps of time must be even to within the share `jitter`.
 
-    With `sample_time`, rough time stamps pass, and a log that is a whole number of times faster is
-    thinned: its outputs are picked, and its inputs averaged over each step.
+    Columns, `time`, `time_unit` and `time_step` are as for `FromFile`. With `sample_time`, rough
+    time stamps pass, and a log that is a whole number of times faster is thinned: its outputs are
+    picked, and its inputs averaged over each step.
     """
-    from ..blocks.logs.reading import read_log
+    from ..blocks.logs.reading import numbers, read_log
+    from ..blocks.logs.sampling import even_samples
 
     log, wanted = read_log(Path(path).expanduser()), read_seconds("sample_time", sample_time)
-    y = np.column_stack([log.values(outputs)])
-    u = np.column_stack([log.values(inputs)]) if inputs else y[:, :0]
-    if not (time or log.time_columns()):
-        return Samples(u, y, wanted)
-    period = log.period(time, jitter, is_rough=wanted is not None)
+    timing = time, time_unit, read_seconds("time_step", time_step)
+    measured, applied = log.find(outputs), log.find(inputs) if inputs or inputs == 0 else []
+    if not measured:
+        raise log.error("no output is named. Give a column")
+    columns, count = measured + applied, len(measured)
+    table, *others = {column.table for column in columns}
+    if not others and log.times(table, *timing) is None:
+        values = numbers(columns)
+        return Samples(values[:, count:], values[:, :count], wanted)
+    values, period = even_samples(log.series(columns, *timing), count, jitter, wanted)
+    u, y = values[:, count:], values[:, :count]
     if wanted is None:
         return Samples(u, y, period)
     every = max(round(wanted / period), 1)
     if not math.isclose(every * period, wanted, rel_tol=_MISMATCH):
         raise log.error(
             f"its rows are {period:.4g} s apart, which does not divide {format_time(wanted)}. Give "
-            "a multiple of that, or state the time's unit in the header, as in 'time (ms)'"
+            "a multiple of that, or time_unit if the time is not in seconds"
         )
     starts = np.arange(0, len(u), every)
     means = np.add.reduceat(u, starts) / np.diff(starts, append=len(u))[:, None]

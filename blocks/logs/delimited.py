@@ -1,8 +1,7 @@
-"""Finds the table in a text file: its separator, its header, and how it writes numbers."""
+"""Reads a table of text, whatever separates its cells."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import csv
 import io
@@ -12,80 +11,109 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 import psutil
 import pyarrow
 import pyarrow.csv
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
+from .layout import SAMPLE, Layout, find_layout
+from .numbers import LONG_INTEGER, PLAIN
+from .table import Table
+
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_SAMPLE = 400
-"""Lines that are looked at to find the table."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1", "utf_16_le"]
+"""The likeliest first. A log has too few letters to tell by: a lone ° would be read as Chinese."""
 _MEMORY_PER_BYTE = 7
-_NUMBER = re.compile(r"[-+−]?[\d.,' ]*\d[.,]?(?:[eE][-+]?\d+)?")
-_STAMP = re.compile(r".*\d(?::\d\d|[-/.]\w+[-/.]\d).*")
-_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
-_COMMENT = r"#([^A-Z]|[A-Z][a-z]|$)"
-"""Not a spreadsheet's error, such as #DIV/0!."""
-_PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
-class Unclear(ValueError):
-    """A cell that cannot be read, or could be read in two ways."""
-
-    def __init__(self, message: str, row: int) -> None:
-        super().__init__(message)
-        self.row = row
-
-
-def read(path: Path) -> tuple[Any, bool]:
-    """The table, indexed by line, and whether its decimal mark is a comma."""
-    with path.open(encoding="utf-8-sig") as file:
-        head = itertools.islice(file, _SAMPLE)
-        lines = [unicodedata.normalize("NFKC", line.rstrip("\n")) for line in head]
-    separator, header, first = _layout(lines)
-    names = _cells(lines[header].lstrip("#% "), separator)
-    for line in lines[header + 1 : first]:
-        units = zip(names, _cells(line, separator), strict=False)
-        names = [
-            f"{name} ({unit.strip('()[]')})" if unit.strip("-") else name for name, unit in units
-        ] or names
+def read_text(path: Path) -> list[Table]:
+    data = _as_utf8(path)
+    head = itertools.islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), SAMPLE)
+    lines = [unicodedata.normalize("NFKC", line.rstrip("\n")) for line in head]
+    splits = {mark: [_cells(line, mark) for line in lines] for mark in _separators(lines)}
+    layouts = {mark: layout for mark, rows in splits.items() if (layout := find_layout(rows))}
+    if not layouts:
+        return []
+    separator = max(layouts, key=lambda mark: layouts[mark].fit)
+    layout = layouts[separator]
+    rows = splits[separator][layout.first :]
     with contextlib.suppress(pyarrow.ArrowInvalid):
-        table = _plain_table(path, separator, first, names)
-        # NaN may be a footer, or an error whose message should quote the cell.
-        if all(np.isfinite(column).all() for _, column in table.items()):
-            return table, False
-    width = max(len(_cells(line, separator, keep_blank=True)) for line in lines[first:])
-    table = _text_table(path, separator, first, names, max(width, len(names)))
-    return _without_footer(table), _has_decimal_comma(table, separator)
+        if (cells := _plain_cells(data, separator, layout, rows[0])) is not None:
+            return [Table(path, cells)]
+    width = max(len(layout.names), *map(len, rows))
+    return [Table(path, layout.data(_text_cells(data, separator, layout.first, width)))]
 
 
-def _plain_table(path: Path, separator: str, first: int, names: list[str]) -> Any:
-    """Rows of nothing but plain numbers, which Arrow reads many times as fast as text."""
-    columns = dict.fromkeys(map(str, range(len(names))), pyarrow.float64())
-    with path.open("rb") as file:
-        table = pyarrow.csv.read_csv(
-            file,
-            pyarrow.csv.ReadOptions(skip_rows=first, column_names=list(columns)),
-            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=columns, null_values=[]),
-        ).to_pandas()
-    table.index += first + 1
-    return table.set_axis(names, axis=1)
+def _as_utf8(path: Path) -> bytes:
+    data = path.read_bytes()
+    if data.endswith(bytes(4)):
+        data = data.rstrip(b"\0")  # A logger that loses power leaves its file padded.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1)
+    if not matches:
+        raise ValueError("it is not text. Save it as CSV")
+    return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding))).encode()
 
 
-def _text_table(path: Path, separator: str, first: int, names: list[str], width: int) -> Any:
-    if _MEMORY_PER_BYTE * path.stat().st_size > psutil.virtual_memory().available:
+def _separators(lines: list[str]) -> list[str]:
+    """Those that occur, and the first in any case, for a file of one column."""
+    first, *others = _SEPARATORS
+    return [first, *(mark for mark in others if any(mark in line for line in lines))]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = " ".join(re.sub(r"^\s*([#%])\s+", r"\1", line).split())
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []  # A line far too long for one cell, so this is not its separator
+    return [cell.strip() for cell in cells]
+
+
+def _plain_cells(data: bytes, separator: str, layout: Layout, first_row: list[str]) -> Any:
+    """Rows of plain numbers, which Arrow reads many times as fast as text. None for other rows."""
+    width = len(layout.names)
+    if len(first_row) < width or not re.fullmatch(PLAIN, first_row[0]):
+        return None
+    if any("," in cell for cell in first_row):
+        return None
+    types = {str(column): _type_of(cell) for column, cell in enumerate(first_row)}
+    cells = pyarrow.csv.read_csv(
+        pyarrow.BufferReader(data),
+        pyarrow.csv.ReadOptions(skip_rows=layout.first, column_names=list(types)),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+    ).to_pandas()
+    for name, column in cells.items():
+        if column.dtype.kind == "O":
+            cells[name] = column.str.normalize("NFKC").str.strip()
+    # NaN may be a footer.
+    if not np.isfinite(cells["0"]).all() or (cells.iloc[:, width:] != "").any(axis=None):
+        return None
+    cells.index += layout.first + 1
+    return cells.iloc[:, :width].set_axis(layout.names, axis=1)
+
+
+def _type_of(cell: str) -> Any:
+    if re.fullmatch(LONG_INTEGER, cell):
+        return pyarrow.int64()
+    return pyarrow.float64() if re.fullmatch(PLAIN, cell) else pyarrow.string()
+
+
+def _text_cells(data: bytes, separator: str, first: int, width: int) -> Any:
+    if _MEMORY_PER_BYTE * len(data) > psutil.virtual_memory().available:
         raise ValueError(
             "it is too large for the free memory. Cut it, save it as Parquet, or leave only plain "
             "numbers below the header"
         )
-    text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
-    rows = io.BytesIO(text.split("\n", first)[first].encode())
+    text = unicodedata.normalize("NFKC", io.TextIOWrapper(io.BytesIO(data), "utf-8").read())
+    # pandas would end a cell at a zero byte, and so take a damaged number for a shorter one.
+    rows = io.BytesIO(text.split("\n", first)[first].replace("\0", "\ufffd").encode())
     del text
     try:
-        table = pd.read_csv(
+        cells = pd.read_csv(
             rows,
             sep=r"\s+" if separator == " " else separator,
             names=range(width),
@@ -94,120 +122,8 @@ def _text_table(path: Path, separator: str, first: int, names: list[str], width:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-        ).apply(lambda cells: cells.fillna("").str.strip())
+        ).apply(lambda column: column.fillna("").str.strip())
     except pd.errors.ParserError as error:
         raise ValueError(f"counting from line {first + 1}: {str(error).strip()}") from None
-    table.index += first + 1
-    is_header = table[0].isin(names[:1]) & (
-        table[min(1, width - 1)] == names[min(1, len(names) - 1)]
-    )
-    table = table[(table != "").any(axis=1) & ~table[0].str.match(_COMMENT) & ~is_header]
-    for line in table.index[(table.iloc[:, len(names) :] != "").any(axis=1)][:1]:
-        raise ValueError(
-            f"line {line} has more cells than the header. If the commas are decimal, separate the "
-            "cells with semicolons"
-        )
-    return table.iloc[:, : len(names)].set_axis(names, axis=1)
-
-
-def _cells(line: str, separator: str, keep_blank: bool = False) -> list[str]:
-    spaced = " ".join(line.split()) if separator == " " else line
-    cells = next(csv.reader([spaced[:100_000]], delimiter=separator, skipinitialspace=True), [])
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1] and not keep_blank:
-        cells.pop()
+    cells.index += first + 1
     return cells
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or _STAMP.fullmatch(cell))
-
-
-def _layout(lines: list[str]) -> tuple[str, int, int]:
-    """The separator, the header's line and the first line of data."""
-    best: tuple[tuple[bool, int], str, int, int] | None = None
-    for separator in _SEPARATORS:
-        rows = [_cells(line, separator) for line in lines]
-        is_data = [
-            bool(row) and (_is_value(row[0]) or sum(map(_is_value, row)) > 1) for row in rows
-        ]
-        widths = collections.Counter(
-            len(row) for row, data in zip(rows, is_data, strict=True) if data
-        )
-        if not widths:
-            continue
-        width, count = widths.most_common(1)[0]
-        first = next(i for i, row in enumerate(rows) if is_data[i] and len(row) >= width)
-        above = [i for i in range(first) if len(rows[i]) >= width and not is_data[i]]
-        # A row of units, or of data with a bad cell, may stand below the header.
-        while len(above) > 1 and (
-            _is_units(rows[above[-1]]) or any(map(_is_value, rows[above[-1]]))
-        ):
-            above.pop()
-        if above and (best is None or (width > 1, count) > best[0]):
-            first = next(i for i in range(above[-1] + 1, len(rows)) if any(map(_is_value, rows[i])))
-            best = (width > 1, count), separator, above[-1], first
-    if best is None:
-        raise ValueError(
-            "it has no header with rows of numbers below. Add a line like 'time,speed'"
-        )
-    return best[1:]
-
-
-def _is_units(cells: list[str]) -> bool:
-    units = ("s", "sec", "seconds", "second", "ms", "us", "μs", "ns", "min", "h")
-    return any(cell.strip("()[]").casefold() in units for cell in cells[:1]) or all(
-        cell[:1] in "([-" for cell in cells
-    )
-
-
-def _without_footer(table: Any) -> Any:
-    """Closing rows that start with words, such as a total, are no data."""
-    end = len(table)
-    while (
-        end
-        and not _is_value(table.iloc[end - 1, 0])
-        and table.iloc[end - 1, 0]
-        and _is_value(table.iloc[0, 0])
-    ):
-        end -= 1
-    return table.iloc[:end]
-
-
-def _has_decimal_comma(table: Any, separator: str) -> bool:
-    """Whether some number can be read only with a decimal comma. 1,234 alone cannot say."""
-    cells = table.iloc[:2000].to_numpy().ravel()
-    numbers = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
-    grouped = re.compile(_THOUSANDS.format(",", r"\."))
-    return any(not grouped.fullmatch(cell) for cell in numbers)
-
-
-def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:
-    """A column as floats, with NaN for each cell that is no number."""
-    if cells.dtype.kind in "biuf":
-        numbers: np.ndarray = cells.to_numpy(dtype=float, na_value=np.nan)
-        return numbers
-    if not decimal_comma and cells.astype(str).str.fullmatch(_PLAIN).all():
-        return _as_floats(cells)
-    text = (
-        cells.astype(str).str.replace("−", "-").str.replace("[' ](?:(\\d{3}))", r"\1", regex=True)
-    )
-    group, mark = (".", ",") if decimal_comma else (",", ".")
-    grouped = text.str.fullmatch(_THOUSANDS.format(re.escape(group), re.escape(mark)))
-    if grouped.any():
-        # Points in the column show that its commas group thousands, and the other way round.
-        if not text.str.contains(mark, regex=False).any():
-            row = int(np.argmax(grouped))
-            raise Unclear(
-                f"in {text.iloc[row]} the '{group}' may mark decimals or thousands. Save it "
-                "without grouping, with a decimal point",
-                row,
-            )
-        text = text.where(~grouped, text.str.replace(group, "", regex=False))
-    text = text.str.replace(mark, ".", regex=False).str.lower().replace({"true": "1", "false": "0"})
-    return _as_floats(text.where(text.str.fullmatch(_PLAIN), "nan"))
-
-
-def _as_floats(cells: Any) -> np.ndarray:
-    """Arrow rounds correctly, which pandas's own quick parser does not."""
-    return np.asarray(cells.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan))

@@ -1,4 +1,4 @@
-"""A log's time stamps: dates and times of day as seconds, and the gaps in them."""
+"""Dates and times of day as seconds."""
 
 from __future__ import annotations
 
@@ -10,16 +10,32 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .delimited import Unclear
+from .numbers import Unclear
 
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = rf"\d+[-/.]\d+[-/.]\d|\d+[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/ ]+\d+[-/, ]+\d"
+STAMP = rf"(?:[A-Z][a-z]+,? )?(?:{_DATE}|\d+:\d\d|\d{{8}}[T ]\d\d:?\d\d).*"
+"""A date or a time of day, perhaps after the day of the week."""
 _DAY = 86_400
 
 
+def is_stamps(cells: Any) -> bool:
+    first = str(cells.iloc[0])
+    return cells.dtype.kind in "mM" or bool(re.fullmatch(STAMP, first))
+
+
+def is_local(cells: Any) -> bool:
+    """Whether the stamps name no time zone, so that they follow the clocks when those change."""
+    return not re.search(r":\d\d\S* ?(Z|UTC|GMT|[-+]\d\d:?\d*)$", str(cells.iloc[0]))
+
+
 def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
-    """`time_of_day` is the second column, where the date has its own."""
-    if cells.dtype.kind in "mM":
+    """From the first row. `time_of_day` is the second column, where the date has its own."""
+    if cells.dtype.kind in "mM" and time_of_day is None:
         return _checked(cells, _elapsed(cells))
-    text = cells.astype(str) if time_of_day is None else cells.astype(str) + " " + time_of_day
+    text = cells.astype(str)
+    if time_of_day is not None:
+        text = text + " " + time_of_day.astype(str)
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     if re.fullmatch(r"\d+:\d\d(\.\d+)?", text.iloc[0]) and "." not in text.iloc[0]:
         raise Unclear(f"{text.iloc[0]} may be hours or minutes. Write h:mm:ss, or seconds", 0)
@@ -27,7 +43,7 @@ def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
         return _clock_times(text)
     readings = [_elapsed(_dates(text, day_first)) for day_first in (False, True)]
     whole = [seconds for seconds in readings if not np.isnan(seconds).any()]
-    rising = [seconds for seconds in whole if (np.diff(seconds) > 0).all()] or whole
+    rising = [seconds for seconds in whole if (np.diff(seconds) >= 0).all()] or whole
     if len(rising) == 2 and not np.array_equal(rising[0], rising[1]):
         row = int(np.argmax(rising[0] != rising[1]))
         raise Unclear(
@@ -60,7 +76,7 @@ def _clock_times(text: Any) -> np.ndarray:
 
 
 def _elapsed(times: Any) -> np.ndarray:
-    seconds: np.ndarray = (times - times.iloc[0]).dt.total_seconds().to_numpy(float)
+    seconds: np.ndarray = ((times - times.iloc[0]) / pd.Timedelta(1, "s")).to_numpy(float)
     return seconds
 
 
@@ -70,19 +86,3 @@ def _checked(cells: Any, seconds: np.ndarray) -> np.ndarray:
         cause = f"'{cell}' is no time like the others" if cell else "it has a gap"
         raise Unclear(f"{cause}. Correct it, or delete the row", row)
     return seconds
-
-
-def rough_gaps(seconds: np.ndarray) -> np.ndarray:
-    """A mask of the steps after which the stamps stay late. Jitter and rounding do not last."""
-    steps, count = np.diff(seconds), len(seconds)
-    period = steps.mean()
-    spread = np.percentile(steps[steps > 0], 90, method="lower") - np.percentile(steps, 10)
-    # A coarse clock's error repeats only after this many rows.
-    cycle = max(1.0, spread / period)
-    lateness = np.cumsum(np.append(0, seconds - seconds[0] - period * np.arange(count)))
-    rows, width = np.arange(1, count), round(20 * cycle)
-    before, after = np.minimum(rows, width), np.minimum(count - rows, width)
-    shifts = (lateness[rows + after] - lateness[rows]) / after
-    shifts -= (lateness[rows] - lateness[rows - before]) / before
-    doubt = period / 2 + spread * np.sqrt(cycle / np.minimum(before, after))
-    return np.asarray((shifts - np.median(shifts) > doubt) & (steps > 1.5 * period))

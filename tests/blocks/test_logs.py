@@ -41,6 +41,14 @@ def rows(*times, head="time,speed"):
         rows("01/31/2027 23:59:59.0", "01/31/2027 23:59:59.5", "02/01/2027 00:00:01.0"),
         rows("23:59:59", "23:59:59.5", "00:00:01"),
         rows(*(f"2027-01-02,10:00:0{s}" for s in (0, 0.5, 2)), head="Date,Time,speed"),
+        rows(0, 0.5, 2, head="Model,DSO 7\nx-axis,speed\nsecond,Volt"),
+        rows(0, 0.5, 2, head="time,speed\ns,km/h\n,Avg"),
+        rows(0, 0.5, 2).replace("\n", "\r") + "\0" * 100,
+        rows(0, 0.5, 2, head="Channel,Gain\n1,2\n2,2\n\ntime,speed"),
+        "note,time,speed\n7,0,1.5\n#2,0.5,2\nend,2,-1\n",
+        'time,speed,note\n0,1.500,"3,4"\n0.5,2.000,5" pipe\n2,-1.000,slow, then fast\n',
+        "time,speed,spare\n0,1.5,1\n0.5,2,inf\n2,-1,NaN\n",
+        "time,speed\n0,1.5\ntime,speed\n0.5,2\n2,-1\n",
     ],
 )
 def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
@@ -55,7 +63,7 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("time,speed\n0,1\n1,fast\n2,3", "line 3: 'speed' holds 'fast'"),
         (rows("#DIV/0!", 1, 2), "line 2: 'time' holds '#DIV/0!'"),
         (rows(0, 3, 2), "line 4: time runs backwards"),
-        (rows(0, 2, 2), "line 4: time stands still"),
+        (rows(2, 2, 2), "line 3: time stands still"),
         (rows(0, 1, 2, head="time,sped"), "no column 'speed'. Did you mean 'sped'"),
         (rows(0, 1, 2, head="when,speed"), "no column is called 'time'"),
         (rows(0, 1, 1.5), r"run \(2 s\) is longer than the log"),
@@ -64,13 +72,63 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("time;speed\n0;1,234\n1;2,000\n2;3", "decimals or thousands"),
         ("time,speed,speed\n0,1,2\n2,3,4", "could be"),
         ("time,speed\n0,1\n0,5,2,5\n1,1\n2,3", "more cells than the header"),
-        ("0,1\n1,2\n2,3", "no header"),
-        ("", "no header"),
+        ("0,1\n1,2\n2,3", "no column 'speed'. Choose from: 0, 1"),
+        ("", "no rows of numbers"),
     ],
 )
 def test_an_unclear_log_gets_a_message_that_names_the_cause(tmp_path, text, message):
     with pytest.raises(bl.DiagramError, match=message):
         play(tmp_path, text)
+
+
+LABVIEW = """LabVIEW Measurement,
+Writer_Version,2
+Date,2027/01/02
+Time,09:51:40.72
+***End_of_Header***,
+{0}0.000000,0.1,1.5
+0.500000,0.2,2
+{0}2.000000,0.3,-1
+""".format(""",
+Channels,2,,
+Samples,3,3,
+Date,2027/01/02,2027/01/02,
+Time,09:51:40.72,09:51:40.72,
+X_Dimension,Time,Time,
+X0,0.0E+0,0.0E+0,
+Delta_X,0.5,0.5,
+***End_of_Header***,,,
+X_Value,Voltage,Speed,Comment
+""")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (LABVIEW, {}),
+        (LABVIEW.replace(",", "\t").replace(".", ","), {}),
+        ("x-axis,1,2\nsecond,Volt,Volt\n+0.0E+00,0,1.5\n+500E-03,0,2\n2,0,-1", {"column": "2"}),
+        ("time,1,2\n0,0,1.5\n0.5,0,2\n2,0,-1", {"column": 2}),
+        ("0,1.5\n0.5,2\n2,-1", {"column": 1}),
+        ("Rig 4\n1,5;0\n2;500\n-1;2000", {"column": 0, "time": 1, "time_unit": "ms"}),
+        ("1.5\n2\n1\n0\n-1", {"column": 0, "time_step": 0.5}),
+    ],
+)
+def test_what_instruments_write(tmp_path, text, options):
+    close(play(tmp_path, text, **options), [1.5, 2, 1, 0, -1])
+
+
+def test_whole_numbers_with_no_header_could_be_a_count(tmp_path):
+    with pytest.raises(bl.DiagramError, match="Give time_step"):
+        play(tmp_path, "0,1\n1,2\n2,3", column=1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+def test_a_lone_sign_is_enough_to_tell_the_encoding(tmp_path, encoding):
+    for name, text in (("T (°C)", "t,T (°C)\n0,1\n2,3"), ("u", "t (µs),u\n0,1\n2e6,3")):
+        path = tmp_path / f"{len(name)}.csv"
+        path.write_text(text, encoding)
+        close(bl.simulate(diagram(1, 2, y=b.FromFile(path, name)))["y"], [1, 2, 3])
 
 
 def test_grouped_thousands_are_read_where_they_are_clear(tmp_path):
@@ -91,7 +149,7 @@ def test_a_parquet_file_with_timestamps_as_its_index(tmp_path):
     )
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".mat", ".parquet", ".xlsx"])
+@pytest.mark.parametrize("suffix", [".npz", ".mat", ".parquet", ".xlsx", ".ulg"])
 def test_a_broken_file_is_refused(tmp_path, suffix):
     (tmp_path / f"log{suffix}").write_text("not data")
     with pytest.raises(bl.DiagramError, match="cannot read the log"):

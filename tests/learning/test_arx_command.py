@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import blockloop as bl
 from blockloop.cli.main import app
-from blockloop.learning import load_arx
+from blockloop.learning import load_arx, read_samples
 
 U = np.random.default_rng(0).normal(size=200)
 Y = scipy.signal.lfilter([0, 0.5], [1, -0.8], U)
@@ -87,3 +87,30 @@ def test_it_finds_a_dead_time(identify):
 def test_logs_are_thinned_to_the_slowest(identify):
     np.savetxt("fast.csv", np.c_[TIMES / 2, U, Y], header="time pump level", comments="")
     assert "275 samples, 20 ms apart" in identify("fast.csv")
+
+
+def test_the_options_answer_what_the_log_leaves_open(identify):
+    stamps = {"header": "timestamp,pump,level", "times": 6e8 + 4000 * np.arange(200)}
+    with pytest.raises(bl.DiagramError, match="--time-unit"):
+        identify(**stamps)
+    assert "4 ms apart" in identify("--time-unit", "us", **stamps)
+    assert "5 ms apart" in identify("--time-step", "5 ms", header="T,pump,level")
+    assert "20 ms apart" in identify("--time", "0", header="T,pump,level")
+
+
+@pytest.mark.parametrize("name", ["rig_arx.npz", "rig_arx.png"])
+def test_a_default_name_replaces_only_what_blockloop_wrote(identify, tmp_path, name):
+    identify("--na", "1", "--nb", "1")
+    assert "Saved the model" in identify("--na", "1", "--nb", "1")
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(bl.DiagramError, match=f"will not replace '{name}'"):
+        identify()
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("method", ["arx --output y", "koopman --state y"])
+def test_the_model_cannot_replace_a_log(command, method):
+    np.savez("rig.npz", time=TIMES, u=U, y=Y)
+    line = f"identify {method} rig.npz --input u --out ./rig.npz"
+    assert "this command reads it" in command(line, fails=True)
+    close(read_samples("rig.npz", "u", "y").y[:, 0], Y)

@@ -1,0 +1,250 @@
+"""Decides on the time of a table's rows. Where the column or its unit is in doubt, it asks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from ...engine.errors import DiagramError, listed, shown
+from ...engine.timing import parse_time
+from . import timestamps
+from .names import TIME_UNITS, plain, split_unit, time_rank, unit_of
+from .numbers import Unclear, long_integers
+from .table import Table
+
+_DAY = 86_400
+_DATE_NAMES = ("date", "datum", "fecha")
+_EPOCH = 5e8
+"""Seconds from which a time is a date: 1985 onward in Unix time."""
+_SERIAL_DATE = re.compile(r"[3-6]\d{4}([.,]\d*)?")
+"""A spreadsheet's count of days, from 1982 to 2091."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """The time of each row. Dates and times of day count from the first."""
+
+    seconds: np.ndarray
+    begin: float = 0.0
+    """The time at which a run begins, unless it says otherwise."""
+    is_dated: bool = False
+    is_local: bool = False
+    """Whether it follows the clocks when they change."""
+
+
+@functools.lru_cache(maxsize=2)
+def read_times(
+    table: Table, column: int | None, unit: str | None, step: float | None
+) -> Times | None:
+    """Times that never fall, or None for a table that has no sign of them.
+
+    The arguments are the user's `time`, `time_unit` and `time_step`.
+    """
+    if len(table.cells) < 2:
+        raise table.error("it has one row. Give two or more")
+    if step is not None:
+        return _even_times(table, column, unit, step)
+    columns = _time_columns(table) if column is None else [column]
+    if not columns:
+        if unit or _may_start_with_time(table):
+            raise no_time(table)
+        return None
+    times, *others = (_times_in(table, each, unit, column is not None) for each in columns)
+    if not all(np.allclose(other.seconds, times.seconds, atol=0) for other in others):
+        names = listed(f"'{table.names[each]}' (column {each})" for each in columns)
+        raise table.error(f"the time could be {names}. Choose one with time", key="time")
+    _check_order(table, columns[0], times)
+    return times
+
+
+def no_time(table: Table) -> DiagramError:
+    return table.error(
+        "no column is called 'time'. Give time_step, the time between the rows, or say with time "
+        f"which column holds it: {listed(filter(None, table.names))}",
+        key="time_step",
+    )
+
+
+def _even_times(table: Table, column: int | None, unit: str | None, step: float) -> Times:
+    if column is not None or unit:
+        raise table.error(
+            "time_step is for a log with no time column. Leave out time and time_unit"
+        )
+    seconds = _scaled(np.arange(len(table.cells)), parse_time(step))
+    own = None
+    with contextlib.suppress(DiagramError):
+        own = read_times(table, None, None, None)
+    if own is not None:
+        span = np.ptp(own.seconds)
+        # Stamps may be coarser than the rows.
+        if abs(span - seconds[-1]) > 0.02 * span + span / len(np.unique(own.seconds)):
+            raise table.error(
+                f"its time column spans {span:g} s, but time_step gives {seconds[-1]:g} s. "
+                "Leave time_step out"
+            )
+    return Times(seconds)
+
+
+def _time_columns(table: Table) -> list[int]:
+    """Those with the best claim to hold the time."""
+    if table.time is not None:
+        return [table.time]
+    ranks = {column: time_rank(name) for column, name in enumerate(table.names)}
+    named = {c: rank for c, rank in ranks.items() if rank is not None and _is_filled(table, c)}
+    if named:
+        return [column for column, rank in named.items() if rank == min(named.values())]
+    first = _first_column(table)
+    cells, name = table.column(first), table.names[first]
+    if timestamps.is_stamps(cells):
+        return [first]
+    values = _rising(table, first)
+    if values is None:
+        return []
+    is_timed = split_unit(name)[1] in TIME_UNITS and re.search(r"[)\]]$|(?i:time)", name)
+    # Whole numbers could count rows, or milliseconds.
+    is_nameless_time = name == "0" and values[0] == 0 and (values % 1).any()
+    return [first] if is_timed or is_nameless_time else []
+
+
+def _may_start_with_time(table: Table) -> bool:
+    first = _first_column(table)
+    return (
+        bool(re.search("^T$|(?i:time)", table.names[first])) and _rising(table, first) is not None
+    )
+
+
+def _first_column(table: Table) -> int:
+    return next((column for column in range(len(table.names)) if _is_filled(table, column)), 0)
+
+
+def _is_filled(table: Table, column: int) -> bool:
+    cells = table.column(column)
+    return cells.dtype.kind != "O" or bool((cells.astype(str) != "").any())
+
+
+def _rising(table: Table, column: int) -> np.ndarray | None:
+    """The column's numbers, if they rise."""
+    try:
+        values = table.numbers(column)
+    except DiagramError:
+        return None
+    return values if (np.diff(values) >= 0).all() and values[-1] > values[0] else None
+
+
+def _times_in(table: Table, column: int, unit: str | None, is_chosen: bool) -> Times:
+    cells, name = table.column(column), table.names[column]
+    date = _date_beside(table, column)
+    if timestamps.is_stamps(cells):
+        parts = [cells] if date is None else [table.column(date), cells]
+        try:
+            seconds = timestamps.seconds_of(*parts)
+        except Unclear as error:
+            raise table.error(f"'{name}': {error}", error.row) from None
+        return Times(seconds, is_dated=True, is_local=timestamps.is_local(cells))
+    values = table.numbers(column)
+    if date is not None and _is_serial(table, date) and ((values >= 0) & (values < 1)).all():
+        return _days(table.numbers(date) + values)
+    scale = _scale(table, column, values, unit, is_chosen)
+    if scale == _DAY and _is_serial(table, column):
+        return _days(values)
+    if values[0] * scale >= _EPOCH:
+        exact = long_integers(cells)
+        elapsed = less(values, values[0]) if exact is None else exact - exact[0]
+        return Times(_scaled(elapsed, scale), is_dated=True)
+    seconds = _scaled(values, scale)
+    if table.begin is not None:
+        return Times(seconds, table.begin)
+    is_since_boot = "stamp" in plain(name) and seconds[0] > seconds[1] - seconds[0]
+    return Times(seconds, float(seconds[0]) if is_since_boot else 0.0)
+
+
+def _date_beside(table: Table, column: int) -> int | None:
+    """The column of dates, where `column` has only the time of day."""
+    first = str(table.column(column).iloc[0])
+    if not re.match(r"\d+:|0([.,]|$)", first):
+        return None
+    dates = (c for c, name in enumerate(table.names) if plain(split_unit(name)[0]) in _DATE_NAMES)
+    return next((date for date in dates if date != column), None)
+
+
+def _is_serial(table: Table, column: int) -> bool:
+    return bool(_SERIAL_DATE.fullmatch(str(table.column(column).iloc[0])))
+
+
+def _days(days: np.ndarray) -> Times:
+    return Times(np.round((days - days[0]) * _DAY, 3), is_dated=True, is_local=True)
+
+
+def _scale(
+    table: Table, column: int, values: np.ndarray, unit: str | None, is_chosen: bool
+) -> Fraction:
+    """The seconds in one of the column's units."""
+    name = table.names[column]
+    written = unit_of(name)
+    if unit:
+        scale = _parse_unit(unit)
+        if TIME_UNITS.get(written, scale) != scale:
+            raise table.error(f"'{name}' is in {written}, but time_unit is '{unit}'. Leave it out")
+        return scale
+    if written in TIME_UNITS:
+        return TIME_UNITS[written]
+    if plain(name).startswith("date") and _is_serial(table, column):
+        return Fraction(_DAY)
+    is_stamp = bool(re.search("stamp|^date", plain(name)))
+    if is_chosen and (values % 1).any() and not _is_serial(table, column):
+        is_stamp = False
+    if written or values[0] > 100 * _EPOCH or (is_stamp and not _is_unix_seconds(values)):
+        raise table.error(
+            f"the unit of '{name}' is unknown: it goes from {values[0]:.15g} to {values[1]:.15g}. "
+            "Give time_unit: ns, us, ms, s, min, h, or d for days",
+            key="time_unit",
+        )
+    return Fraction(1)
+
+
+def _parse_unit(unit: str) -> Fraction:
+    with contextlib.suppress(ValueError):
+        if (scale := TIME_UNITS.get(plain(unit)) or parse_time(unit)) > 0:
+            return scale
+    raise DiagramError(
+        f"time_unit = {shown(unit)}: write ns, us, ms, s, min, h or d, or a time such as '10 ms'",
+        "time_unit",
+    )
+
+
+def _is_unix_seconds(values: np.ndarray) -> bool:
+    """Microseconds since boot pass through the same range, but in steps of thousands."""
+    step = float(np.median(np.diff(values)))
+    is_usual_step = step < 100 or (step % 60 == 0 and _DAY % step == 0)
+    return bool(1e9 <= values[0] < 4e9 and is_usual_step)
+
+
+def less(values: np.ndarray, origin: float) -> np.ndarray:
+    """The differences, without the digits that floats of this size could not hold."""
+    resolution = np.spacing(abs(values).max())
+    return np.asarray(np.round(values - origin, math.floor(-math.log10(4 * resolution))))
+
+
+def _scaled(values: np.ndarray, scale: Fraction) -> np.ndarray:
+    return np.asarray(values * float(scale.numerator) / float(scale.denominator))
+
+
+def _check_order(table: Table, column: int, times: Times) -> None:
+    steps = np.diff(times.seconds)
+    if steps.min() < 0:
+        row = int(np.argmax(steps < 0))
+        before, after = table.column(column).iloc[row : row + 2]
+        remedy = "Sort or delete the rows"
+        if times.is_local and abs(steps[row] - np.median(steps) + 3600) < 60:
+            remedy = "If the clocks went back, write the times in UTC or with their offset"
+        raise table.error(f"time runs backwards, from {before} to {after}. {remedy}", row + 1)
+    if not steps.any():
+        raise table.error(
+            "time stands still. Give time_step, the time between the rows", 1, "time_step"
+        )

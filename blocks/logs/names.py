@@ -1,0 +1,67 @@
+"""What the name of a column says: its unit, and whether it holds the time."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from fractions import Fraction
+
+_MILLI = Fraction(1, 1000)
+TIME_UNITS = {
+    word: Fraction(seconds)
+    for seconds, words in (
+        (_MILLI**3, "ns nsec nsecs nanos nanosec nanosecond nanoseconds"),
+        (_MILLI**2, "us μs usec μsec usecs micros microsec microsecond microseconds"),
+        (_MILLI, "ms msec msecs millis millisec millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86_400, "d day days"),
+    )
+    for word in words.split()
+}
+_TIME_NAMES = (
+    *("time", "t", "timestamp", "datetime", "date time", "time stamp", "elapsed", "elapsed time"),
+    *("time elapsed", "zeit", "temps", "tiempo", "tout", "date"),
+)
+_UNITS_AS_NAMES = ("sec", "secs", "second", "seconds", "millis", "milliseconds", "micros")
+_BRACKETS = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*[^\[\]\d,][^\[\]]*)\])$")
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z][A-Za-z])|(?<=time)(?=[mnu]s$)")
+
+
+def plain(name: str) -> str:
+    """A name without its letter case and its spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """A name and its unit: anything in closing brackets, or a last word that is a unit of time."""
+    name = name.strip()
+    if brackets := _BRACKETS.search(name):
+        return name[: brackets.start()], plain(brackets[1] or brackets[2] or "")
+    last = _WORD_BREAK.split(name)[-1]
+    rest = re.sub(r"([\W_]in)?[\W_]*$", "", name.removesuffix(last))
+    return (rest, plain(last)) if rest and plain(last) in TIME_UNITS else (name, "")
+
+
+def unit_of(name: str) -> str:
+    """The unit that the name of a time column states, wherever in it; or nothing."""
+    words = [plain(word) for word in _WORD_BREAK.split(name)]
+    # A lone letter is as often a symbol.
+    units = [word for word in words if word in TIME_UNITS and len(word) > 1]
+    return split_unit(name)[1] or (units[0] if len(units) == 1 else "")
+
+
+def time_rank(name: str) -> int | None:
+    """How surely a name means time, from 0 for the surest. None for any other name."""
+    bare, unit = split_unit(name)
+    if name == "time":
+        return 0
+    if bare == "T" and not (unit in TIME_UNITS and _BRACKETS.search(name)):
+        return None  # As often a temperature, like T_min
+    if plain(bare) == "t" and unit and unit not in TIME_UNITS:
+        return None
+    if plain(bare) in _TIME_NAMES:
+        return 1 + _TIME_NAMES.index(plain(bare))
+    # X_Value is LabVIEW's name for it.
+    return 1 + len(_TIME_NAMES) if plain(bare) in _UNITS_AS_NAMES or bare == "X_Value" else None
