@@ -72,6 +72,8 @@ class Plan:
         self.causes: list[Check | Place] = []
         """What each fault code means: a failed check, or NaN from that place on."""
         self._origin_codes: dict[bool, int] = {}
+        self.rests: dict[str, np.ndarray] = {}
+        """In float32 C: where memory holds the further digits of parameters that need them."""
         self._tick: dict[int, Demand] = {}
         for refs in program.parameters.values():
             self._settle(refs, "memory")
@@ -80,15 +82,15 @@ class Plan:
         self._outputs(columns)
         self.functions = self._functions(flow)
 
-    def _reserve(self, area: str, size: int) -> Place:
+    def reserve(self, area: str, size: int) -> Place:
         if size >= LARGE and area in ("memory", "tables"):
             self.sizes[area] += -self.sizes[area] % 8
         self.sizes[area] += size
         return Place(area, self.sizes[area] - size)
 
     def _settle(self, refs: Refs, area: str) -> None:
-        for index in nodes_of(refs):
-            self.places[index] = self._reserve(area, self.graph.nodes[index].size)
+        for index in dict.fromkeys(nodes_of(refs)):
+            self.places[index] = self.reserve(area, self.graph.nodes[index].size)
 
     def place(self, ref: Ref) -> Place:
         area, offset = self.places[ref >> SHIFT]
@@ -172,7 +174,7 @@ class Plan:
         roller = Roller(self.graph, changes(self.graph, (ref >> SHIFT for ref in rates)))
         groups = roller.groups(rates)
         for position in (position for group in groups for position in group):
-            self.places[states[position] >> SHIFT] = self._reserve("x", 1)
+            self.places[states[position] >> SHIFT] = self.reserve("x", 1)
         whole = self.graph.add(Node("state", size=max(len(states), 1), data="all small states"))
         self.places[whole >> SHIFT] = Place("x", 0)
         in_memory = {ref: whole + self.place(ref).offset for ref in states}
@@ -311,12 +313,20 @@ class Plan:
 
     def _function(self, units: list[Unit], exported: Iterable[int] = ()) -> Function:
         stored = passed_through_memory(self.graph, units).union(exported)
-        for index in sorted(stored - self.places.keys()):
-            node = self.graph.nodes[index]
-            self.places[index] = self._reserve(
-                "tables" if node.op == "table" else "memory", node.size
-            )
+        self._make_room(stored)
         return Function(units, stored)
+
+    def _make_room(self, nodes: set[int]) -> None:
+        for index in sorted(nodes - self.places.keys()):
+            node = self.graph.nodes[index]
+            area = "tables" if node.op == "table" else "memory"
+            self.places[index] = self.reserve(area, node.size)
+
+    def keep(self, nodes: set[int]) -> None:
+        """Have whichever function computes these nodes leave them in memory."""
+        self._make_room(nodes)
+        for function in self.functions.values():
+            function.stored |= nodes
 
     def table_memory(self) -> np.ndarray:
         memory = aligned_zeros(self.sizes["tables"])

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..backend.plan import Place, Plan
 from ..backend.schedule import STATEMENTS, is_loop, steps
-from ..tracing.graph import ELEMENT, SHIFT, Graph, Node, Ref
+from ..tracing.graph import ELEMENT, SHIFT, Node, Ref
 from ..tracing.loops import inside
-from ..tracing.ops import COMPARISONS, EXACT, MATH
-from ..tracing.template import SEED
+from ..tracing.ops import EXACT, MATH
+from .precision import CIRCULAR, IN_MEMORY, Precision, is_seed
 from .text import Lines, number
 
 _FORMS = {
@@ -29,30 +29,10 @@ _FORMS = {
     "ne": "{} != {}",
     "select": "{} != 0 ? {} : {}",
     "random": "draw({}, {})",
+    "rest": "rest({})",
     **dict.fromkeys(("copy", "hold", "store"), "{}"),
 }
-_COUNTING = {"add", "sub", "mul", "div", "neg", "select", "fmod", "random", *COMPARISONS}
-_COUNTING |= {"floor", "ceil", "trunc", "rint"}
 _BELOW_ONE = number(1 - 2.0**-24, single=True)
-
-
-def _is_seed(node: Node) -> bool:
-    return node.op == "parameter" and node.data[0] == SEED
-
-
-def wide_nodes(graph: Graph) -> set[int]:
-    """The arithmetic on ticks, seeds and constants alone, for which a float has too few digits.
-
-    It stays in double, so that edges fall on the same ticks and the random streams are the same.
-    """
-    wide: set[int] = set()
-    for index, node in enumerate(graph.nodes):
-        operands = [ref >> SHIFT for ref in node.args]
-        is_leaf = node.op in ("constant", "table", "tick", "stage") or _is_seed(node)
-        uses_draw = node.op != "random" and any(graph.nodes[i].op == "random" for i in operands)
-        if is_leaf or (node.op in _COUNTING and wide.issuperset(operands) and not uses_draw):
-            wide.add(index)
-    return wide
 
 
 def _formula(op: str, args: list[str], single: bool) -> str:
@@ -62,12 +42,13 @@ def _formula(op: str, args: list[str], single: bool) -> str:
 
 
 class UnitWriter:
-    def __init__(self, code: Lines, plan: Plan) -> None:
+    def __init__(self, code: Lines, plan: Plan, precision: Precision) -> None:
         self.code, self.plan, self.graph = code, plan, plan.graph
         self.single = code.dialect.single
         self.tables: dict[tuple[int, bool], str] = {}
         """The C name of each table that was read, by its node and whether it is read as float."""
-        self._wide = wide_nodes(self.graph) if self.single else set()
+        self._wide, self._narrowing = precision.wide, precision.narrowing
+        self._rests = precision.rests
         self._known: dict[tuple[Ref, str, str], str] = {}
         """The variables in scope, by ref, index and type."""
         self._numbers = itertools.count()
@@ -93,37 +74,50 @@ class UnitWriter:
                         self._element(index, "i")
             elif node.op in STATEMENTS:
                 getattr(self, f"_{node.op}")(node, self.plan.places.get(step[0]))
+                if step[0] in self._rests:
+                    self._join_rests(node, self._rests[step[0]])
             else:
                 self._element(step[0], "")
 
     def _element(self, index: int, at: str) -> None:
         """Compute one element. `at` is its index in a loop, or ""."""
         node, ref = self.graph.nodes[index], index << SHIFT
-        if index not in self._wide:
-            value = self._compute(node, at)
+        if not self._is_computed_wide(ref):
+            value = self._compute(index, at)
             if node.op != "store":
                 value = self._declare(ref, at, "real", value)
         elif index in self._stored:
             value = self._narrowed(ref, at)
         if index in self._stored:
             self.code.add(f"{self._slot(self.plan.places[index], at)} = {value};")
+        if index in self._rests:
+            self._store_rest(node.args[0], at, self._rests[index])
+
+    def _is_computed_wide(self, ref: Ref) -> bool:
+        node = self.graph.node(ref)
+        return ref >> SHIFT in self._wide and bool(node.args) and node.op not in IN_MEMORY
 
     def _declare(self, ref: Ref, at: str, kind: str, value: str) -> str:
         name = self._known[ref, at, kind] = f"v{next(self._numbers)}"
         self.code.add(f"const {kind} {name} = {value};")
         return name
 
-    def _compute(self, node: Node, at: str) -> str:
+    def _compute(self, index: int, at: str) -> str:
+        node = self.graph.nodes[index]
         operands = [(ref, at if span > 1 else "") for ref, span in node.operands()]
         if node.op == "take":
-            index = self._clamped(self._read(*operands[1]), node.spans[0])
-            if node.spans[0] > 1:
-                return self._load(node.args[0], index)
-            self.code.add(f"(void){index};")
-            return self._read(node.args[0])
-        if node.op == "random":
-            return _formula(node.op, [self._double(*operand) for operand in operands], False)
-        return _formula(node.op, [self._read(*operand) for operand in operands], self.single)
+            return self._take(node, self._read(*operands[1]), self._read)
+        if index not in self._narrowing:
+            return _formula(node.op, [self._read(*operand) for operand in operands], self.single)
+        args = [self._double(*operand) for operand in operands]
+        return _formula(node.op, [f"angle({args[0]})"] if node.op in CIRCULAR else args, True)
+
+    def _take(self, node: Node, index: str, read: Callable[[Ref, str], str]) -> str:
+        clamped = self._clamped(index, node.spans[0])
+        if node.spans[0] > 1:
+            return read(node.args[0], clamped)
+        self.code.add(f"(void){clamped};")
+        return read(node.args[0], "")
 
     def _read(self, ref: Ref, at: str = "") -> str:
         node = self.graph.node(ref)
@@ -131,9 +125,9 @@ class UnitWriter:
             return known
         if not at and (value := self.graph.value(ref)) is not None:
             return number(value, self.single)
-        if node.op in ("tick", "stage") or _is_seed(node):
+        if node.op in ("tick", "stage") or is_seed(node):
             return f"(real){self._double(ref, at)}"
-        if ref >> SHIFT in self._wide and node.args and ref >> SHIFT not in self._stored:
+        if self._is_computed_wide(ref) and ref >> SHIFT not in self._stored:
             return self._narrowed(ref, at)
         return self._load(ref, at)
 
@@ -147,19 +141,32 @@ class UnitWriter:
         node = self.graph.node(ref)
         if not at and (value := self.graph.value(ref)) is not None:
             return number(value, single=False)
-        if node.op in ("tick", "stage") or _is_seed(node):
+        if node.op in ("tick", "stage") or is_seed(node):
             return {"tick": "(double)r->tick", "stage": "stage"}.get(node.op, "r->seed")
         if ref >> SHIFT not in self._wide:
-            return self._read(ref, at)
+            return f"(double){self._read(ref, at)}"
         if node.op == "table":
             return self._table(ref, at, single=False)
+        if node.op in IN_MEMORY:
+            area, offset = self._rests[ref >> SHIFT]
+            rest = self._slot(Place(area, offset + (ref & ELEMENT)), at)
+            return f"((double){self._read(ref, at)} + (double){rest})"
         if known := self._known.get((ref, at, "double")):
             return known
-        args = [
-            self._double(arg + (ref & ELEMENT), at) if span > 1 else self._double(arg, "")
-            for arg, span in node.operands()
+        return self._declare(ref, at, "double", self._compute_wide(ref, at))
+
+    def _compute_wide(self, ref: Ref, at: str) -> str:
+        node = self.graph.node(ref)
+        operands = [
+            (arg + (ref & ELEMENT), at) if span > 1 else (arg, "") for arg, span in node.operands()
         ]
-        return self._declare(ref, at, "double", _formula(node.op, args, single=False))
+        if node.op == "take":
+            return self._take(node, self._read(*operands[1]), self._double)
+        if node.op == "select":
+            args = [self._read(*operands[0]), *(self._double(*o) for o in operands[1:])]
+        else:
+            args = [self._double(*operand) for operand in operands]
+        return _formula(node.op, args, single=False)
 
     def _table(self, ref: Ref, at: str, single: bool) -> str:
         name = self.tables.setdefault((ref >> SHIFT, single), f"table{len(self.tables)}")
@@ -189,6 +196,14 @@ class UnitWriter:
     def _join(self, node: Node, place: Place) -> None:
         for ref, span, target in place.parts(node):
             self._copy(ref, span, target)
+
+    def _join_rests(self, node: Node, place: Place) -> None:
+        for ref, span, target in place.parts(node):
+            with self._scope(self.code.loop(span) if span > 1 else self.code.block()):
+                self._store_rest(ref, "i" if span > 1 else "", target)
+
+    def _store_rest(self, ref: Ref, at: str, target: Place) -> None:
+        self.code.add(f"{self._slot(target, at)} = rest({self._double(ref, at)});")
 
     def _put(self, node: Node, place: Place) -> None:
         self._copy(node.args[0], node.size, place)

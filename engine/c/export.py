@@ -25,6 +25,7 @@ from ..tracing.graph import nodes_of
 from ..tracing.template import SEED
 from .functions import RUN_FIELDS, functions, refuse_calls, used_nodes
 from .part import Part, cut
+from .ranges import within_range
 from .text import Dialect, Lines, comment, identifiers, initializer, string
 
 _FUNCTIONS = {
@@ -95,12 +96,12 @@ def export_c(
     names = [subsystem] if isinstance(subsystem, str) else list(subsystem)
     model = flatten(diagram, overrides, options)
     survey, values = Survey(model, Calls()), Tuner(model, overrides).values()
-    part = cut(survey, names, options.get("record") is not None)
+    part = cut(survey, names, options.get("record") is not None, dialect.single)
     refuse_calls(part.plan, "which C cannot. Export a subsystem that does not")
     usual = names[0] if len(names) == 1 else diagram.path.stem if diagram.path else "diagram"
     name = identifiers([name or usual])[0].rstrip("_")
-    export = _Export(part, name, dialect)
-    texts = export.header(diagram.description), export.source(values)
+    export = _Export(part, name, dialect, values)
+    texts = export.header(diagram.description), export.source()
     folder = Path(out).expanduser()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -121,8 +122,9 @@ def _fields(items: Sequence[tuple[str, np.ndarray]]) -> list[_Field]:
 
 
 class _Export:
-    def __init__(self, part: Part, name: str, dialect: Dialect) -> None:
-        self.plan, self.name, self.dialect = part.plan, name, dialect
+    def __init__(self, part: Part, name: str, dialect: Dialect, values: Mapping[str, Any]) -> None:
+        self.plan, self.name, self.dialect, self.values = part.plan, name, dialect, values
+        self.functions = functions(part.plan, dialect, values)
         plan, used = part.plan, set(used_nodes(part.plan))
         tunable = [
             (key, plan.offsets(refs))
@@ -140,6 +142,15 @@ class _Export:
             "* ", "*"
         )
 
+    def _is_double(self, parameter: str) -> bool:
+        return not self.dialect.single or parameter == SEED or parameter in self.plan.rests
+
+    def _default(self, parameter: str) -> str:
+        value = self.values[parameter]
+        if parameter in self.plan.rests:
+            value = np.vectorize(within_range, otypes=[float])(value)
+        return initializer(value, not self._is_double(parameter))
+
     def header(self, description: str) -> str:
         code, name, real = Lines(self.dialect), self.name, self.dialect.real
         sizes, step = self.plan.sizes, self.plan.program.settings.step
@@ -156,7 +167,8 @@ class _Export:
                     note = f" {comment(label)}" * (label not in (field, SEED))
                     if struct == "inputs" and label in self.unread:
                         note = f" {comment(f'{label}: nothing reads it, so leave it 0')}"
-                    code.add(f"{'double' if label == SEED else real} {field}{shape};{note}")
+                    is_double = struct == "parameters" and self._is_double(label)
+                    code.add(f"{'double' if is_double else real} {field}{shape};{note}")
                 code.add(*["char unused; /* C has no empty struct. */"] * (not fields))
         with code.block("typedef struct", f" {name}_run;\n"):
             code.add(*RUN_FIELDS)
@@ -168,17 +180,14 @@ class _Export:
         code.add("#ifdef __cplusplus", "}", "#endif", "#endif")
         return str(code)
 
-    def source(self, values: Mapping[str, Any]) -> str:
+    def source(self) -> str:
         code, name = Lines(self.dialect), self.name
         code.add(comment("To change this file, change the diagram and export again."))
         code.add(f'#include "{name}.h"', "", "#include <math.h>", "")
         code.add(f"typedef {self.dialect.real} real;", f"typedef {name}_run run;")
-        code.add(functions(self.plan, self.dialect))
+        code.add(self.functions)
         with code.block(self._signature("defaults"), "\n"):
-            items = [
-                initializer(values[label], self.dialect.single and label != SEED)
-                for _, label, _ in self.parameters
-            ]
+            items = [self._default(field.label) for field in self.parameters]
             code.add(f"static const {name}_parameters values = {{{', '.join(items) or 0}}};")
             code.add("*parameters = values;")
         with code.block(self._signature("set"), "\n"):
@@ -186,6 +195,10 @@ class _Export:
             for field in self.parameters:
                 if field.label == SEED:
                     code.add(f"state->run.seed = parameters->{field.name};")
+                elif field.label in self.plan.rests:
+                    rests = field._replace(offsets=self.plan.rests[field.label])
+                    _transfer(code, field, "state->memory[{1}] = (real)parameters->{0};")
+                    _transfer(code, rests, "state->memory[{1}] = rest(parameters->{0});")
                 else:
                     _transfer(code, field, "state->memory[{1}] = parameters->{0};")
         with code.block(self._signature("init"), "\n"):

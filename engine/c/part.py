@@ -15,6 +15,7 @@ from ..ports import Input, Output, Recorder
 from ..recording import Columns, choose_columns
 from ..signals import Port, Wire
 from ..tracing.graph import Refs
+from .sums import with_rests
 
 
 class Part(NamedTuple):
@@ -24,7 +25,7 @@ class Part(NamedTuple):
     """Each with its positions in the row."""
 
 
-def cut(survey: Survey, names: Sequence[str], by_record: bool) -> Part:
+def cut(survey: Survey, names: Sequence[str], by_record: bool, single: bool) -> Part:
     """The named subsystems and blocks, or with no names all. It uses the survey up.
 
     The whole diagram was surveyed, so the part has the shapes, inherited rates and random streams
@@ -73,7 +74,9 @@ def cut(survey: Survey, names: Sequence[str], by_record: bool) -> Part:
     model.settings = dataclasses.replace(model.settings, record_every=1)
     survey.order = [port for port in survey.order if port.block in kept]
     outputs = [(wire.text.removeprefix(prefix), columns.of(wire)) for wire in columns.wires]
-    return Part(Plan(link(survey, given), columns, batched=False), inputs, outputs)
+    program = link(survey, given)
+    plan = Plan(with_rests(program) if single else program, columns, batched=False)
+    return Part(plan, inputs, outputs)
 
 
 def _members(model: Model, names: Sequence[str]) -> dict[str, Instance]:

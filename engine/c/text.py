@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DiagramError, shown
+from .ranges import within_range
 
 _UNROLLED = 64
 _KEYWORDS = frozenset(
@@ -50,8 +51,7 @@ class Dialect:
 
 
 def number(value: float, single: bool) -> str:
-    with np.errstate(over="ignore"):
-        rounded = np.float32(value) if single else float(value)
+    rounded = np.float32(within_range(value)) if single else float(value)
     if math.isnan(rounded):
         return "NAN"
     text = "INFINITY" if math.isinf(rounded) else str(abs(rounded)) + "f" * single
