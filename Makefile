@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
 # The editable install links file by file, so it is redone when a folder gains or loses one.
 FOLDERS := $(shell find analysis blocks cli diagrams engine learning scope -type d ! -name __pycache__)
 # What Qt needs on a Debian or Ubuntu machine that has no desktop.
 QT_LIBRARIES := libegl1 libgl1 libxkbcommon0 libdbus-1-3 libfontconfig1 libglib2.0-0 fonts-dejavu-core
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lowest lint bench docs
 
 demo: .venv/installed
 	@mkdir -p build
@@ -17,6 +18,16 @@ test: lint
 	$(BIN)/python -c "import PySide6.QtWidgets" || \
 	{ apt-get update -qq && apt-get install -y -qq $(QT_LIBRARIES); }
 	$(BIN)/pytest
+
+# The tests, on the lowest versions that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra cluster --extra learn pyproject.toml --output-file $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/pins.txt \
+		. control hypothesis jsonschema pytest pytest-qt stable-baselines3
+	$(LOWEST)/bin/pytest
 
 lint: .venv/installed
 	$(BIN)/ruff check .
