@@ -82,7 +82,7 @@ class Batch:
         self._check(together | changed)
         self._set |= changed
         self.cases = Cases(self.cases.values | changed, self.cases.seeds)
-        self._lanes.configure({}, changed)
+        self._lanes.configure({}, self._ensemble.varied(together | changed))
         if self._lanes.tick == 0:
             self._lanes.restart()
         self._stale = True

@@ -23,7 +23,7 @@ from ..engine.frontend.flatten import flatten
 from ..engine.frontend.model import Instance
 from ..engine.frontend.program import link
 from ..engine.frontend.survey import Survey
-from ..engine.frontend.tuning import Structural, Tuner
+from ..engine.frontend.tuning import Structural, Tuner, validated_values
 from ..engine.recording import choose_columns
 from ..engine.settings import ENDLESS
 from ..engine.tracing.template import SEED
@@ -99,6 +99,25 @@ class Ensemble:
         return self.tuner.values(), self.varied(cases.values) | {SEED: cases.seeds}
 
     def varied(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """What the compiled code reads of these values, and of those that validators return."""
+        free = self._free(values)
+        varied = dict(free)
+        for instance, own in self._by_reader(free).items():
+            if validated_values(instance, instance.block):
+                runs = range(len(next(iter(own.values()))))
+                blocks = (self.tuner.try_out(instance, _one_run(own, run)) for run in runs)
+                found = [validated_values(instance, block) for block in blocks]
+                varied |= {name: np.array([run[name] for run in found], float) for name in found[0]}
+        return varied
+
+    def _by_reader(self, free: dict[str, np.ndarray]) -> dict[Instance, dict[str, np.ndarray]]:
+        readers: dict[Instance, dict[str, np.ndarray]] = {}
+        for name, column in free.items():
+            for instance in self.tuner.readers(name):
+                readers.setdefault(instance, {})[name] = column
+        return readers
+
+    def _free(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The values that are not built in, by the parameters' full names."""
         free = (name for name in values if not self.tuner.is_structural(name))
         return {
@@ -111,12 +130,8 @@ class Ensemble:
         self, values: Mapping[str, np.ndarray], all_of_them: bool
     ) -> dict[int, DiagramError]:
         """The runs whose values some block refuses: the first one found, or all of them."""
-        varied, found = self.varied(values), dict[int, DiagramError]()
-        readers = dict.fromkeys(
-            instance for name in varied for instance in self.tuner.readers(name)
-        )
-        for instance in readers:
-            own = {name: varied[name] for name in varied if instance in self.tuner.readers(name)}
+        found: dict[int, DiagramError] = {}
+        for instance, own in self._by_reader(self._free(values)).items():
             table = np.column_stack([column.reshape(len(column), -1) for column in own.values()])
             everyone = range(len(table))
             if len(table) > 64 and _has_only_bounds(instance):
@@ -136,9 +151,7 @@ class Ensemble:
         found = {}
         for run in runs:
             try:
-                self.tuner.try_out(
-                    instance, {name: column[run].tolist() for name, column in values.items()}
-                )
+                self.tuner.try_out(instance, _one_run(values, run))
             except Structural:
                 raise
             except DiagramError as error:
@@ -146,6 +159,10 @@ class Ensemble:
                 if not go_on:
                     break
         return found
+
+
+def _one_run(values: Mapping[str, np.ndarray], run: int) -> dict[str, Any]:
+    return {name: column[run].tolist() for name, column in values.items()}
 
 
 def _has_only_bounds(instance: Instance) -> bool:

@@ -117,6 +117,7 @@ class _Problem:
             raise DiagramError(f"ignore: there is no block '{name}'. {suggest(name, instances)}")
         for name in free:
             tuner.refuse_if_structural(name)
+            tuner.refuse_if_validated(name)
         self.free = {name: ("", tuner.full_name(name)) for name in free}
         self.targets = {survey.wire(name): value for name, value in targets.items()}
         blocks = {

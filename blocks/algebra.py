@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..engine.block import Trait
 from ..engine.fields import VERBATIM, Array, Signal
 from ..engine.formula import PARAMETER
 from ..engine.ports import Variadic, numbered_ports
+from ..engine.signals import names_in
 from .common import Elementwise, require
 
 
@@ -87,9 +88,10 @@ class Mux(Variadic):
 class Expression(Elementwise):
     """y = expr, such as `mu * (1 - x**2) * v - x`, in any unit.
 
-    Its inputs are the names that it uses, in order of first use. `t` is the time unless it is
-    wired, `pi` is π, and `$name` is a diagram parameter. It takes `+ - * / ** @ % //`, comparisons,
-    `and or not`, `a if c else b`, `[a, b]`, `x[0]`, and NumPy's common functions by name.
+    Its inputs are the names that it uses. Give them as a mapping, or as a list in order of first
+    use. `t` is the time unless it is wired, `pi` is π, and `$name` is a diagram parameter. It takes
+    `+ - * / ** @ % //`, comparisons, `and or not`, `a if c else b`, `[a, b]`, `x[0]`, and NumPy's
+    common functions by name.
     """
 
     expr: Annotated[str, VERBATIM]
@@ -101,7 +103,9 @@ class Expression(Elementwise):
     def __init__(self, expr: Any = None, **named: Any) -> None:
         given = named if expr is None else {"expr": expr, **named}
         names = PARAMETER.findall(without_comments(expr)) if isinstance(expr, str) else []
-        super().__init__(**({"_values": {name: name for name in names}} if names else {}) | given)
+        # The sign makes each a formula, in which a time such as `5 ms` is a number.
+        values = {"_values": {name: f"+{name}" for name in names}} if names else {}
+        super().__init__(**values | given)
         self._parse()
         # Derived from `expr`, so there is nothing to save.
         self.given_parameters.pop("_values", None)
@@ -125,6 +129,16 @@ class Expression(Elementwise):
             raise ValueError(f"'{min(taken)}' is a constant. Give that input another name")
         has_time = wired >= len(names) if isinstance(wired, int) else "t" in wired
         return tuple(name for name in names if name != "t" or has_time)
+
+    def check_position(self, port: str, wires: Mapping[str, Any]) -> None:
+        called, names = names_in(wires[port]), self._variables()
+        meant = [name for name in names if name in called and name not in names_in(wires.get(name))]
+        if meant and port not in called:
+            raise ValueError(
+                f"by position '{wires[port]}' would be its '{port}' and not its '{meant[0]}', "
+                f"since the order of first use is {', '.join(names)}. "
+                f"Give the inputs as a mapping, such as {{{meant[0]}: {wires[port]}, ...}}"
+            )
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
         wired = dict(zip(self.input_ports(len(inputs)), inputs, strict=True))

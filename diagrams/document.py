@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ MAX_DEPTH = 400
 MAX_ALIASED = 1_000_000
 """Values that aliases may add."""
 
+_ENCODINGS = ["cp1252", "utf_16", "utf_32"]
+"""What Windows saves besides UTF-8. A diagram has too few letters to tell more of them apart."""
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _SPECIAL = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
@@ -35,16 +38,28 @@ class Table(dict[str, Any]):
 
 
 def read_text(path: Path) -> str:
+    return read_encoded(path)[0]
+
+
+def read_encoded(path: Path) -> tuple[str, str]:
+    """A file's text, and its encoding."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise DiagramError(
                 f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a FromFile log"
             )
-        return path.read_bytes().decode("utf-8-sig")
+        data = path.read_bytes()
     except OSError as error:
         raise DiagramError(f"cannot read {path}: {error.strerror}. Check the path") from None
+    try:
+        return data.decode("utf-8-sig"), "utf-8-sig" if data.startswith(BOM_UTF8) else "utf-8"
     except UnicodeDecodeError:
-        raise DiagramError(f"{path} is not UTF-8 text. Save it again as UTF-8") from None
+        import charset_normalizer
+
+        match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if match is None:
+        raise DiagramError(f"{path} is not text. Save it again as UTF-8")
+    return str(match), match.encoding
 
 
 def parse(text: str, file: Path) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from ..engine.errors import DiagramError
 from ..engine.files import check_writable, replacing
 from .catalog import EXAMPLES
-from .document import Table, parse, read_text
+from .document import Table, parse, read_encoded
 from .saving import as_typed, inline
 
 
@@ -31,7 +30,7 @@ def write_parameters(path: Path, values: Mapping[str, Any], target: Path | None 
     """Set parameters, named as for `simulate`, in a file or in a copy of it at `target`."""
     target = target or path
     check_editable(target)
-    text = read_text(path)
+    text, encoding = read_encoded(path)
     for name, value in values.items():
         data = inline(value, target.absolute().parent)
         try:
@@ -44,9 +43,14 @@ def write_parameters(path: Path, values: Mapping[str, Any], target: Path | None 
                 f"cannot write '{name}' = {value} into {path}: it is in another file, or shared "
                 "through an anchor. Make it a parameter of this diagram, or type it in"
             ) from None
-    mark = codecs.BOM_UTF8 if path.read_bytes().startswith(codecs.BOM_UTF8) else b""
+    try:
+        edited = text.encode(encoding)
+    except UnicodeEncodeError:
+        raise DiagramError(
+            f"{path} is {encoding}, which lacks a letter. Save it as UTF-8"
+        ) from None
     with replacing(target) as draft:
-        draft.write_bytes(mark + text.encode())
+        draft.write_bytes(edited)
 
 
 def _key(table: Any, name: str) -> str:

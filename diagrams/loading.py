@@ -148,8 +148,10 @@ class _Loader:
 
 
 def _beside(file: Path, value: Any) -> Any:
-    is_path = isinstance(value, str) and not value.startswith("$")
-    return (file.parent / Path(value).expanduser()).absolute() if is_path else value
+    if not isinstance(value, str) or value.startswith("$"):
+        return value
+    is_at_home = value.startswith("~") and len(Path(value).parts) > 1
+    return (file.parent / (Path(value).expanduser() if is_at_home else value)).absolute()
 
 
 def _check_wires(diagram: Diagram, name: str) -> None:

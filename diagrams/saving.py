@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import io
 import os
+import re
 from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
@@ -12,22 +14,30 @@ from typing import Any
 import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from ..engine.block import Block, defined_types
 from ..engine.diagram import Diagram, Entry, Subsystem
 from ..engine.errors import DiagramError, shown
 from ..engine.files import PathLike, check_writable, replacing
 from ..engine.formula import Formula
 from ..engine.frontend.flatten import count_blocks
+from ..engine.handles import resolve_handles
+from ..engine.parameters import Parameter
 from ..engine.settings import DEFAULTS
 from .catalog import LIBRARY
+from .document import scalar
 from .loading import FORMAT
+
+_PLAIN = re.compile(r"[\w$(+][\w$()+*/.<>= -]*(?<! )")
+"""Text that needs no quotes anywhere in a file. The emitter's own rule lets too much pass."""
 
 
 def save(diagram: Diagram, path: PathLike) -> None:
     """Write a diagram as YAML, whole: its subsystems go inline."""
     target = check_writable(path, (".yaml", ".yml"))
     count_blocks(diagram)
-    text = dump({"format": FORMAT, **_content(diagram, target.resolve().parent)})
+    text = dump({"format": FORMAT, **_content(resolve_handles(diagram), target.resolve().parent)})
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8")
 
@@ -46,28 +56,49 @@ def as_typed(value: Any, folder: Path = Path()) -> str:
 
 def _content(diagram: Diagram, folder: Path) -> dict[str, Any]:
     options = diagram.options.items()
-    content = {key: inline(value, folder) for key, value in options if value != DEFAULTS[key]}
+    content = {
+        key: f"{value} s" if isinstance(value, Fraction) else inline(value, folder)
+        for key, value in options
+        if value != DEFAULTS[key]
+    }
     if diagram.parameters:
         content["parameters"] = {
-            name: inline(
-                details if len(details := parameter.details()) > 1 else parameter.value, folder
-            )
+            _text(name): inline(_declaration(parameter), folder)
             for name, parameter in diagram.parameters.items()
         }
     entries = diagram.entries.items()
-    return content | {"blocks": {name: _entry(name, entry, folder) for name, entry in entries}}
+    return content | {"blocks": {_text(name): _entry(name, e, folder) for name, e in entries}}
+
+
+def _declaration(parameter: Parameter) -> Any:
+    details = parameter.details()
+    return details if len(details) > 1 or isinstance(parameter.value, Mapping) else parameter.value
+
+
+def _check_loadable(block: Block) -> None:
+    kind = type(block)
+    if LIBRARY.get(kind.__name__, kind) is not kind:
+        raise ValueError(f"its class has the name of the library's {kind.__name__}. Rename it")
+    if kind.__name__ not in LIBRARY and kind.__name__ not in defined_types:
+        raise ValueError(f"a file cannot name its private class {kind.__name__}. Rename it")
+    for name in block.given_parameters:
+        if name.casefold() in ("type", "inputs"):
+            raise ValueError(f"a file uses the key '{name}' itself. Rename that parameter")
+
+
+def _text(text: str) -> str:
+    is_plain = _PLAIN.fullmatch(text) and isinstance(scalar(text), str)
+    return str(text) if is_plain else DoubleQuotedScalarString(text)
 
 
 def _entry(name: str, entry: Entry, folder: Path) -> Any:
-    kind = type(entry.block)
-    values: dict[str, Any] = {"type": kind.__name__}
+    values: dict[str, Any] = {"type": type(entry.block).__name__}
     try:
-        if LIBRARY.get(kind.__name__, kind) is not kind:
-            raise ValueError(f"its class has the name of the library's {kind.__name__}. Rename it")
+        _check_loadable(entry.block)
         values |= entry.block.given_parameters
         if inputs := entry.inputs:
-            is_alone = isinstance(inputs, list) and len(inputs) == 1 and np.ndim(inputs[0]) == 0
-            values["inputs"] = inputs[0] if isinstance(inputs, list) and is_alone else inputs
+            first = inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else None
+            values["inputs"] = first if isinstance(first, str | int | float | Formula) else inputs
         if not isinstance(entry.block, Subsystem):
             return inline(values, folder)
         inner = _content(values.pop("diagram"), folder)
@@ -80,24 +111,30 @@ def inline(value: Any, folder: Path) -> Any:
     """A value as plain data that YAML writes on one line."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, enum.Enum):
+        value = value.value
     if isinstance(value, Mapping | list | tuple):
         collection: Any = (
-            CommentedMap({key: inline(item, folder) for key, item in value.items()})
+            CommentedMap({inline(k, folder): inline(item, folder) for k, item in value.items()})
             if isinstance(value, Mapping)
             else CommentedSeq(inline(item, folder) for item in value)
         )
         collection.fa.set_flow_style()
         return collection
     if isinstance(value, Formula):
-        return value.text
+        return _text(value.text)
+    if isinstance(value, str):
+        return _text(value)
     if isinstance(value, Fraction):
-        return f"{value} s"
+        return float(value)
     if isinstance(value, Path):
         same_drive = value.absolute().drive == folder.drive
-        return Path(os.path.relpath(value, folder) if same_drive else value).as_posix()
+        path = Path(os.path.relpath(value, folder) if same_drive else value).as_posix()
+        # Otherwise these would be a parameter and a home folder.
+        return _text(f"./{path}" if path.startswith(("$", "~")) else path)
     if hasattr(value, "save"):
         raise ValueError("it holds a fitted model. Call its `save`, and give the block that path")
-    if not isinstance(value, str | int | float | None):
+    if not isinstance(value, int | float | None):
         raise ValueError(
             f"{shown(value)} is not data, and a diagram file holds no code. "
             "Write a Block class, and load it as a plugin"

@@ -109,6 +109,9 @@ class Block:
         """All input ports in order, given the number of wires or the ports that they name."""
         return (*port_names(self.inputs), *port_names(self.optional_inputs))
 
+    def check_position(self, port: str, wires: Mapping[str, Any]) -> None:
+        """Raise ValueError if the wire that `port` got by position seems meant for another."""
+
     def running_type(self, wired: Collection[str]) -> type[Block]:
         """The class whose methods run with these fields: a discrete twin, for example."""
         return type(self)
@@ -120,6 +123,12 @@ class Block:
     def __init_subclass__(cls, listed: bool = True) -> None:
         if listed and not cls.__name__.startswith("_"):
             defined_types[cls.__name__] = cls
+        for name, member in vars(cls).items():
+            if type(member).__module__.startswith("pydantic._internal"):
+                raise DiagramError(
+                    f"{cls.__name__}: pydantic's decorator on '{name}' would never run. "
+                    "Annotate the field, as in Annotated[float, AfterValidator(function)]"
+                )
         for method in ("initial_state", "output", "derivative", "update") if listed else ():
             own = [name for name, member in vars(cls).items() if inspect.isfunction(member)]
             for typo in (
@@ -188,7 +197,7 @@ class Block:
 def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
     """Store a field's valid value, or its formula for later. Returns the value to remember."""
     try:
-        value = field.read(value.copy() if isinstance(value, np.ndarray) else value)
+        value = field.read(value)
         into[field.name] = value if has_formula(value) else field.validate(value)
     except ValueError as error:
         raise DiagramError(f"{kind}: {field.name} = {shown(value)}: {error}", field.name) from None

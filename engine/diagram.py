@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from .block import Block, same
+from .block import Block, assemble, same
 from .errors import DiagramError, Origin, listed, shown, suggest
-from .formula import PARAMETER, Formula, has_formula, read_formulas
+from .formula import PARAMETER, Formula, detached, has_formula, read_formulas
+from .handles import resolve_handles
 from .parameters import Parameter
 from .ports import Input, Output
 from .settings import DEFAULTS, read_option
@@ -25,14 +27,21 @@ class Subsystem(Block):
     """A diagram inside a diagram. Its Input and Output blocks are its ports: y = diagram(u).
 
     `parameters` sets the inner diagram's parameters. `sample_time` goes to each inner block that
-    neither flows nor has its own. While the optional input `enable` is not above 0, its states
-    freeze and its outputs hold. Units are those of the inner diagram.
+    can be sampled and has none of its own. While the optional input `enable` is not above 0, its
+    states freeze and its outputs hold. Units are those of the inner diagram.
     """
 
     diagram: Any
     parameters: dict[str, Any] = {}
 
     optional_inputs = ("enable",)
+
+    def __init__(self, diagram: Any = None, *values: Any, **named: Any) -> None:
+        # Later edits to the diagram must not reach this block.
+        super().__init__(_one_level_copy(diagram), *values, **named)
+
+    def with_parameters(self, **changes: Any) -> Self:
+        return super().with_parameters(**{key: _one_level_copy(v) for key, v in changes.items()})
 
     def check_parameters(self) -> None:
         if not isinstance(self.diagram, Diagram):
@@ -100,7 +109,7 @@ class Diagram:
         self.stop = stop
         self.solver = solver
         self.seed = seed
-        self.record = record
+        self.record = detached(record)
         self.record_every = record_every
         self.description = description
         self.parameters: dict[str, Parameter] = {}
@@ -134,7 +143,7 @@ class Diagram:
             self.parameters[name] = Parameter.declare(value, details)
         except ValueError as error:
             raise DiagramError(f"parameter '{name}' = {shown(value)}: {error}") from None
-        return Formula(f"${name}")
+        return Formula(f"${name}", [self.parameters[name]])
 
     def add(self, name: str, block: Block | Diagram, inputs: Any = None, **nesting: Any) -> str:
         """Add a block, or a diagram as a subsystem. Returns `name`.
@@ -146,7 +155,10 @@ class Diagram:
             raise DiagramError(f"{shown(name)} cannot name a block. Use text without . / [ ] or $")
         if name in self.entries:
             raise DiagramError(f"there is already a block '{name}'. Choose another name")
-        if isinstance(block, Diagram):
+        if block is self:
+            # A mistake, which a copy would hide from the check for a diagram that includes itself.
+            block = assemble(Subsystem, vars(Subsystem(self, **nesting)) | {"diagram": self})
+        elif isinstance(block, Diagram):
             block = Subsystem(block, **nesting)
         elif not isinstance(block, Block):
             raise DiagramError(f"block '{name}': {shown(block)} is no block. Give one like Gain(2)")
@@ -189,21 +201,24 @@ class Diagram:
             raise DiagramError(f"'{target}' is already wired. An input takes one signal")
         try:
             rewired = Entry(entry.block, wires | read_inputs({free[0]: source}), entry.origin)
-            rewired.wires()
+            wires = rewired.wires()
+            if not port:
+                entry.block.check_position(free[0], wires)
         except ValueError as error:
             raise DiagramError(f"block '{name}': {error}", "inputs", [name]) from None
         self.entries[name] = rewired
 
     def copy(self) -> Diagram:
-        """A diagram that later changes to this one do not reach. Subsystems are shared."""
-        twin = copy.copy(self)
-        twin.entries = dict(self.entries)
-        twin.parameters = copy.deepcopy(self.parameters)
+        """A diagram that later changes to this one do not reach."""
+        twin: Diagram = _one_level_copy(self)
         return twin
 
     def _content(self) -> list[Any]:
-        blocks = [(name, entry.block, entry.wires()) for name, entry in self.entries.items()]
-        return [self.options, {name: vars(p) for name, p in self.parameters.items()}, blocks]
+        d = self
+        with contextlib.suppress(DiagramError):
+            d = resolve_handles(self)
+        blocks = [(name, entry.block, entry.wires()) for name, entry in d.entries.items()]
+        return [d.options, {name: p.details() for name, p in d.parameters.items()}, blocks]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Diagram) and same(self._content(), other._content())
@@ -221,7 +236,18 @@ class Diagram:
         return f"<Diagram of {len(self.entries)} blocks: {listed(self.entries)}>"
 
 
+def _one_level_copy(diagram: Any) -> Any:
+    """Its blocks are shared: they are frozen, and each Subsystem has a diagram of its own."""
+    if not isinstance(diagram, Diagram):
+        return diagram
+    twin = copy.copy(diagram)
+    twin.record, twin.parameters = detached(diagram.record), copy.deepcopy(diagram.parameters)
+    twin.entries = dict(diagram.entries)
+    return twin
+
+
 def read_inputs(inputs: Any) -> Any:
+    inputs = detached(inputs)
     if inputs is None:
         return []
     if isinstance(inputs, Mapping):

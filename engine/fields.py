@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import types
@@ -16,7 +17,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
 
 from .errors import shown, suggest
-from .formula import PARAMETER, Formula, map_leaves, read_formulas
+from .formula import PARAMETER, Formula, detached, map_leaves, read_formulas
 from .timing import parse_time
 
 REQUIRED: Any = object()
@@ -105,20 +106,25 @@ class Field:
         parts = [self.annotation]
         for part in parts:
             parts.extend(typing.get_args(part))
+            if type(part).__name__ == "TypeAliasType" and not any(
+                p is part.__value__ for p in parts
+            ):
+                parts.append(part.__value__)
         return parts
 
-    @property
+    @functools.cached_property
     def has_own_validator(self) -> bool:
         """Whether its rule may be more than a type and bounds."""
         functions = (getattr(part, "func", None) for part in self._parts)
-        return any(function and function.__module__ != __name__ for function in functions)
+        return any(f and getattr(f, "__module__", "") != __name__ for f in functions)
 
     @property
     def is_path(self) -> bool:
         return any(part is Path for part in self._parts)
 
     def read(self, value: Any) -> Any:
-        """`value` with its formulas parsed. In text only a lone `$name` is one."""
+        """A copy of `value` with its formulas parsed. In text only a lone `$name` is one."""
+        value = detached(value)
         if any(part is VERBATIM for part in self._parts):
             return value
         if any(part is str or part is Path for part in self._parts):
@@ -129,12 +135,24 @@ class Field:
         if isinstance(value, list) and getattr(self.default, "dtype", None) == np.dtype(int):
             # Indices in a file are a list, but should be what the default is.
             value = np.array(value)
+        # A validator may convert in place, and the block keeps the value as it was given.
+        value = detached(value) if self.has_own_validator else value
         try:
             (valid,) = self.adapter.validate_python((value,))
         except pydantic.ValidationError as error:
             raise ValueError(self._explain(value, error)) from None
         map_leaves(valid, _refuse_nan)
         return valid
+
+    def converts(self, value: Any) -> bool:
+        """Whether validation changes these numbers, or some others that it accepts."""
+        if np.asarray(value).dtype.kind not in "biuf":
+            return True
+        for other in (np.add(value, shift).tolist() for shift in (0, 0.375, -0.375, 1e3, -1e3)):
+            with contextlib.suppress(ValueError):
+                if not np.array_equal(self.validate(other), other):
+                    return True
+        return False
 
     def _explain(self, value: Any, error: pydantic.ValidationError) -> str:
         first = error.errors()[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .arithmetic import FUNCTIONS, Lookup, parse_arithmetic
 from .errors import DiagramError, shown
-from .timing import parse_time
+from .timing import parse_seconds
 
 PARAMETER = re.compile(r"\$[^\W\d]\w*")
 _ATOM = re.compile(r"\$?[\w.]+")
@@ -28,12 +28,18 @@ _SYMBOLS = {
     np.positive: "{}",
 }
 
+_SHAPE_FUNCTIONS = (np.ndim, np.shape, np.size, np.array_equal, np.atleast_1d, np.atleast_2d)
+
 
 class Formula(NDArrayOperatorsMixin):
-    """Arithmetic on diagram parameters, kept as text so that it can be saved."""
+    """Arithmetic on diagram parameters, kept as text so that it can be saved.
 
-    def __init__(self, text: str) -> None:
+    `owners` has, for each `$name` in turn, the Parameter whose handle it is, or None for text.
+    """
+
+    def __init__(self, text: str, owners: Sequence[Any] = ()) -> None:
         self.text = text.strip()
+        self.owners = tuple(owners) or (None,) * len(PARAMETER.findall(text))
         for name in parse_arithmetic(self.text).names:
             if not name.startswith("$"):
                 raise ValueError(f"'{name}' in {shown(text)} is no parameter. Write '${name}'")
@@ -48,17 +54,35 @@ class Formula(NDArrayOperatorsMixin):
         except (ArithmeticError, IndexError, TypeError) as error:
             raise ValueError(f"cannot compute {shown(self.text)}: {error}") from None
 
+    def renamed(self, name_of: Callable[[str, Any], str]) -> Formula:
+        """Plain text, in which each handle is called `name_of(its name, its owner)`."""
+        owners = iter(self.owners)
+
+        def respelled(match: re.Match[str]) -> str:
+            owner = next(owners)
+            return f"${name_of(match[0][1:], owner)}" if owner else match[0]
+
+        return Formula(PARAMETER.sub(respelled, self.text))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
-        texts = [_text(operand) for operand in operands]
         if method == "__call__" and ufunc in _SYMBOLS:
+            texts = map(_text, operands)
             enclosed = [text if _ATOM.fullmatch(text) else f"({text})" for text in texts]
-            return Formula(_SYMBOLS[ufunc].format(*enclosed))
+            return Formula(_SYMBOLS[ufunc].format(*enclosed), _owners(operands))
         if method == "__call__" and ufunc.__name__ in FUNCTIONS:
-            return Formula(f"{ufunc.__name__}({', '.join(texts)})")
+            return _call(ufunc.__name__, operands)
         raise self._no_value()
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # NumPy takes a handle for a scalar, which is wrong for the parameter that is an array.
+        if function.__name__ in FUNCTIONS and not kwargs:
+            return _call(function.__name__, args)
+        if args and args[0] is self and function not in _SHAPE_FUNCTIONS:
+            raise self._no_value()
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
     def __getitem__(self, index: int) -> Formula:
-        return Formula(f"({self.text})[{int(index)}]")
+        return Formula(f"({self.text})[{int(index)}]", self.owners)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and other.text == self.text
@@ -88,6 +112,15 @@ class Formula(NDArrayOperatorsMixin):
         )
 
 
+def _call(function: str, operands: Sequence[Any]) -> Formula:
+    return Formula(f"{function}({', '.join(map(_text, operands))})", _owners(operands))
+
+
+def _owners(operands: Sequence[Any]) -> list[Any]:
+    formulas = (leaf for leaf in leaves_of(operands) if isinstance(leaf, Formula))
+    return [owner for formula in formulas for owner in formula.owners]
+
+
 def _text(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -98,7 +131,7 @@ def _text(value: Any) -> str:
 
 def _number(value: Any) -> Any:
     if isinstance(value, str):
-        return np.float64(parse_time(value))
+        return np.float64(parse_seconds(value))
     if isinstance(value, list | tuple):
         return np.stack([_number(item) for item in value])
     return np.float64(value) if isinstance(value, int | float) else value
@@ -113,6 +146,17 @@ def map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping):
         return {key: map_leaves(item, function) for key, item in value.items()}
     return function(value)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(value, found.append)
+    return found
+
+
+def detached(value: Any) -> Any:
+    """A copy that shares no list, mapping or array with `value`."""
+    return map_leaves(value, lambda v: v.copy() if isinstance(v, np.ndarray) else v)
 
 
 def read_formulas(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,8 @@ class Parameter:
     range: list[float] | None = None
     distribution: tuple[str, Any] | None = None
     """Its name and its numbers."""
+    identity: bytes = field(default_factory=lambda: os.urandom(16), repr=False)
+    """Tells it from others of its name, also in a copy of its diagram."""
 
     @classmethod
     def declare(cls, value: Any, details: Mapping[str, Any]) -> Parameter:
@@ -142,11 +145,23 @@ class Definition:
     distribution: tuple[str, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Validated:
+    """A field whose formula passes through the user's validator, which cannot be compiled.
+
+    So the compiled code reads the validator's result, as a parameter of its own called `name`.
+    """
+
+    name: str
+    formula: Any
+    first_value: Any
+
+
 @dataclass
 class Reader:
     """Computes formulas, each parameter once, and notes the plain parameters behind them."""
 
-    definitions: dict[str, Definition]
+    definitions: Mapping[str, Definition]
     """Every parameter of a flattened diagram, by its full name."""
     plain: Callable[[str, Any], Any] = lambda name, value: value
     """What to use for a parameter that is no formula, given its name and value."""
@@ -156,6 +171,8 @@ class Reader:
     def read(self, value: Any, scope: Scope) -> tuple[Any, set[str]]:
         """The value of `value`, and the plain parameters that it depends on."""
         used: set[str] = set()
+        if isinstance(value, Validated):
+            return self.plain(value.name, value.first_value), used
 
         def lookup(name: str) -> Any:
             found, sources = self.parameter(scope.find(name, *self._asking[-1:]))

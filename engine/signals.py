@@ -90,6 +90,14 @@ def block_of(signal: str) -> str:
     return re.split(r"[./\[]", signal, maxsplit=1)[0].strip()
 
 
+def names_in(signal: Any) -> set[str]:
+    """What a wire is called: its block, and its port unless that is just `y`."""
+    match = _SIGNAL.fullmatch(signal.strip()) if isinstance(signal, str) else None
+    if not match:
+        return set()
+    return {match[1].rpartition("/")[2].strip()} | ({match[2]} - {None, "y"})
+
+
 def _index(text: str) -> tuple[Any, ...]:
     try:
         return tuple(

@@ -14,6 +14,7 @@ from .backend.runner import Fault, Memory, Runner
 from .calls import Calls, ShapeFound
 from .diagram import Diagram
 from .errors import DiagramError, Interrupted, SimulationError, StopRun
+from .formula import detached
 from .frontend.flatten import flatten
 from .frontend.program import link
 from .frontend.survey import Survey
@@ -54,7 +55,7 @@ class Simulation:
         **options: Any,
     ) -> None:
         self.diagram = diagram.copy() if isinstance(diagram, Diagram) else diagram
-        self._options = options
+        self._options = detached(options)
         self._compiled = compiled
         self._calls = Calls()
         self._build(copy.deepcopy(dict(parameters or {})))
@@ -205,7 +206,7 @@ class Simulation:
         """Change a parameter or an Input block. The blocks that are due on this tick see it."""
         changes = self._tuner.change(name, value)
         if changes is None:
-            self._rebuild(self._tuner.overrides | {name: value}, name)
+            self._rebuild(self._tuner.overrides | {name: detached(value)}, name)
         else:
             self._runner.configure(changes)
         if self._runner.tick == 0:

@@ -70,6 +70,18 @@ def parse_time(value: object) -> Fraction:
     )
 
 
+def parse_seconds(text: str) -> Fraction:
+    """As `parse_time`, for text that could be any quantity: `50 Hz` and `2 H` are no times."""
+    match = _TIME.fullmatch(text.strip().casefold())
+    unit = text.strip()[match.start(3) :].replace("µ", "μ") if match else None
+    if unit not in _UNITS:
+        raise ValueError(
+            f"{shown(text)} is neither a number nor a time such as '5 ms', and a formula knows no "
+            "other units. Write a plain number in SI units, and a rate's period as a time"
+        )
+    return parse_time(text)
+
+
 @functools.lru_cache(maxsize=1024)
 def _simplest(seconds: float) -> Fraction:
     if seconds.is_integer():

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, Trait, defines, field_values, fields_of, port_names, same
+from ..block import Block, Trait, field_values, fields_of, port_names, same
 from ..diagram import Diagram, Entry, Subsystem
 from ..errors import DiagramError, Origin, shown, suggest
 from ..fields import Signal
 from ..formula import Formula, has_formula, read_formulas
+from ..handles import resolve_handles
 from ..nan import refuse_nan
-from ..parameters import Definition, Reader, Scope, is_data, is_numeric, read_value
-from ..ports import Input, Literal, Output, Recorder
+from ..parameters import Definition, Reader, Scope, Validated, is_data, is_numeric, read_value
+from ..ports import Input, Literal
 from ..settings import read_settings
 from ..signals import Port, SignalNames, Wire
 from .model import Instance, Model
-from .rates import assign_rates
+from .rates import assign_rates, sampled
 from .stability import check_timing
 
 MAX_DEPTH = 100
@@ -46,6 +47,7 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
     if not isinstance(diagram, Diagram):
         raise DiagramError(f"{shown(diagram)} is not a Diagram. Open a file with bl.load first")
     count_blocks(diagram)
+    diagram = resolve_handles(diagram)
     builder = _Builder(overrides)
     scope = builder.declare(diagram, "", None, {})
     builder.add_all(diagram, scope, {}, None, {})
@@ -95,7 +97,8 @@ def _count_blocks(diagram: Diagram, around: tuple[int, ...], counts: dict[int, i
 def settle(instance: Instance, reader: Reader) -> Block:
     """The instance's block with its formulas computed and validated."""
     values = {}
-    for name, formula in instance.formulas.items():
+    for name, given in instance.formulas.items():
+        formula = given.formula if isinstance(given, Validated) else given
         try:
             values[name], instance.sources[name] = reader.read(formula, instance.scope)
         except DiagramError:
@@ -217,24 +220,31 @@ class _Builder:
         instance.formulas = formulas | self._block_overrides(instance)
         if instance.formulas:
             instance.block = settle(instance, self.reader)
-        instance.kind = instance.block.running_type(wired)
-        is_structure = isinstance(block, Input | Output | Recorder)
-        flows = defines(instance.kind, "derivative") or Trait.FLOWS in instance.kind.traits
-        if timing and instance.block.sample_time is None and not flows and not is_structure:
+        if timing:
             try:
-                instance.block = instance.block.with_parameters(**timing)
+                instance.block = sampled(instance.block, wired, timing)
             except DiagramError as error:
                 raise instance.error(error) from None
-        fixed = (*_TIMING, *instance.block.structural_fields())
-        for key, sources in instance.sources.items():
-            valid, given = getattr(instance.block, key), instance.block.given_parameters[key]
-            # A validator that converts the value would be passed by.
-            if key in fixed or not _is_tunable(valid) or not same(valid, given):
-                self.structural |= sources
+        instance.kind = instance.block.running_type(wired)
+        self._sort_formulas(instance)
         self.instances[name] = instance
         outputs = {port: Port(name, port) for port in instance.outputs}
         self._name(name, outputs, block.default_output)
         return instance
+
+    def _sort_formulas(self, instance: Instance) -> None:
+        """Find the fields that cannot change in a run, and those that a validator may convert."""
+        block = instance.block
+        fixed = (*_TIMING, *block.structural_fields())
+        for key, sources in instance.sources.items():
+            valid, given = getattr(block, key), block.given_parameters[key]
+            if key in fixed or not _is_tunable(valid):
+                self.structural |= sources
+            elif fields_of(type(block))[key].has_own_validator and is_numeric(valid):
+                name = f"$valid {instance.name}.{key}"
+                instance.formulas[key] = Validated(name, instance.formulas[key], valid)
+            elif fields_of(type(block))[key].has_own_validator or not same(valid, given):
+                self.structural |= sources
 
     def _block_overrides(self, instance: Instance) -> dict[str, Formula]:
         """Make a parameter of each field that is overridden, so that it can change in the run."""
@@ -302,7 +312,10 @@ def unknown_parameter(
 
 def _wires_of(name: str, entry: Entry) -> dict[str, Any]:
     try:
-        return entry.wires()
+        wires = entry.wires()
+        for port in wires if isinstance(entry.inputs, list) else ():
+            entry.block.check_position(port, wires)
+        return wires
     except ValueError as error:
         raise entry.origin.error(f"block '{name}': {error}", "inputs", [name]) from None
 

@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import networkx as nx
 
-from ..block import Trait
+from ..block import Block, Trait, assemble, defines, field_values, fields_of
+from ..errors import DiagramError
+from ..ports import Input, Output, Recorder
 from ..timing import EVERY_TICK, Clock, count_steps
 from .model import Instance, Model
+
+
+def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> Block:
+    """The block with its subsystem's rate, unless it has its own or would flow all the same."""
+    if block.sample_time is not None or isinstance(block, Input | Output | Recorder):
+        return block
+    fields = fields_of(type(block))
+    timing = {**timing, "sample_offset": block.sample_offset or timing["sample_offset"]}
+    try:
+        seconds = {key: fields[key].validate(value) for key, value in timing.items()}
+    except ValueError as error:
+        raise DiagramError(f"its subsystem's rate: {error}", "sample_time") from None
+    twin = assemble(type(block), field_values(block) | seconds).running_type(wired)
+    flows = defines(twin, "derivative") or Trait.FLOWS in twin.traits
+    return block if flows else block.with_parameters(**timing)
 
 
 def assign_rates(model: Model) -> None:

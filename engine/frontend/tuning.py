@@ -6,14 +6,15 @@ import collections
 import contextlib
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..block import assemble, fields_of, same
+from ..block import Block, assemble, fields_of, same
 from ..errors import DiagramError, shown
 from ..formula import has_formula
-from ..parameters import Reader, is_numeric, read_value
+from ..parameters import Definition, Reader, Validated, is_numeric, read_value
 from ..ports import Input
 from ..timing import parse_time
 from ..tracing.template import SEED
@@ -45,6 +46,8 @@ class Tuner:
         """The parameters that can change, with their present values."""
         plain = {name: item.value for name, item in self.model.definitions.items()}
         tunable = {name: value for name, value in plain.items() if is_numeric(value)}
+        for instance in self.model.instances.values():
+            tunable |= validated_values(instance, instance.block)
         return tunable | {SEED: self.model.settings.seed}
 
     def value_of(self, name: str) -> Any:
@@ -54,7 +57,7 @@ class Tuner:
         if self.full_name(name) in self.model.definitions:
             value = Reader(self.model.definitions).parameter(self.full_name(name))[0]
         elif instance and field in fields_of(type(instance.block)):
-            value = getattr(instance.block, field)
+            value = _as_given(instance.block, field)
         else:
             raise unknown_parameter(name, self.model.definitions, self.model.instances)
         with contextlib.suppress(ValueError):
@@ -95,6 +98,17 @@ class Tuner:
         if self.is_structural(name):
             raise Structural(name)
 
+    def refuse_if_validated(self, name: str) -> None:
+        """For what needs the derivative by a parameter, which a validator's Python hides."""
+        for instance in self.readers(name):
+            for key, item in instance.formulas.items():
+                if isinstance(item, Validated) and self.full_name(name) in instance.sources[key]:
+                    raise instance.error(
+                        f"'{name}' passes through the validator of {key}, which has no "
+                        "derivative. Free an Input block, or convert the value in a method",
+                        key,
+                    )
+
     def change(self, name: str, value: Any) -> dict[str, Any] | None:
         """Take a new value. Returns what the runner must be told, or None if it must be rebuilt."""
         full = self.full_name(name)
@@ -120,11 +134,14 @@ class Tuner:
         except DiagramError:
             definition.value = old
             raise
+        changes = {full: value}
         for instance, block in zip(self._readers[full], blocks, strict=True):
             instance.block = block
+            if instance.kind is not Input:
+                changes |= validated_values(instance, block)
         self.overrides.pop(full, None)
         self.overrides[name] = value
-        return {full: value}
+        return changes
 
     def _revalidate(self, instance: Instance, name: str, value: Any) -> Any:
         if (
@@ -135,26 +152,49 @@ class Tuner:
         ):
             # The hot path of stepping from Python.
             return assemble(Input, {**vars(instance.block), "value": value})
-        return self._settled(instance, name)
+        return self._settled(instance, name, self.model.definitions)
 
-    def _settled(self, instance: Instance, name: str) -> Any:
-        block = settle(instance, Reader(self.model.definitions))
+    def _settled(
+        self, instance: Instance, name: str, definitions: Mapping[str, Definition]
+    ) -> Block:
+        block = settle(instance, Reader(definitions))
         check_timing(dataclasses.replace(instance, block=block), self.model.settings)
         if set(block.structural_fields()) - set(instance.block.structural_fields()):
             raise Structural(name)
+        before = validated_values(instance, instance.block)
+        if not all(_same_shape(v, before[k]) for k, v in validated_values(instance, block).items()):
+            raise Structural(name)
         return block
 
-    def try_out(self, instance: Instance, values: dict[str, Any]) -> None:
-        """Refuse values, by their full names, that a block would not take. Nothing changes."""
-        definitions = self.model.definitions
-        before = {name: definitions[name].value for name in values}
-        try:
-            for name, value in values.items():
-                definitions[name].value = value
-            self._settled(instance, next(iter(values)))
-        finally:
-            for name, value in before.items():
-                definitions[name].value = value
+    def try_out(self, instance: Instance, values: dict[str, Any]) -> Block:
+        """The block at other values, by their full names, unless it refuses. Nothing changes."""
+        known = self.model.definitions
+        tried = {name: dataclasses.replace(known[name], value=v) for name, v in values.items()}
+        return self._settled(instance, next(iter(values)), collections.ChainMap(tried, known))
+
+
+def validated_values(instance: Instance, block: Block) -> dict[str, Any]:
+    """The parameters that hold what the user's validators return, for that state of the block."""
+    formulas = instance.formulas.items()
+    return {item.name: getattr(block, key) for key, item in formulas if isinstance(item, Validated)}
+
+
+def bypass_validators(model: Model) -> None:
+    """For code that runs no Python: a value that a validator converts is built in."""
+    for instance in model.instances.values():
+        for key, item in instance.formulas.items():
+            if isinstance(item, Validated):
+                instance.formulas[key] = item.formula
+                if fields_of(type(instance.block))[key].converts(_as_given(instance.block, key)):
+                    model.structural |= instance.sources[key]
+
+
+def _as_given(block: Block, name: str) -> Any:
+    """A field's value in the units that `set` takes."""
+    field = fields_of(type(block))[name]
+    if field.has_own_validator:
+        return block.given_parameters.get(name, field.default)
+    return getattr(block, name)
 
 
 def _is_own(instance: Instance) -> bool:
