@@ -11,7 +11,7 @@ import numpy as np
 from ..engine.arithmetic import CONSTANTS, parse_arithmetic, without_comments
 from ..engine.block import Trait
 from ..engine.fields import VERBATIM, Array, Signal
-from ..engine.formula import PARAMETER
+from ..engine.formula import PARAMETER, Formula
 from ..engine.ports import Variadic, numbered_ports
 from ..engine.signals import names_in
 from .common import Elementwise, require
@@ -104,7 +104,7 @@ class Expression(Elementwise):
         given = named if expr is None else {"expr": expr, **named}
         names = PARAMETER.findall(without_comments(expr)) if isinstance(expr, str) else []
         # The sign makes each a formula, in which a time such as `5 ms` is a number.
-        values = {"_values": {name: f"+{name}" for name in names}} if names else {}
+        values = {"_values": {name: Formula(f"+{name}") for name in names}} if names else {}
         super().__init__(**values | given)
         self._parse()
         # Derived from `expr`, so there is nothing to save.

@@ -79,6 +79,8 @@ def _explain(error: MarkedYAMLError, text: str, file: Path) -> DiagramError:
     line = lines[min(number, len(lines) - 1)]
     if "\t" in line:
         remedy = "Indent with spaces, not tabs"
+    elif "\xa0" in "".join(lines[max(opened - 1, 0) : number + 1]):
+        remedy = "There are no-break spaces here, as in text from a web page. Type plain ones"
     else:
         remedy = (
             "Check the indentation and the brackets. If a value has any of [ ] { } , : or starts "

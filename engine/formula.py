@@ -66,8 +66,7 @@ class Formula(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
         if method == "__call__" and ufunc in _SYMBOLS:
-            texts = map(_text, operands)
-            enclosed = [text if _ATOM.fullmatch(text) else f"({text})" for text in texts]
+            enclosed = [_enclosed(_text(operand)) for operand in operands]
             return Formula(_SYMBOLS[ufunc].format(*enclosed), _owners(operands))
         if method == "__call__" and ufunc.__name__ in FUNCTIONS:
             return _call(ufunc.__name__, operands)
@@ -105,11 +104,19 @@ class Formula(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return self.text
 
+    def __str__(self) -> str:
+        """It may be put into longer text, as in `Expression(f"{k + 1} * u")`."""
+        return _enclosed(self.text)
+
     def _no_value(self) -> DiagramError:
         return DiagramError(
             f"{self.text} has no value until the run. "
             "Use arithmetic on it, or a NumPy function such as np.sqrt"
         )
+
+
+def _enclosed(text: str) -> str:
+    return text if _ATOM.fullmatch(text) else f"({text})"
 
 
 def _call(function: str, operands: Sequence[Any]) -> Formula:

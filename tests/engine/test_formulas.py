@@ -124,6 +124,8 @@ def test_numpy_functions_of_a_handle_see_the_whole_array():
     v = d.parameter("v", [3, 4])
     d.add("y", b.Constant([np.dot(v, v), np.linalg.norm(v), np.mean(v)]))
     close(value(d), [25, 5, 3.5])
+    d.add("text", b.Expression(f"2 * {v + 1}"))
+    close(value(d, "text"), [8, 10])
     with pytest.raises(bl.DiagramError, match="no value until the run"):
         np.transpose(v)
 
