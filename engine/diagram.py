@@ -247,7 +247,6 @@ def _one_level_copy(diagram: Any) -> Any:
 
 
 def read_inputs(inputs: Any) -> Any:
-    inputs = detached(inputs)
     if inputs is None:
         return []
     if isinstance(inputs, Mapping):

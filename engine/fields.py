@@ -124,11 +124,10 @@ class Field:
 
     def read(self, value: Any) -> Any:
         """A copy of `value` with its formulas parsed. In text only a lone `$name` is one."""
-        value = detached(value)
         if any(part is VERBATIM for part in self._parts):
             return value
         if any(part is str or part is Path for part in self._parts):
-            return map_leaves(value, _lone_parameter)
+            return map_leaves(detached(value), _lone_parameter)
         return read_formulas(value)
 
     def validate(self, value: Any) -> Any:

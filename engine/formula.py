@@ -163,12 +163,16 @@ def leaves_of(value: Any) -> list[Any]:
 
 def detached(value: Any) -> Any:
     """A copy that shares no list, mapping or array with `value`."""
-    return map_leaves(value, lambda v: v.copy() if isinstance(v, np.ndarray) else v)
+    return map_leaves(value, _copy)
+
+
+def _copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def read_formulas(value: Any) -> Any:
-    """`value` with each text that has a `$` in it parsed."""
-    return map_leaves(value, lambda v: Formula(v) if isinstance(v, str) and "$" in v else v)
+    """A detached copy of `value`, with each text that has a `$` in it parsed."""
+    return map_leaves(value, lambda v: Formula(v) if isinstance(v, str) and "$" in v else _copy(v))
 
 
 def has_formula(value: Any) -> bool:
