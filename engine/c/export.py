@@ -149,7 +149,7 @@ class _Export:
     def _default(self, parameter: str) -> str:
         value = self.values[parameter]
         if parameter in self.plan.rests:
-            value = np.vectorize(within_range, otypes=[float])(value)
+            value = within_range(value)
         return initializer(value, not self._is_double(parameter))
 
     def header(self, description: str) -> str:

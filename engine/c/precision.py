@@ -48,7 +48,7 @@ def may_be_wide(graph: Graph, node: Node) -> bool:
     return node.op != "select" or not any(is_huge(graph.value(ref) or 0) for ref in node.args[1:])
 
 
-class Origins:
+class Dependence:
     """What each node is computed from. `timers` are the states that count or keep time."""
 
     def __init__(self, graph: Graph, nodes: Iterable[int], timers: Container[int]) -> None:
@@ -98,12 +98,12 @@ class Precision:
             first = int(state.refs.flat[0])
             if isinstance(label := self._graph.node(first).data[0], RestOf):
                 self.rests[label.node] = plan.place(first)
-        self._origins = Origins(self._graph, nodes, set(self.rests))
+        self._dependence = Dependence(self._graph, nodes, set(self.rests))
         for index in nodes:
             self._examine(index, self._graph.nodes[index])
 
     def _examine(self, index: int, node: Node) -> None:
-        timed, growing, operands = self._origins.timed, self._origins.growing, values_of(node)
+        timed, growing, operands = self._dependence.timed, self._dependence.growing, values_of(node)
         constants = (self._graph.constants.get(ref, 0.0) for ref in node.args)
         if (
             node.op == "rest"
@@ -122,7 +122,7 @@ class Precision:
 
     def _widen(self, waiting: list[int]) -> None:
         """Compute these in double, as far back as that gains digits."""
-        exact, growing = self._origins.exact, self._origins.growing
+        exact, growing = self._dependence.exact, self._dependence.growing
         while waiting:
             node = self._graph.nodes[index := waiting.pop()]
             gains = index in exact or index in growing or node.op == "random"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -29,11 +28,11 @@ def is_tiny(values: Any) -> Any:
     return (values != 0) & (np.abs(values) < _LEAST)
 
 
-def within_range(value: float) -> float:
+def within_range(values: Any) -> Any:
     """The largest or smallest float in place of a number beyond, so limits and guards work."""
-    if _MOST < abs(value) < math.inf:
-        return math.copysign(_MOST, value)
-    return math.copysign(_LEAST, value) if 0 < abs(value) < _LEAST_SUBNORMAL else value
+    size = np.abs(values)
+    vanishes = (size > 0) & (size < _LEAST_SUBNORMAL)
+    return np.copysign(np.where(is_huge(size), _MOST, np.where(vanishes, _LEAST, size)), values)
 
 
 def refuse_out_of_range(

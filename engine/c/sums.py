@@ -8,17 +8,33 @@ a time, gets a rest too, and is computed in double: see `precision`.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..frontend.program import Program, Variable
+from ..frontend.program import Check, Program, Variable
 from ..tracing import arrays
-from ..tracing.graph import ELEMENT, LARGE, SHIFT, ZERO, Graph, Node, Ref, Refs, nodes_of, run_of
+from ..tracing.graph import (
+    ELEMENT,
+    LARGE,
+    ONE,
+    SHIFT,
+    ZERO,
+    Graph,
+    Node,
+    Ref,
+    Refs,
+    nodes_of,
+    run_of,
+)
 from ..tracing.rewrite import Rewriter
-from .precision import Origins, RestOf, may_be_wide, values_of
+from .precision import Dependence, RestOf, may_be_wide, values_of
 
+_SUMS = ("add", "sub", "mul")
+_TERMS = {"add": (0, 1), "sub": (0,), "select": (1, 2), "hold": (0,), "fmod": (0,)}
+_LEAK = 0.01
+"""With a factor this near to 1, as at a slow pole, a state is a sum that leaks."""
 _LONGEST = 32
 """Operations between a state and its next value."""
 _ROUNDS = 3
@@ -38,10 +54,10 @@ def with_rests(program: Program) -> Program:
     graph, cells = program.graph, list(_cells(program))
     timers = _timers(graph, cells)
     paths = {cell.node: _path(graph, cell) for cell in cells if cell.node not in timers}
-    sums = [cell for cell in cells if _adds(graph, paths.get(cell.node, set()))]
+    sums = [cell for cell in cells if _adds(graph, paths.get(cell.node, ()))]
     if not sums and not timers:
         return program
-    copy = _Compensator(graph, {index for cell in sums for index in paths[cell.node]})
+    copy = _Compensator(graph, {i: own for cell in sums for i, own in paths[cell.node].items()})
     rests = []
     for cell in sums:
         copy.rests[cell.node] = graph.leaf("state", cell.next.shape, ("rest", cell.node))
@@ -53,20 +69,12 @@ def with_rests(program: Program) -> Program:
         initial, following = (run_of(graph.add(Node("rest", (ref,))), 1) for ref in values)
         rests.append(_rest(cell, graph.leaf("state", (1,), RestOf(cell.node)), initial, following))
 
-    def copied(state: Variable) -> Variable:
-        parts = {"refs": state.refs, "derivative": state.derivative, "next": state.next}
-        changes = {key: copy(refs) for key, refs in parts.items() if refs is not None}
-        return dataclasses.replace(state, **changes)  # type: ignore[arg-type]
-
     return dataclasses.replace(
         program,
-        states=[*map(copied, program.states), *rests],
-        checks=[
-            dataclasses.replace(check, condition=int(copy(np.array(check.condition))))
-            for check in program.checks
-        ],
+        states=[*map(copy.variable, program.states), *rests],
+        checks=[*map(copy.check, program.checks)],
         signals={port: copy(refs) for port, refs in program.signals.items()},
-        holds=[*map(copied, program.holds), *copy.holds],
+        holds=[*map(copy.variable, program.holds), *copy.holds],
     )
 
 
@@ -88,28 +96,35 @@ def _cells(program: Program) -> Iterator[_Cell]:
             yield _Cell(state, int(refs[0]) >> SHIFT, initial, following)
 
 
-def _terms(node: Node) -> list[int]:
-    """The operands that may pass into a node's value with a factor of 1."""
-    if node.op in ("add", "select", "hold"):
-        return values_of(node)
-    return [node.args[0] >> SHIFT] if node.op in ("sub", "fmod") else []
+def _terms(graph: Graph, node: Node) -> Sequence[int]:
+    """The positions of the operands that may pass into a node's value with a factor near 1."""
+    if node.op == "mul":
+        factors = (graph.constants.get(ref, 0.0) for ref in reversed(node.args))
+        return [position for position, factor in enumerate(factors) if abs(factor - 1) < _LEAK]
+    return _TERMS.get(node.op, ())
 
 
-def _path(graph: Graph, cell: _Cell) -> set[int]:
-    """The nodes through which a state passes into its next value."""
+def _path(graph: Graph, cell: _Cell) -> dict[int, int]:
+    """The nodes through which a state passes into its next value, and by which operand."""
+
+    def terms(index: int) -> dict[int, int]:
+        node = graph.nodes[index]
+        return {position: node.args[position] >> SHIFT for position in _terms(graph, node)}
+
     reached = newest = set(nodes_of(cell.next))
     for _ in range(_LONGEST):
-        newest = {term for index in newest for term in _terms(graph.nodes[index])} - reached
+        newest = {term for index in newest for term in terms(index).values()} - reached
         reached = reached | newest
-    path = {cell.node}
+    path: dict[int, int] = {}
     for index in sorted(reached):
-        if not path.isdisjoint(_terms(graph.nodes[index])):
-            path.add(index)
-    return path - {cell.node}
+        for position, term in terms(index).items():
+            if term == cell.node or term in path:
+                path.setdefault(index, position)
+    return path
 
 
-def _adds(graph: Graph, path: set[int]) -> bool:
-    return any(graph.nodes[index].op in ("add", "sub") for index in path)
+def _adds(graph: Graph, path: Iterable[int]) -> bool:
+    return any(graph.nodes[index].op in _SUMS for index in path)
 
 
 def _timers(graph: Graph, cells: list[_Cell]) -> dict[int, _Cell]:
@@ -118,14 +133,16 @@ def _timers(graph: Graph, cells: list[_Cell]) -> dict[int, _Cell]:
     nodes = graph.ancestors(index for cell in cells for index in nodes_of(cell.next))
     timers: dict[int, _Cell] = {}
     for _ in range(_ROUNDS):
-        origins = Origins(graph, nodes, set(timers))
+        dependence = Dependence(graph, nodes, set(timers))
         for cell in (cell for cell in cells if cell.node in paths):
             path = paths[cell.node]
             steps = [graph.nodes[index] for index in path]
             others = {*nodes_of(cell.next), *(i for node in steps for i in values_of(node))}
             others -= {cell.node, *path}
-            is_exact = others <= origins.exact and all(may_be_wide(graph, node) for node in steps)
-            if is_exact and (_adds(graph, path) or others & origins.timed):
+            is_exact = others <= dependence.exact and all(
+                may_be_wide(graph, node) for node in steps
+            )
+            if is_exact and (_adds(graph, path) or others & dependence.timed):
                 timers[cell.node] = cell
     return timers
 
@@ -133,12 +150,20 @@ def _timers(graph: Graph, cells: list[_Cell]) -> dict[int, _Cell]:
 class _Compensator(Rewriter):
     """Copies the graph, and gives each node on the `path` of a sum its rest."""
 
-    def __init__(self, graph: Graph, path: set[int]) -> None:
+    def __init__(self, graph: Graph, path: dict[int, int]) -> None:
         super().__init__(graph, lambda leaf: None)
         self.path = path
         self.rests: dict[int, Refs] = {}
         self.holds: list[Variable] = []
         """The rests of holds, which are sampled with them."""
+
+    def variable(self, old: Variable) -> Variable:
+        rate, following = (None if r is None else self(r) for r in (old.derivative, old.next))
+        return dataclasses.replace(old, refs=self(old.refs), derivative=rate, next=following)
+
+    def check(self, old: Check) -> Check:
+        origin = None if old.origin is None else int(self(np.array(old.origin)))
+        return dataclasses.replace(old, condition=int(self(np.array(old.condition))), origin=origin)
 
     def rest_of(self, refs: Refs) -> Refs:
         self(refs)
@@ -152,8 +177,9 @@ class _Compensator(Rewriter):
         if index not in self.path:
             return super()._copy(index, node)
         operands = [run_of(*operand) for operand in node.operands()]
-        if node.op in ("add", "sub"):
-            value, rest = self._sum(node, operands)
+        if node.op in _SUMS:
+            own = self.path[index]
+            value, rest = self._sum(node, operands[own], operands[1 - own])
         else:
             value, rest = np.ravel(super()._copy(index, node)), self._passed(node, operands)
         self.rests[index] = np.broadcast_to(rest, node.size)
@@ -162,16 +188,18 @@ class _Compensator(Rewriter):
     def _apply(self, op: str, *operands: Refs) -> Refs:
         return arrays.elementwise(self.graph, op, *operands)
 
-    def _sum(self, node: Node, operands: list[Refs]) -> tuple[Refs, Refs]:
-        apply = self._apply
-        total, term = operands if node.args[0] >> SHIFT in self.rests else operands[::-1]
-        rest = self.rest_of(total)
+    def _sum(self, node: Node, total: Refs, term: Refs) -> tuple[Refs, Refs]:
+        apply, rest = self._apply, self.rest_of(total)
         if self.graph.node(int(total[0])).op != "state":
             # The rest of an infinite sum is NaN, which must not reach the next sum.
             rest = apply("select", apply("eq", rest, rest), rest, np.array(ZERO))
-        increment = apply(node.op, rest, self(term))
-        value = apply("add", self(total), increment)
-        return value, apply("sub", increment, apply("sub", value, self(total)))
+        total, term = self(total), self(term)
+        if node.op == "mul":
+            # a * x is x + (a - 1) * x, and a - 1 keeps digits that a float of a loses.
+            term = apply("mul", apply("sub", term, np.array(ONE)), total)
+        increment = apply("sub" if node.op == "sub" else "add", rest, term)
+        value = apply("add", total, increment)
+        return value, apply("sub", increment, apply("sub", value, total))
 
     def _passed(self, node: Node, operands: list[Refs]) -> Refs:
         if node.op == "select":

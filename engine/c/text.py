@@ -51,7 +51,9 @@ class Dialect:
 
 
 def number(value: float, single: bool) -> str:
-    rounded = np.float32(within_range(value)) if single else float(value)
+    rounded: Any = float(value)
+    if single:  # Most numbers are well inside the range, and a table may have millions.
+        rounded = np.float32(rounded if 1e-30 < abs(rounded) < 1e30 else within_range(rounded))
     if math.isnan(rounded):
         return "NAN"
     text = "INFINITY" if math.isinf(rounded) else str(abs(rounded)) + "f" * single

@@ -127,6 +127,36 @@ def test_small_increments_add_up(solver, tmp_path):
     np.testing.assert_allclose(rows, 1020, atol=2e-4, rtol=0)
 
 
+def test_slow_filters_and_averages_reach_their_input(tmp_path):
+    pole, sampled = 1 - 2e-6, {"sample_time": 1e-4}
+    d = diagram(
+        1e-4,
+        100,
+        u=b.Input(),
+        low=(b.LowPass(0.01 / np.pi, initial=1000, **sampled), "u"),
+        leaky=(b.DiscreteStateSpace([[pole]], [[1 - pole]], [[1]], initial=1000, **sampled), "u"),
+        mean=(b.Statistic("mean"), "u"),
+        average=(b.MovingAverage(300_000), "u"),
+    )
+    rows = last_rows(d, tmp_path, 1_000_001, ["low", "leaky", "mean", "average"], 4, inputs=[1001])
+    np.testing.assert_allclose(rows[0], [1001 - np.exp(-2)] * 2 + [1001] * 2, rtol=3e-7)
+
+
+def test_a_sum_of_a_sum_keeps_its_own_rest_and_the_origin_of_a_nan(tmp_path):
+    d = diagram(
+        1,
+        9,
+        u=b.Input(),
+        speed=(b.DiscreteIntegrator(1, 1e-5, sample_time=1), "u"),
+        total=(b.Sum(), ["speed", "position"]),
+        position=(b.UnitDelay(1000), "total"),
+        root=(b.Expression("sqrt(position)", sample_time=1), "position"),
+        relay=(b.Relay(), "root"),
+    )
+    rows = last_rows(d, tmp_path, 100_001, ["position", "relay"], 2)
+    np.testing.assert_allclose(rows[0], [1001, 1], rtol=1e-7)
+
+
 def test_a_reset_forgets_what_rounding_left(tmp_path):
     d = diagram(1, 9, edge=b.Step(5), first=(b.Expression("1e7 * (1 - edge)"), "edge"))
     d.add("y", b.Integrator(), {"u": 0.3, "reset": "edge", "initial": "first"})
