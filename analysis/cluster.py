@@ -14,6 +14,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -61,7 +62,20 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, functools.cached_property):
             # It holds a lock, which cannot be pickled.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if isinstance(value, ModuleType) and (modules := _own_modules_in(value)):
+            return ModuleType, (value.__name__,), modules
         return super().reducer_override(value)
+
+
+def _own_modules_in(package: ModuleType) -> dict[str, ModuleType]:
+    """The user's modules in a package that has no __init__.py, and so no code to send."""
+    if getattr(package, "__file__", None) or not hasattr(package, "__path__"):
+        return {}
+    return {
+        name: member
+        for name, member in vars(package).items()
+        if isinstance(member, ModuleType) and is_local(vars(member))
+    }
 
 
 def _pack(ensemble: Ensemble) -> bytes:

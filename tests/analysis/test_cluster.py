@@ -14,6 +14,7 @@ PLUGIN = """
 import functools
 import numpy as np
 import blockloop as bl
+import lag_parts.rates
 from lag_helper import squash
 
 class Lag(bl.Block):
@@ -21,7 +22,7 @@ class Lag(bl.Block):
 
     @functools.cached_property
     def rate(self):
-        return 1 / self.tau
+        return lag_parts.rates.rate_of(self.tau)
 
     def derivative(self, t, x, u):
         return self.rate * (squash(u)[0] - x)
@@ -59,6 +60,8 @@ def diagram(client, tmp_path, monkeypatch):
     (tmp_path / "lag_helper.py").write_text(
         "import numpy as np\ndef squash(u): return np.tanh([u])"
     )
+    (tmp_path / "lag_parts").mkdir()
+    (tmp_path / "lag_parts" / "rates.py").write_text("def rate_of(tau): return 1 / tau")
     (tmp_path / "lag.py").write_text(PLUGIN)
     (tmp_path / "log.csv").write_text("time,u\n0,0\n10,3")
     (tmp_path / "d.yaml").write_text(DIAGRAM)
