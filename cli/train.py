@@ -14,6 +14,7 @@ from .. import learning
 from ..blocks.actor import Policy
 from ..diagrams.document import read_typed
 from ..engine.files import Kind, claim, replacing
+from ..engine.interrupts import postponing_ctrl_c
 from ..engine.tables import RESULT, save_table
 from ..learning.rl.episodes import find_actor
 from ..learning.rl.settings import DDPGSettings, read_settings
@@ -80,8 +81,10 @@ def train(
         row, total = agent.progress.curve[-1], agent.settings.updates
         figures = [f"{row[key]:{_WIDTH}.5g}" for key in _COLUMNS]
         line = f"{row['updates']:>9,} of {total:<9,}{time.monotonic() - started:7.1f}"
-        print(line + "".join(figures).replace("nan", "  -"), flush=True)
-        _save_curve(agent, curve)
+        # The first save imports Arrow, which an interruption would leave unfit for the last.
+        with postponing_ctrl_c():
+            print(line + "".join(figures).replace("nan", "  -"), flush=True)
+            _save_curve(agent, curve)
 
     if checkpoint.exists() and not resume:
         _keep_previous({out: _ACTOR, checkpoint: _CHECKPOINT})

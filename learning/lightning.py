@@ -14,6 +14,7 @@ import pytorch_lightning as pl
 import torch
 from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from pytorch_lightning.utilities import rank_zero_only
 
 from ..engine.interrupts import restoring_ctrl_c
 
@@ -25,7 +26,9 @@ _TERMINATED = 128 + signal.SIGTERM
 def quietly_on_one_thread() -> Iterator[None]:
     """One thread is the fastest for small networks, and sums in the same order on any machine."""
     logger, threads = logging.getLogger("pytorch_lightning"), torch.get_num_threads()
-    level = logger.level
+    # Lightning reads a rank from a cluster job's variables. Its loggers write only at 0.
+    only: Any = rank_zero_only
+    level, rank, only.rank = logger.level, only.rank, 0
     logger.setLevel(logging.WARNING)
     torch.set_num_threads(1)
     try:
@@ -33,6 +36,7 @@ def quietly_on_one_thread() -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*(GPU available but|LeafSpec|many workers|`srun`)")
             yield
     finally:
+        only.rank = rank
         logger.setLevel(level)
         torch.set_num_threads(threads)
 
@@ -41,7 +45,7 @@ def new_trainer(plugins: list[Any], **options: Any) -> pl.Trainer:
     """A Trainer for this process alone, though SLURM, LSF or MPI may have started others."""
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins = [*plugins, LightningEnvironment()]
-    if not (options.get("logger") or options.get("enable_checkpointing")):
+    if not (options.get("logger") is True or options.get("enable_checkpointing")):
         # Under SLURM, Lightning would resume from any hpc_ckpt file in the working folder.
         options.setdefault("default_root_dir", os.devnull)
     defaults: dict[str, Any] = {"accelerator": "cpu", "devices": 1}

@@ -135,10 +135,13 @@ def test_sigterm_saves_at_once_and_exits_with_its_status(tmp_path, monkeypatch, 
     assert curve["updates"].tolist() == [20, 26, 40, 60]
 
 
-def test_a_cluster_does_not_change_the_training(cluster_job, tmp_path):
+def test_a_cluster_does_not_change_the_training(cluster_job, tmp_path, monkeypatch):
+    monkeypatch.setattr(pl.utilities.rank_zero_only, "rank", 2)
     files = {"out": tmp_path / "a.npz", "checkpoint": tmp_path / "a.ckpt"}
     assert learning.train(oven(), **files).progress.updates == 60
     assert all(file.exists() for file in files.values())
+    learning.train(oven(updates=1), trainer={"logger": (logger := pl.loggers.CSVLogger("."))})
+    assert "validation_return" in Path(logger.log_dir, "metrics.csv").read_text()
 
 
 @pytest.mark.parametrize(
