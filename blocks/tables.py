@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -157,9 +157,9 @@ class FromFile(_Playback):
         return self._series[0].times.begin if self.start is None else self.start
 
     @functools.cached_property
-    def _tracks(self) -> list[tuple[Signal, Signal]]:
-        """The run's time and the values, for each table that the columns are in."""
-        return [(series.since(self._start), series.values) for series in self._series]
+    def _tracks(self) -> list[_Track]:
+        """One for each table that the columns are in."""
+        return [_track(series.since(self._start), series.values) for series in self._series]
 
     def check_timing(self, step: float, stop: float) -> None:
         from .logs.coverage import check_begun, check_holes, check_repeats
@@ -176,33 +176,41 @@ class FromFile(_Playback):
 
     @property
     def _end(self) -> float:
-        return min(float(times[-1]) for times, _ in self._tracks) * (1 + 1e-9)
+        return min(float(track.times[-1]) for track in self._tracks) * (1 + 1e-9)
 
     def output(self, t: Signal, x: Signal) -> Signal:
         if self.context.on_ticks(t) > self._end:
             raise ValueError(f"the run is longer than the log '{self.path.name}'. Lower stop")
-        parts = [self._play(t, times, values) for times, values in self._tracks]
-        joined = np.concatenate(parts)
+        joined = np.concatenate([self._play(t, track) for track in self._tracks])
         return joined[0] if len(joined) == 1 and not isinstance(self.column, list) else joined
 
-    def _play(self, t: Signal, times: Signal, values: Signal) -> Signal:
-        if self.interpolation == "linear" and not np.diff(times).all():
-            return _across_jumps(t, self.moment(t, "hold"), times, values)
-        return _look_up(self.moment(t, self.interpolation), times, values, self.interpolation)
+    def _play(self, t: Signal, track: _Track) -> Signal:
+        moment = self.moment(t, self.interpolation)
+        if len(track.starts) > 1:
+            # The tick decides the stretch, so that no solver stage sees a jump early.
+            stretch = np.searchsorted(track.starts, self.moment(t, "hold"), side="right") - 1
+            start, end = (np.take(at, stretch, mode="clip") for at in (track.starts, track.ends))
+            moment = np.clip(moment, start, end)
+        return _look_up(moment, track.times, track.values, self.interpolation)
 
 
-def _across_jumps(t: Signal, tick_time: Signal, times: Signal, values: Signal) -> Signal:
-    """Linear interpolation. The tick decides the side of a jump, so that no stage sees it early."""
-    steps = np.diff(times, append=times[-1])
-    last_rows = np.flatnonzero(steps == 0)
-    first_rows = np.append(0, last_rows[:-1] + 1)
-    stretch = np.searchsorted(times[last_rows[:-1]], tick_time, side="right")
-    first, last = (np.take(rows, stretch, mode="clip") for rows in (first_rows, last_rows))
-    row = np.clip(np.searchsorted(times, t, side="right") - 1, first, last)
-    elapsed = np.maximum(t - np.take(times, row, mode="clip"), 0)
+class _Track(NamedTuple):
+    """Values at times that rise, in stretches that each end just before a jump."""
 
-    def at_row(column: Signal) -> Signal:
-        slopes = np.diff(column, append=0) / np.where(steps > 0, steps, np.inf)
-        return np.take(column, row, mode="clip") + elapsed * np.take(slopes, row, mode="clip")
+    times: np.ndarray
+    values: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
 
-    return _per_column(at_row, values)
+
+def _track(times: np.ndarray, values: np.ndarray) -> _Track:
+    repeats = np.diff(times) == 0
+    if not repeats.any():
+        return _Track(times, values, times[:1], times[-1:])
+    has_next, has_previous = np.append(repeats, False), np.append(False, repeats)
+    is_before, is_after = has_next & ~has_previous, has_previous & ~has_next
+    parted = np.where(has_next, times - np.spacing(abs(times).max()), times)
+    parted = np.minimum.accumulate(parted[::-1])[::-1]
+    starts, ends = np.append(parted[0], parted[is_after]), np.append(parted[is_before], parted[-1])
+    is_kept = ~(has_next & has_previous)
+    return _Track(parted[is_kept], values[is_kept], starts, ends)

@@ -52,7 +52,7 @@ def read_times(
         return _even_times(table, column, unit, step)
     columns = _time_columns(table) if column is None else [column]
     if not columns:
-        if unit or _may_start_with_time(table):
+        if unit or _may_have_time(table):
             raise no_time(table)
         return None
     times, *others = (_times_in(table, each, unit, column is not None) for each in columns)
@@ -112,10 +112,12 @@ def _time_columns(table: Table) -> list[int]:
     return [first] if is_timed or is_nameless_time else []
 
 
-def _may_start_with_time(table: Table) -> bool:
-    first = _first_column(table)
-    return (
-        bool(re.search("^T$|(?i:time)", table.names[first])) and _rising(table, first) is not None
+def _may_have_time(table: Table) -> bool:
+    """Whether a column rises and has a name that could mean time."""
+    return any(
+        _rising(table, column) is not None
+        for column, name in enumerate(table.names)
+        if "time" in plain(name) or (column, name) == (0, "T")
     )
 
 

@@ -8,6 +8,7 @@ import io
 import itertools
 import re
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,37 +24,52 @@ from .numbers import LONG_INTEGER, PLAIN
 from .table import Table
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1", "utf_16_le"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1", "utf_16_le"]
 """The likeliest first. A log has too few letters to tell by: a lone ° would be read as Chinese."""
+_HEAD = 2**16
 _MEMORY_PER_BYTE = 7
 
 
 def read_text(path: Path) -> list[Table]:
-    data = _as_utf8(path)
-    head = itertools.islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), SAMPLE)
-    lines = [unicodedata.normalize("NFKC", line.rstrip("\n")) for line in head]
+    encoding = _encoding(path)
+    with path.open(encoding=encoding, errors="replace") as file:
+        lines = [_normalised(line).rstrip("\n") for line in itertools.islice(file, SAMPLE)]
     splits = {mark: [_cells(line, mark) for line in lines] for mark in _separators(lines)}
     layouts = {mark: layout for mark, rows in splits.items() if (layout := find_layout(rows))}
     if not layouts:
-        return []
+        raise ValueError(f"it has no rows of numbers in its first {SAMPLE} lines")
     separator = max(layouts, key=lambda mark: layouts[mark].fit)
     layout = layouts[separator]
     rows = splits[separator][layout.first :]
-    with contextlib.suppress(pyarrow.ArrowInvalid):
-        if (cells := _plain_cells(data, separator, layout, rows[0])) is not None:
+    if separator == " " and len(layout.names) > max(map(len, rows)):
+        layout = replace(layout, names=_spaced_names(lines[layout.header], max(map(len, rows))))
+    with contextlib.suppress(pyarrow.ArrowInvalid, UnicodeError):
+        if (cells := _plain_cells(path, encoding, separator, layout, rows[0])) is not None:
             return [Table(path, cells)]
     width = max(len(layout.names), *map(len, rows))
-    return [Table(path, layout.data(_text_cells(data, separator, layout.first, width)))]
+    cells = _text_cells(path, encoding, separator, layout.first, width)
+    return [Table(path, layout.data(cells))]
 
 
-def _as_utf8(path: Path) -> bytes:
-    data = path.read_bytes()
-    if data.endswith(bytes(4)):
-        data = data.rstrip(b"\0")  # A logger that loses power leaves its file padded.
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1)
+def _encoding(path: Path) -> str:
+    """That of the first lines, where the names are. Decoding them all would double the time."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD) + file.readline()
+        if len(head) % 2 and file.read(1) == b"\0":
+            head += b"\0"  # The rest of a line's end in UTF-16
+    if head.endswith(bytes(4)):
+        head = head.rstrip(b"\0")  # A logger that loses power leaves its file padded.
+    possible = _ENCODINGS if b"\0" in head else _ENCODINGS[:-1]
+    matches = charset_normalizer.from_bytes(head, cp_isolation=possible, threshold=2)
     if not matches:
         raise ValueError("it is not text. Save it as CSV")
-    return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding))).encode()
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+
+
+def _normalised(text: str) -> str:
+    # pandas would end a cell at a zero byte, and so take a damaged number for a shorter one.
+    text = text.removeprefix("\ufeff").rstrip("\0").replace("\0", "\ufffd")
+    return unicodedata.normalize("NFKC", text)
 
 
 def _separators(lines: list[str]) -> list[str]:
@@ -72,7 +88,19 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _plain_cells(data: bytes, separator: str, layout: Layout, first_row: list[str]) -> Any:
+def _spaced_names(header: str, width: int) -> list[str]:
+    """Where spaces separate the columns, and some names have spaces too."""
+    for space in (r"\s+(?![\s(\[])", r"\s\s+"):
+        if len(names := re.split(space, header.strip("#% "))) == width:
+            return names
+    raise ValueError(
+        f"its header has more words than the {width} columns. Separate the names by two spaces"
+    )
+
+
+def _plain_cells(
+    path: Path, encoding: str, separator: str, layout: Layout, first_row: list[str]
+) -> Any:
     """Rows of plain numbers, which Arrow reads many times as fast as text. None for other rows."""
     width = len(layout.names)
     if len(first_row) < width or not re.fullmatch(PLAIN, first_row[0]):
@@ -80,14 +108,19 @@ def _plain_cells(data: bytes, separator: str, layout: Layout, first_row: list[st
     if any("," in cell for cell in first_row):
         return None
     types = {str(column): _type_of(cell) for column, cell in enumerate(first_row)}
-    cells = pyarrow.csv.read_csv(
-        pyarrow.BufferReader(data),
-        pyarrow.csv.ReadOptions(skip_rows=layout.first, column_names=list(types)),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
-    ).to_pandas()
+    with pyarrow.OSFile(str(path)) as file:
+        cells = pyarrow.csv.read_csv(
+            file,
+            pyarrow.csv.ReadOptions(
+                skip_rows=layout.first, column_names=list(types), encoding=encoding
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+        ).to_pandas()
     for name, column in cells.items():
         if column.dtype.kind == "O":
+            if column.str.contains("\n", regex=False).any():
+                return None  # Perhaps rows that a stray quote has swallowed
             cells[name] = column.str.normalize("NFKC").str.strip()
     # NaN may be a footer.
     if not np.isfinite(cells["0"]).all() or (cells.iloc[:, width:] != "").any(axis=None):
@@ -102,15 +135,18 @@ def _type_of(cell: str) -> Any:
     return pyarrow.float64() if re.fullmatch(PLAIN, cell) else pyarrow.string()
 
 
-def _text_cells(data: bytes, separator: str, first: int, width: int) -> Any:
-    if _MEMORY_PER_BYTE * len(data) > psutil.virtual_memory().available:
+def _text_cells(path: Path, encoding: str, separator: str, first: int, width: int) -> Any:
+    if _MEMORY_PER_BYTE * path.stat().st_size > psutil.virtual_memory().available:
         raise ValueError(
             "it is too large for the free memory. Cut it, save it as Parquet, or leave only plain "
             "numbers below the header"
         )
-    text = unicodedata.normalize("NFKC", io.TextIOWrapper(io.BytesIO(data), "utf-8").read())
-    # pandas would end a cell at a zero byte, and so take a damaged number for a shorter one.
-    rows = io.BytesIO(text.split("\n", first)[first].replace("\0", "\ufffd").encode())
+    text = _normalised(path.read_text(encoding, errors="replace"))
+    if '"' in text:
+        # A quote that is still open where the next row of numbers begins was never meant as one.
+        stray = rf'(?m)^([^"\n]*[{separator}] *)"(?=[^"\n]*(?:\n[-+.\d]|\n?\Z))'
+        text = re.sub(stray, r"\1", text)
+    rows = io.BytesIO(text.split("\n", first)[first].encode())
     del text
     try:
         cells = pd.read_csv(

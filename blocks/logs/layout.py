@@ -25,6 +25,7 @@ _UNIT = re.compile(r"|-+|[(\[].*|.*[/°%].*|[mk]?(?:[mgVANWK]|Nm|Pa|Hz|bar)|Volt
 class Layout:
     names: list[str]
     """Without a header, the positions."""
+    header: int
     first: int
     """The first row of data."""
     key: int
@@ -70,18 +71,23 @@ def find_layout(rows: list[Row]) -> Layout | None:
     )
     start, width = runs[key][0], statistics.mode(len(filled[number]) for number in runs[key])
     above = {n: row for n, row in filled.items() if n < start and not _is_value(_at(row, key))}
-    header = _header(above, width, key)
+    header = _header(filled, above, width, key)
     if header is None:
         first = min(n for n, row in filled.items() if n == start or _is_whole(row, key, width))
         names = [str(column) for column in range(max(len(rows[n]) for n in runs[key]))]
     else:
-        first = min(n for n, row in filled.items() if n > header and _holds_data(row, key))
+        first = min(
+            n for n, row in filled.items() if n > header and _holds_data(row, filled[start], key)
+        )
         names = _names(rows[header], [row for n, row in above.items() if header < n < first])
     notes = {_at(row, key) for number, row in above.items() if number < first}
     is_named = header is not None and len(filled[header]) >= width
+    if is_named and width == 1:
+        # Lines that are split at the wrong mark can look like one column.
+        is_named = _is_numbers(filled[start], 1) and not re.match(NUMBER, names[0])
     count = sum(_is_value(_at(row, key)) for row in filled.values())
     fit = (is_named and width > 1, is_named, width > 1, count)
-    return Layout(names, first, key, set(filter(_is_word, notes)), fit)
+    return Layout(names, header or 0, first, key, set(filter(_is_word, notes)), fit)
 
 
 def _longest_run(rows: dict[int, Row], column: int) -> list[int]:
@@ -90,14 +96,18 @@ def _longest_run(rows: dict[int, Row], column: int) -> list[int]:
     return max((list(run) for is_values, run in runs if is_values), key=len, default=[])
 
 
-def _header(above: dict[int, Row], width: int, key: int) -> int | None:
+def _header(rows: dict[int, Row], above: dict[int, Row], width: int, key: int) -> int | None:
     """The row of names, among the rows above the data."""
     worded = {number: row for number, row in above.items() if any(map(_is_word, row))}
     wide = [number for number, row in worded.items() if len(row) >= width]
     # A row with values in it is more often a note, or data with a bad cell.
-    clean = [n for n in wide if _names_time(worded[n][key:][:1]) or not _has_value(worded[n])]
+    clean = [n for n in wide if _names_channels(worded[n][key:]) or not _has_value(worded[n])]
     narrow = [number for number, row in worded.items() if len(row) > 1 and not _has_value(row)]
-    candidates = clean or wide or narrow
+    # Words right below a row of numbers are a failed reading.
+    apart = [
+        n for n in clean if _names_time(worded[n]) or not _is_numbers(rows.get(n - 1, []), width)
+    ]
+    candidates = apart or clean or wide or narrow
     if not candidates:
         return None
     header = top = candidates[-1]
@@ -105,10 +115,8 @@ def _header(above: dict[int, Row], width: int, key: int) -> int | None:
         top -= 1
     if _names_time(worded[top]) and top in clean:
         header = top
-    elif header - 1 in wide and _is_units(worded[header]):
-        # Channels may have numbers for names, but not fractions or dates.
-        is_note = any(_is_value(cell) and not cell.isdigit() for cell in worded[header - 1])
-        header = header if is_note else header - 1
+    elif header - 1 in wide and _is_units(worded[header]) and not _has_measures(worded[header - 1]):
+        header -= 1
     # A logger that starts again writes its header again.
     return min(number for number, row in worded.items() if row == worded[header])
 
@@ -128,6 +136,16 @@ def _names_time(row: Row) -> bool:
     return any(time_rank(cell) is not None and plain(cell) not in TIME_UNITS for cell in row)
 
 
+def _names_channels(row: Row) -> bool:
+    """Such as `time,1,2`, unlike the note `Time,10:30`."""
+    return _names_time(row[:1]) and not _has_measures(row)
+
+
+def _has_measures(row: Row) -> bool:
+    """Whether it has values other than whole numbers, which may be the names of channels."""
+    return any(_is_value(cell) and not cell.isdigit() for cell in row)
+
+
 def _is_units(row: Row) -> bool:
     has_time = any(plain(cell.strip("#()[]")) in TIME_UNITS for cell in row)
     return has_time or all(map(_UNIT.fullmatch, row))
@@ -137,8 +155,16 @@ def _is_whole(row: Row, key: int, width: int) -> bool:
     return len(row) >= width and _is_value(_at(row, key))
 
 
-def _holds_data(row: Row, key: int) -> bool:
-    return _is_value(_at(row, key)) or (_has_value(row) and not _is_units(row))
+def _is_numbers(row: Row, width: int) -> bool:
+    return len(row) == width and all(re.fullmatch(NUMBER, cell) for cell in row)
+
+
+def _holds_data(row: Row, typical: Row, key: int) -> bool:
+    """Whether a row below the header is data, perhaps with one bad cell."""
+    bad = sum(
+        _is_word(cell) and _is_value(usual) for cell, usual in zip(row, typical, strict=False)
+    )
+    return _is_value(_at(row, key)) or (_has_value(row) and bad < 2 and not _is_units(row))
 
 
 def _is_value(cell: str) -> bool:

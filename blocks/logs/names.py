@@ -22,7 +22,7 @@ TIME_UNITS = {
 }
 _TIME_NAMES = (
     *("time", "t", "timestamp", "datetime", "date time", "time stamp", "elapsed", "elapsed time"),
-    *("time elapsed", "zeit", "temps", "tiempo", "tout", "date"),
+    *("time elapsed", "zeit", "uhrzeit", "temps", "heure", "tiempo", "hora", "tout", "date"),
 )
 _UNITS_AS_NAMES = ("sec", "secs", "second", "seconds", "millis", "milliseconds", "micros")
 _BRACKETS = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*[^\[\]\d,][^\[\]]*)\])$")
@@ -48,7 +48,7 @@ def unit_of(name: str) -> str:
     """The unit that the name of a time column states, wherever in it; or nothing."""
     words = [plain(word) for word in _WORD_BREAK.split(name)]
     # A lone letter is as often a symbol.
-    units = [word for word in words if word in TIME_UNITS and len(word) > 1]
+    units = [word for word in words if word.lstrip("0123456789") in TIME_UNITS and len(word) > 1]
     return split_unit(name)[1] or (units[0] if len(units) == 1 else "")
 
 

@@ -37,9 +37,12 @@ def has_decimal_comma(cells: Any) -> bool:
 
 def _shows_decimals(text: Any, mark: str, other: str) -> bool:
     """Whether `mark` is a decimal mark in some cell. 1,234 alone cannot say."""
-    marked = text[text.str.contains(mark, regex=False)].str.replace("−", "-")
-    is_grouped = marked.str.fullmatch(_THOUSANDS.format(mark, other))
-    return bool((marked.str.fullmatch(NUMBER) & ~is_grouped).any())
+    marked = text[text.str.contains(mark, regex=False)]
+    thousands = "−?" + _THOUSANDS.format(mark, other)
+    return any(
+        (cells.str.fullmatch(NUMBER) & ~cells.str.fullmatch(thousands)).any()
+        for cells in (marked.head(100), marked)  # The first few nearly always tell.
+    )
 
 
 def to_numbers(cells: Any, decimal_comma: bool) -> np.ndarray:

@@ -39,8 +39,8 @@ def even_samples(
     columns: list[np.ndarray] = []
     for part in parts:
         for column in part.values.T:
-            if np.array_equal(part.seconds, base.seconds):
-                columns.append(column[rows])
+            if part is base or np.array_equal(part.seconds, base.seconds):
+                columns.append(column if even is base else column[rows])
             elif len(columns) < outputs:
                 columns.append(np.interp(even.seconds, part.seconds, column))
             else:

@@ -14,8 +14,9 @@ from .numbers import Unclear
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = rf"\d+[-/.]\d+[-/.]\d|\d+[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/ ]+\d+[-/, ]+\d"
-STAMP = rf"(?:[A-Z][a-z]+,? )?(?:{_DATE}|\d+:\d\d|\d{{8}}[T ]\d\d:?\d\d).*"
-"""A date or a time of day, perhaps after the day of the week."""
+_DURATION = r"\d+ days? \d+:\d\d:[\d.]+|[\d.]+ (?:sec|min|hr)"
+STAMP = rf"{_DURATION}|(?:[A-Z][a-z]+,? )?(?:{_DATE}|\d+:\d\d|\d{{8}}[T ]\d\d:?\d\d).*"
+"""A duration, or a date or a time of day, perhaps after the day of the week."""
 _DAY = 86_400
 
 
@@ -36,6 +37,8 @@ def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
     text = cells.astype(str)
     if time_of_day is not None:
         text = text + " " + time_of_day.astype(str)
+    if re.fullmatch(_DURATION, text.iloc[0]):
+        return _checked(text, _elapsed(pd.to_timedelta(text, errors="coerce")))
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     if re.fullmatch(r"\d+:\d\d(\.\d+)?", text.iloc[0]) and "." not in text.iloc[0]:
         raise Unclear(f"{text.iloc[0]} may be hours or minutes. Write h:mm:ss, or seconds", 0)
@@ -54,9 +57,10 @@ def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
 
 def _dates(text: Any, day_first: bool) -> Any:
     first = text.iloc[0]
+    day_first = day_first and not first[:4].isdigit()
     with warnings.catch_warnings(action="ignore"):
         guessed = guess_datetime_format(first, dayfirst=day_first or "." in first[:3])
-        spelling = "ISO8601" if re.match(r"\d{4}[-/]", first) else guessed or "mixed"
+        spelling = "ISO8601" if re.match(r"\d{4}[-/](?!.*[AP]M)", first) else guessed or "mixed"
         dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True, dayfirst=day_first)
         if dates.isna().any() and spelling not in ("ISO8601", "mixed"):
             # Whole seconds are often written without their fraction.

@@ -111,6 +111,11 @@ def test_a_time_that_comes_twice_is_a_jump_that_no_stage_sees_early(log, start):
     close(play(path, 0.1, 6, start=start, interpolation="hold"), [0, 0, 0, 5, 5, 1, 0])
 
 
+def test_a_vector_with_one_jump(log):
+    played = b.FromFile(log("time", [0, 1, 1, 2]), ["y", "time"])
+    close(run(diagram(0.5, 1.5, y=played))["y"], [[0, 0], [0.5, 0.5], [2, 1], [2.5, 1.5]])
+
+
 def test_a_sample_at_a_jump_is_the_value_after_it(log):
     _, y, period = read_samples(log("time", [0, 1, 2, 2, 3]), [], "y")
     close([*y[:, 0], period], [0, 1, 3, 4, 1])

@@ -47,6 +47,12 @@ def rows(*times, head="time,speed"):
         rows(0, 0.5, 2, head="Channel,Gain\n1,2\n2,2\n\ntime,speed"),
         "note,time,speed\n7,0,1.5\n#2,0.5,2\nend,2,-1\n",
         'time,speed,note\n0,1.500,"3,4"\n0.5,2.000,5" pipe\n2,-1.000,slow, then fast\n',
+        'time,speed,note\n0,1.5,"a\n0.5,2,x\n2,-1,"b\n',
+        'time,speed,note\n0,1.5,"two\nlines"\n0.5,2,x\n2,-1,b\n',
+        "Time (s) speed spare\n0 1.5 0\n0.5 2 0\n2 -1 0",
+        "time  shaft angle  speed\n0 0 1.5\n0.5 0 2\n2 0 -1",
+        rows("0 sec", "0.5 sec", "2 sec"),
+        rows("2027-01-02 11:59:59.0 PM", "2027-01-02 11:59:59.5 PM", "2027-01-03 12:00:01.0 AM"),
         "time,speed,spare\n0,1.5,1\n0.5,2,inf\n2,-1,NaN\n",
         "time,speed\n0,1.5\ntime,speed\n0.5,2\n2,-1\n",
     ],
@@ -73,6 +79,8 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("time,speed,speed\n0,1,2\n2,3,4", "could be"),
         ("time,speed\n0,1\n0,5,2,5\n1,1\n2,3", "more cells than the header"),
         ("0,1\n1,2\n2,3", "no column 'speed'. Choose from: 0, 1"),
+        ("time shaft angle speed\n0 0 1\n2 0 3", "more words than the 3 columns"),
+        ("time,speed\n0,1\nERR,ERR\n1,2\n2,3", "line 3: 'time' holds 'ERR'"),
         ("", "no rows of numbers"),
     ],
 )
@@ -111,6 +119,7 @@ X_Value,Voltage,Speed,Comment
         ("time,1,2\n0,0,1.5\n0.5,0,2\n2,0,-1", {"column": 2}),
         ("0,1.5\n0.5,2\n2,-1", {"column": 1}),
         ("Rig 4\n1,5;0\n2;500\n-1;2000", {"column": 0, "time": 1, "time_unit": "ms"}),
+        ("Date,2027-01-02\nwhen,speed\n0,1.5\n0.5,2\n2,-1", {"time": "when"}),
         ("1.5\n2\n1\n0\n-1", {"column": 0, "time_step": 0.5}),
     ],
 )
@@ -125,7 +134,7 @@ def test_whole_numbers_with_no_header_could_be_a_count(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
 def test_a_lone_sign_is_enough_to_tell_the_encoding(tmp_path, encoding):
-    for name, text in (("T (°C)", "t,T (°C)\n0,1\n2,3"), ("u", "t (µs),u\n0,1\n2e6,3")):
+    for name, text in (("T (°C)", "t,T (°C)\n0,1\n2,3"), ("µs", "t,µs\n0,1\n2,3")):
         path = tmp_path / f"{len(name)}.csv"
         path.write_text(text, encoding)
         close(bl.simulate(diagram(1, 2, y=b.FromFile(path, name)))["y"], [1, 2, 3])
