@@ -2,58 +2,145 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError
+from ..engine.errors import DiagramError, listed
+from ..engine.timing import format_time
+from .delayed import MAX_STATES, System, in_s_plane
+from .margins import Crossing, Margins, crossings
+from .operating import PAST
+from .stability import is_stable, round_trip
 
-Crossing = tuple[float, float]
-"""A margin, and its frequency in rad/s."""
-
-
-class Margins(NamedTuple):
-    """Of a loop gain under negative feedback. A margin is infinite where nothing crosses."""
-
-    gain: float
-    """A factor, not decibels."""
-    phase: float
-    """In radians."""
-    gain_frequency: float
-    """Where the phase is −π, in rad/s."""
-    phase_frequency: float
-    """Where the gain is 1, in rad/s."""
-    stable: bool
-    """Whether the closed loop is. If it is not, the margins are no measure of safety."""
+MOST_PRINTED = 6
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+class Variable(NamedTuple):
+    """A state of a model, or one number that passes through a delay."""
+
+    block: str
+    name: str
+    value: float
+    rank: int
+    """Its block's place in the diagram."""
+    age: float = math.inf
+    """Of a delayed sample: how long ago it was taken at the end of a period, in periods."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LinearModel:
-    """x′ = Ax + Bu and y = Cx + Du; with a `sample_time` in seconds, x[k+1] = Ax + Bu."""
+    """x′ = Ax + Bu and y = Cx + Du; with a `sample_time` in seconds, x[k+1] = Ax + Bu.
 
-    A: np.ndarray
-    B: np.ndarray
-    C: np.ndarray
-    D: np.ndarray
-    sample_time: float | None
-    states: list[str]
+    The frequency response, the margins and `stable` keep each delay exact. In the matrices a delay
+    is a state for each sample that it holds, or else a Padé filter: see `approximated`.
+    """
+
+    system: System
+    drift: np.ndarray
+    """How the system's states and channels change at the operating point."""
+    variables: list[Variable]
+    """The system's states, and then its channels."""
     inputs: list[str]
     outputs: list[str]
-    state_values: np.ndarray
-    """The operating point, from which x and u are measured."""
     input_values: np.ndarray
-    offset: np.ndarray
-    """In the diagram's own states and inputs, the model is Ax + Bu + offset."""
+    cuts: list[str]
+    """The blocks whose slope of 0 cuts a path from the inputs to the outputs."""
+    approximated: list[str]
+    """The delays that are Padé filters in the matrices, and so in the poles."""
     is_loop: bool = False
     """Whether it is a loop gain, signed for negative feedback."""
+
+    @property
+    def sample_time(self) -> float | None:
+        return self.system.sample_time
 
     @property
     def dt(self) -> float | None:
         """The sample time under the name that other libraries, and the linear blocks, look for."""
         return self.sample_time
+
+    @property
+    def A(self) -> np.ndarray:
+        return self._expansion[0].A
+
+    @property
+    def B(self) -> np.ndarray:
+        return self._expansion[0].B[:, :-1]
+
+    @property
+    def C(self) -> np.ndarray:
+        return self._expansion[0].C
+
+    @property
+    def D(self) -> np.ndarray:
+        return self.system.D[self.system.channels :, self.system.channels :]
+
+    @property
+    def states(self) -> list[str]:
+        return [state.name for state in self._expansion[1]]
+
+    @property
+    def state_values(self) -> np.ndarray:
+        """The operating point, from which x and u are measured."""
+        return np.array([state.value for state in self._expansion[1]], dtype=float)
+
+    @property
+    def offset(self) -> np.ndarray:
+        """In the diagram's own states and inputs, the model is Ax + Bu + offset."""
+        x, u, drift = self.state_values, self.input_values, self._expansion[0].B[:, -1]
+        terms = np.column_stack([drift, x * bool(self.sample_time), -self.A * x, -self.B * u])
+        offset = terms.sum(axis=1)
+        return np.where(abs(offset) <= 1e-10 * abs(terms).sum(axis=1), 0.0, offset)
+
+    @functools.cached_property
+    def _orders(self) -> list[int]:
+        """How many states each channel has in the matrices."""
+        if self.sample_time or not self.system.channels:
+            return self.system.samples
+        # A Padé filter must hold the phase for as long as a loop through it has any gain.
+        system = self.system.closed() if self.is_loop else self.system
+        grid = system.grid(100, 300)
+        gains = round_trip(system, system.open_gains(grid * (1e-6 + 1j)))
+        top = np.max(grid[gains > 0.3], initial=0)
+        return [min(8 + int(0.6 * top * delay), 40) for delay in system.delays]
+
+    @property
+    def order(self) -> int:
+        """The number of states. The matrices of too large a model are refused."""
+        return len(self.system.A) + sum(self._orders)
+
+    @functools.cached_property
+    def _expansion(self) -> tuple[System, list[Variable]]:
+        """The system without channels and with the drift as a last input, and its states."""
+        system, count = self.system, len(self.system.A)
+        if self.order > MAX_STATES and system.channels:
+            longest = self.variables[count + int(np.argmax(self._orders))].block
+            raise DiagramError(
+                f"the matrices would have {self.order:,} states, for the samples in '{longest}'. "
+                "Sample more slowly, or use `frequency_response`, `margins` and `stable`"
+            )
+        states = self.variables[:count]
+        for channel, order in zip(self.variables[count:], self._orders, strict=True):
+            for k in range(order):
+                if self.sample_time:
+                    states.append(channel._replace(name=PAST, age=channel.age + k))
+                else:
+                    states.append(channel._replace(name="pade", value=channel.value * (k == 0)))
+        ordered = sorted(range(len(states)), key=lambda i: (states[i].rank, states[i].age))
+        numbers: dict[str, int] = collections.Counter()
+        for i in (i for i in ordered if i >= count):
+            block = states[i].block
+            states[i] = states[i]._replace(name=f"{block}.{states[i].name}[{numbers[block]}]")
+            numbers[block] += 1
+        drifting = np.column_stack([system.matrix, np.pad(self.drift, (0, len(self.outputs)))])
+        whole = system.with_matrix(drifting).expanded(self._orders)
+        A, B, C = whole.A[np.ix_(ordered, ordered)], whole.B[ordered], whole.C[:, ordered]
+        return dataclasses.replace(whole, A=A, B=B, C=C), [states[i] for i in ordered]
 
     @property
     def resting_input(self) -> np.ndarray:
@@ -67,8 +154,34 @@ class LinearModel:
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A)
 
+    @property
+    def stable(self) -> bool:
+        """Whether no pole grows, and none between the inputs and the outputs is on the edge."""
+        return is_stable(self.system, closed=False)
+
+    def notes(self) -> list[str]:
+        """What the numbers do not show."""
+        notes = []
+        if self.cuts:
+            notes.append(f"A slope of 0 cuts a path at: {', '.join(self.cuts)}.")
+        if self.approximated:
+            where = "this sampled model" if self.sample_time else "the matrices and the poles"
+            notes.append(f"In {where}, a Padé filter stands for: {', '.join(self.approximated)}.")
+        return notes
+
+    def __repr__(self) -> str:
+        kind = f"discrete at {format_time(self.sample_time)}" if self.sample_time else "continuous"
+        lines = [f"LinearModel, {kind}", *self.notes()]
+        lines += [f"inputs: {listed(self.inputs)}", f"outputs: {listed(self.outputs)}"]
+        if self.order > MOST_PRINTED:
+            return "\n".join([*lines, f"{self.order:,} states"])
+        matrices = [f"{name} =\n{getattr(self, name)}" for name in "ABCD"]
+        return "\n".join([*lines, f"states: {listed(self.states)}", *matrices])
+
     def as_loop_gain(self) -> LinearModel:
-        return dataclasses.replace(self, C=0 - self.C, D=0 - self.D, is_loop=True)
+        matrix = self.system.matrix
+        matrix[len(self.variables) :] = 0 - matrix[len(self.variables) :]
+        return dataclasses.replace(self, system=self.system.with_matrix(matrix), is_loop=True)
 
     def to_scipy(self) -> Any:
         import scipy.signal
@@ -88,97 +201,53 @@ class LinearModel:
 
     def frequency_response(self, frequencies: Any) -> np.ndarray:
         """Complex gains of the shape (frequencies, outputs, inputs), at frequencies in rad/s."""
-        return self._responder()(frequencies)
-
-    def _responder(self) -> Callable[[Any], np.ndarray]:
-        import scipy.linalg
-
-        if not len(self.A):
-            return lambda frequencies: np.tile(self.D + 0j, (np.size(frequencies), 1, 1))
-        A, (scale, _) = scipy.linalg.matrix_balance(self.A, permute=False, separate=True)
-        T, Q = scipy.linalg.schur(A, output="complex")
-        B, C = Q.conj().T @ (self.B / scale[:, None]), (self.C * scale) @ Q
-
-        def respond(frequencies: Any) -> np.ndarray:
-            s = 1j * np.ravel(frequencies)
-            s = np.exp(s * self.sample_time) if self.sample_time else s
-            x = np.zeros((len(T), len(s), B.shape[1]), complex)
-            with np.errstate(all="ignore"):
-                for i in reversed(range(len(T))):
-                    driven = B[i] + np.tensordot(T[i, i + 1 :], x[i + 1 :], 1)
-                    x[i] = driven / (s - T[i, i])[:, None]
-                return np.asarray(np.einsum("on,nfi->foi", C, x) + self.D)
-
-        return respond
+        return self.system.quickest.response(frequencies)
 
     def continuous_poles(self) -> np.ndarray:
         """The poles in the s-plane. Those of pure delays, at z = 0, are left out."""
-        poles = self.poles.astype(complex)
-        return np.log(poles[abs(poles) > 1e-12]) / self.sample_time if self.sample_time else poles
+        return in_s_plane(self.poles, self.sample_time)
 
     def frequencies(self, beyond: float = 100, count: int = 1000) -> np.ndarray:
         """A grid in rad/s that reaches a factor `beyond` past the poles, and is dense near them."""
-        poles = self.continuous_poles()
-        poles = poles[abs(poles) > 1e-5]
-        low, high = (extreme(abs(poles), initial=1) for extreme in (np.min, np.max))
-        top = math.pi / self.sample_time if self.sample_time else high * beyond
-        near = abs(poles.imag)[:, None] + np.outer(poles.real, [-3, -1, -0.3, 0.3, 1, 3])
-        grid = np.geomspace(min(low, top) / beyond, top, count)
-        return np.unique(np.append(grid, near[(near > grid[0]) & (near < top)]))
+        return self.system.grid(beyond, count)
 
     def margins(self) -> Margins:
         """The smallest margins, with this model as the loop gain: see `linearize(loop=...)`."""
         factors, phases = self.crossings()
         none = math.inf, math.nan
-        gain, gain_at = min(factors, key=lambda margin: abs(math.log(margin[0])), default=none)
+        gain, gain_at = min(factors, key=_distance_from_one, default=none)
         phase, phase_at = min(phases, key=lambda margin: abs(margin[0]), default=none)
-        closed = dataclasses.replace(self, A=self.A - self.B @ np.linalg.pinv(1 + self.D) @ self.C)
-        stable = bool(np.all(closed.continuous_poles().real < 1e-6))
-        return Margins(gain, phase, gain_at, phase_at, stable)
+        return Margins(gain, phase, gain_at, phase_at, is_stable(self.system, closed=True))
 
     def gain_margins(self) -> list[Crossing]:
         """The nearest factors below and above 1, of which an unstable plant's loop has both."""
-        factors, _ = self.crossings()
+        factors = sorted(self.crossings()[0], key=_distance_from_one)
         below, above = [m for m in factors if m[0] < 1], [m for m in factors if m[0] >= 1]
-        return sorted(below)[-1:] + sorted(above)[:1]
+        return below[:1] + above[:1]
 
     def crossings(self) -> tuple[list[Crossing], list[Crossing]]:
-        """Every gain margin, and every phase margin."""
-        import scipy.optimize
-
+        """The gain margins, and the phase margins."""
         if self.D.shape != (1, 1):
             raise DiagramError("margins need one input and one output. Pick one element of each")
-        respond, grid = self._responder(), self.frequencies(1e5, 4000)
-        gains = respond(grid)[:, 0, 0]
-        if not gains.any():
+        if not self.frequency_response(self.frequencies(count=20)).any():
+            cause = f"A slope of 0 cuts it at: {listed(self.cuts)}. " * bool(self.cuts)
             raise DiagramError(
-                "the response is zero here, so it has no margins. If a block is at its limit or "
-                "switched off, choose another operating point with `at`"
+                f"the response is zero here, so it has no margins. {cause}If a block is at its "
+                "limit or switched off, choose another operating point with `at`"
             )
+        return self._crossings
 
-        def zeros_of(
-            measure: Callable[[Any], Any], where: Any = True
-        ) -> list[tuple[float, complex]]:
-            values = measure(gains)
-            changes = np.flatnonzero((values[:-1] * values[1:] < 0) & where)
-            found = [
-                scipy.optimize.brentq(
-                    lambda w: measure(respond(w).item()), grid[i], grid[i + 1], rtol=1e-13
-                )
-                for i in changes
-            ]
-            return [(w, respond(w).item()) for w in found]
-
-        # Far below the poles of a double integrator, rounding decides the side of the axis.
-        is_clear = np.minimum(abs(gains[:-1]), abs(gains[1:])) < 1e7
-        real = zeros_of(np.imag, (gains.real[:-1] < 0) & (gains.real[1:] < 0) & is_clear)
-        real += [(w, respond(w).item()) for w in [0.0, grid[-1]][: 2 if self.sample_time else 1]]
-        factors = [(1 / abs(gain), float(w)) for w, gain in real if -1e7 < gain.real < -1e-12]
-        phases = [(float(np.angle(-gain)), w) for w, gain in zeros_of(lambda gain: abs(gain) - 1)]
-        return factors, phases
+    @functools.cached_property
+    def _crossings(self) -> tuple[list[Crossing], list[Crossing]]:
+        return crossings(self.system)
 
     def bode(self) -> Any:
         """A matplotlib figure."""
         from .plots import plot_bode
 
         return plot_bode(self, managed=True)
+
+
+def _distance_from_one(margin: Crossing) -> tuple[float, float]:
+    """Of margins that differ only by rounding, the one at the lowest frequency comes first."""
+    return round(abs(math.log(margin[0])), 9), margin[1]

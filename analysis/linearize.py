@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import networkx as nx
@@ -15,10 +16,11 @@ from ..engine.errors import DiagramError, listed
 from ..engine.frontend.survey import Survey
 from ..engine.signals import Port, Wire
 from ..engine.timing import Clock, format_time
-from ..engine.tracing.derivatives import Dual, joined
-from .linear_model import LinearModel
+from ..engine.tracing.derivatives import Dual, Nudge, joined
+from .cuts import cuts_of
+from .delayed import System
+from .linear_model import LinearModel, Variable
 from .operating import (
-    Equations,
     Evaluation,
     Key,
     Point,
@@ -29,6 +31,7 @@ from .operating import (
     unknowns_of,
     wiring,
 )
+from .period import Assignment, Period
 from .trim import Equilibrium
 
 MAX_HITS = 100_000
@@ -85,25 +88,53 @@ class _Linearization:
         self.inputs, self.outputs, self.opened = inputs, outputs, opened
         self.instances = survey.model.instances
         ends = [wire.port.block for wire in outputs] or list(self.instances)
-        needed, graph = _reach(wiring(survey).reverse(copy=False), ends), wiring(survey, opened)
+        needed = _reach(wiring(survey).reverse(copy=False), ends)
+        self.graph = wiring(survey, opened)
+        self.seen = _reach(self.graph.reverse(copy=False), ends)
         driven = [
             name
             for name, instance in self.instances.items()
             if instance.flows or (instance.wires and not inputs)
         ]
-        perturbed = {wire.port for wire in inputs}
-        driven += [
-            name for name, instance in self.instances.items() if perturbed & {*instance.upstream()}
+        self.perturbed = {wire.port for wire in inputs}
+        self.entries = [
+            name for name, i in self.instances.items() if self.perturbed & {*i.upstream()}
         ]
         # A noise source or a counter that the inputs cannot move is no part of the model.
-        moving = _reach(graph.reverse(copy=False), ends) & _reach(graph, driven)
+        moving = self.seen & _reach(self.graph, driven + self.entries)
         self.sizes = unknowns_of(survey, moving, with_holds=True)
         self.order = sum(self.sizes.values())
         self.width = self.order + sum(len(elements_of(survey, wire)) for wire in inputs)
         seeds, self.rows = seeds_of(self.sizes, point.memory, self.width)
         self.values = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
-        self.evaluation = Evaluation(survey, point, seeds, self.width, True, self._inject)
-        self.equations: Equations = self.evaluation.run(needed)
+        for key in seeds.keys() & point.overshot.keys():
+            seeds[key] = dataclasses.replace(seeds[key], jumped=point.overshot[key])
+        movable = np.arange(self.width) >= self.order
+        for name, part in self.sizes:
+            flowing = survey.templates[name].methods.get("derivative", ())
+            movable[self.rows[name, part]] = part in flowing
+        while True:
+            nudge = Nudge(movable)
+            self.evaluation = Evaluation(survey, point, seeds, nudge, True, self._inject)
+            self.equations = self.evaluation.run(needed)
+            if not nudge.met_tie or np.array_equal(wider := movable | self._continuous(), movable):
+                break
+            movable = wider
+
+    def _continuous(self) -> np.ndarray:
+        """A mask of the sampled states that are no flag, mode or count, so may move a little."""
+        equations, identity = self.equations, np.eye(self.width)
+        reads = np.ones((self.width, self.width), dtype=bool)
+        for key, found in (equations.samples | equations.updates | equations.delayed).items():
+            if key not in equations.rates:
+                is_kept = (identity[self.rows[key]] == 1) & (found.slope == 1)
+                reads[self.rows[key]] = (found.slope != 0) & ~is_kept
+        continuous = np.ones(self.width, dtype=bool)
+        while not np.array_equal(fewer := reads[:, continuous].any(axis=1), continuous):
+            continuous = fewer
+        for key in equations.samples:
+            continuous[self.rows[key]] = False
+        return continuous
 
     def _inject(self, port: Port, signal: Dual) -> Dual:
         slope, column = np.array(signal.slope), self.order
@@ -115,7 +146,7 @@ class _Linearization:
             if wire.port == port:
                 slope[elements, column + np.arange(len(elements))] += 1
             column += len(elements)
-        return Dual(signal.value, slope)
+        return Dual(signal.value, slope, signal.jumped)
 
     def _observed(self) -> np.ndarray:
         """The outputs' derivatives. Of an opened signal, that is what its own block gives."""
@@ -131,10 +162,7 @@ class _Linearization:
     def model(self, is_loop: bool) -> LinearModel:
         equations, identity = self.equations, np.eye(self.width)
         for key, found in (equations.samples | equations.rates | equations.updates).items():
-            if not np.isfinite(found.slope).all():
-                raise self.instances[key[0]].error(
-                    "it has no finite derivative here. Choose another point"
-                )
+            self._require_finite(key, found)
         flow = np.zeros((self.width + 1, self.width + 1))
         for key, rate in equations.rates.items():
             flow[self.rows[key]] = _with_drift(rate)
@@ -145,32 +173,127 @@ class _Linearization:
             if key not in equations.rates
             or not np.array_equal(update.slope, identity[self.rows[key]])
         }
-        clocks = {self.instances[name].clock for name, _ in (*equations.samples, *jumps)}
-        kept, period = np.ones(self.order, dtype=bool), None
-        change, observed = flow, self._observed()
-        if clocks:
-            ticks = math.lcm(*(clock.period for clock in clocks))
-            if is_loop:
-                self._check_loop_rate(flow[:, :-1], jumps, ticks)
-            change, at_start = self._one_period(flow, jumps, clocks, ticks)
-            observed = observed @ at_start[:-1, :-1]
-            period = float(self.survey.model.settings.time(ticks))
-            # A hold that is hit at the period's start remembers nothing.
-            for key in equations.samples:
-                readers = np.vstack([change[:, self.rows[key]], observed[:, self.rows[key]]])
-                kept[self.rows[key]] = readers.any(axis=0)
+        for key, found in equations.delayed.items():
+            self._require_finite(key, found)
+        observed = np.pad(self._observed(), ((0, 0), (0, 1)))
         if not np.isfinite(observed).all():
             raise DiagramError("an output has no finite derivative here. Choose another point")
-        states, given = np.flatnonzero(kept), np.arange(self.order, self.width)
-        names = [name for key, size in self.sizes.items() for name in labels_of(key, size)]
-        A, B, C, D = (part[:, at] for part in (change[states], observed) for at in (states, given))
-        inputs, outputs = (self._labels(wires) for wires in (self.inputs, self.outputs))
-        x, u = self.values[states], self._input_values()
-        terms = np.column_stack([change[states, -1] / _SMALL, x * bool(period), -A * x, -B * u])
-        offset = terms.sum(axis=1)
-        offset[abs(offset) <= 1e-10 * abs(terms).sum(axis=1)] = 0
-        names = [names[i] for i in states]
-        return LinearModel(A, B, C, D, period, names, inputs, outputs, x, u, offset)
+        sampled = [*equations.samples, *jumps]
+        sampled += [key for key in equations.delayed if self.instances[key[0]].held]
+        if clocks := {self.instances[name].clock for name, _ in sampled}:
+            return self._discrete(flow, observed, jumps, clocks, is_loop)
+        is_channel, delays = np.zeros(self.order, dtype=bool), np.zeros(self.order)
+        for key, found in equations.delayed.items():
+            rows = self.rows[key]
+            flow[rows] = _with_drift(found, self.values[rows])
+            is_channel[rows], delays[rows] = True, self.evaluation.parts[key[0]].delay
+        kept, variables = np.argsort(is_channel, kind="stable"), self._variables()
+        approximated = [name for name, _ in equations.delayed]
+        return self._assembled(
+            flow, observed, {i: variables[i] for i in kept}, delays[is_channel], None, approximated
+        )
+
+    def _require_finite(self, key: Key, found: Dual) -> None:
+        if not np.isfinite(found.slope).all():
+            raise self.instances[key[0]].error(
+                "it has no finite derivative here. Choose another point"
+            )
+
+    def _variables(self) -> list[Variable]:
+        ranks = {name: rank for rank, name in enumerate(self.instances)}
+        return [
+            Variable(key[0], label, value, ranks[key[0]])
+            for key, size in self.sizes.items()
+            for label, value in zip(labels_of(key, size), self.values[self.rows[key]], strict=True)
+        ]
+
+    def _assembled(
+        self,
+        change: np.ndarray,
+        observed: np.ndarray,
+        kept: Mapping[int, Variable],
+        delays: np.ndarray,
+        sample_time: float | None,
+        approximated: list[str],
+    ) -> LinearModel:
+        """`kept` has the states, and then a channel for each of `delays`, by their rows."""
+        rows, count = list(kept), len(kept) - len(delays)
+        matrix = np.vstack([change[rows], observed])[:, [*rows, *range(self.order, self.width)]]
+        return LinearModel(
+            System.of(matrix, count, sample_time, delays),
+            change[rows, self.width] / _SMALL,
+            list(kept.values()),
+            self._labels(self.inputs),
+            self._labels(self.outputs),
+            self._input_values(),
+            self._cuts(),
+            approximated,
+        )
+
+    def _cuts(self) -> list[str]:
+        stateful = [name for name, _ in (*self.equations.rates, *self.equations.updates)]
+        reached = _reach(self.graph, self.entries if self.inputs else stateful)
+        ports = {port for port in self.equations.signals if port.block in reached}
+        driven = ports - {wire.port for wire in self.opened if not wire.indices} | self.perturbed
+        observed = self.outputs or [Wire(port, port.block) for port in ports]
+        return cuts_of(self.evaluation, self.rows, reached & self.seen, driven, observed)
+
+    def _discrete(
+        self,
+        flow: np.ndarray,
+        observed: np.ndarray,
+        jumps: Mapping[Key, Dual],
+        clocks: set[Clock],
+        is_loop: bool,
+    ) -> LinearModel:
+        ticks, settings = math.lcm(*(clock.period for clock in clocks)), self.survey.model.settings
+        if sum(ticks // clock.period for clock in clocks) > MAX_HITS:
+            raise DiagramError(
+                "the sample times have too long a common period. Make them multiples of each other"
+            )
+        samples, moves, delays = (
+            [self._assignment(key, found, ticks) for key, found in part.items()]
+            for part in (self.equations.samples, jumps, self.equations.delayed)
+        )
+        if is_loop:
+            self._check_loop_rate(flow, samples, moves, delays, ticks)
+        inputs, is_read = np.arange(self.order, self.width), observed.any(axis=0)
+        period = Period(ticks, float(settings.step), flow, samples, moves, delays, inputs, is_read)
+        change, at_start, channels = period.run()
+        observed = observed @ at_start[: self.width + 1]
+        kept = dict(enumerate(self._variables()))
+        outputs = {delay.block: kept[delay.rows[0]] for delay in delays}
+        for row, (block, original) in enumerate(period.added, self.width + 1):
+            values = dict(zip(inputs, self._input_values(), strict=True))
+            value = kept[original].value if original in kept else values.get(original, 0.0)
+            name = f"{block}.inner[{row - self.width - 1}]"
+            kept[row] = outputs[block]._replace(name=name, value=value)
+        # A hold that is hit at the period's start remembers nothing.
+        is_read = np.vstack([change, observed]).any(axis=0)
+        lags, sample_time = [], float(settings.time(ticks))
+        for row, channel in enumerate(channels, len(period.flow)):
+            if is_read[row]:
+                kept[row] = kept[channel.row]._replace(age=float(1 - channel.time / ticks))
+                lags.append(channel.periods * sample_time)
+        held = [row for event in (*samples, *delays) for row in event.rows]
+        for row in (*held, *range(self.width + 1, len(period.flow))):
+            if not is_read[row]:
+                del kept[row]
+        return self._assembled(
+            change, observed, kept, np.array(lags), sample_time, period.approximated
+        )
+
+    def _assignment(self, key: Key, found: Dual, ticks: int) -> Assignment:
+        instance, rows = self.instances[key[0]], self.rows[key]
+        period, offset = instance.clock
+        hits = range((offset - self.point.tick) % period, ticks, period)
+        source = _with_drift(found, self.values[rows])
+        event = Assignment(key[0], np.arange(rows.start, rows.stop), source, hits)
+        if key not in self.equations.delayed:
+            return event
+        steps = self.evaluation.parts[key[0]].delay / float(self.survey.model.settings.step)
+        lag = Fraction(float(steps)).limit_denominator(10**6)
+        return dataclasses.replace(event, times=hits if instance.held else (), lag=lag)
 
     def _input_values(self) -> np.ndarray:
         """A signal that the model's own states drive keeps its value, and has 0 added."""
@@ -191,57 +314,38 @@ class _Linearization:
             for element in elements_of(self.survey, wire)
         ]
 
-    def _check_loop_rate(self, flow: np.ndarray, jumps: Mapping[Key, Dual], ticks: int) -> None:
+    def _check_loop_rate(
+        self,
+        flow: np.ndarray,
+        samples: list[Assignment],
+        jumps: list[Assignment],
+        delays: list[Assignment],
+        ticks: int,
+    ) -> None:
         """The model holds its input for a whole period. In a loop, that must change nothing."""
-        once = Clock(ticks, self.point.tick % ticks)
-        sampled = self.equations.samples | dict(jumps)
-        slow = {key for key in sampled if self.instances[key[0]].clock.meet(once) == once}
-        source = np.any(self._observed()[:, : self.order], axis=0, out=np.zeros(self.order, bool))
-        for key in slow & self.equations.samples.keys():
-            source[self.rows[key]] = False
-        readers = [flow, *(sampled[key].slope for key in sampled.keys() - slow)]
-        if source.any() and any(reader[:, self.order :].any() for reader in readers):
+        slow = [event for event in (*samples, *jumps, *delays) if event.times == range(1)]
+        names = {event.block for event in slow}
+        # What changes only at the period's start, and what is read at any other time.
+        is_steady = np.arange(self.width + 1) >= self.order
+        is_read = flow.any(axis=0)
+        for event in (*samples, *jumps, *delays):
+            if event.block in names:
+                is_steady[event.rows] = not flow[event.rows].any()
+            elif event.times or event.lag % ticks:
+                is_read |= event.source.any(axis=0)
+        # A continuous delay by whole periods passes on both.
+        whole = [delay for delay in delays if not delay.times and not delay.lag % ticks]
+        for delay in whole * len(whole):
+            is_steady[delay.rows] = not delay.source[:, ~is_steady].any()
+            is_read |= delay.source[is_read[delay.rows]].any(axis=0)
+        if self._observed()[:, ~is_steady[:-1]].any() and is_read[self.order : -1].any():
             period = format_time(ticks * self.survey.model.settings.step)
-            slowest = listed(sorted({key[0] for key in slow})) or "the sampled blocks"
             raise DiagramError(
                 f"the loop at '{self.inputs[0].text}' runs faster than the common period of "
                 f"{period}, so its margins would be wrong. Take the loop at a signal of that rate, "
-                f"or `open` the slower loops, at the outputs of {slowest}"
+                f"or `open` the slower loops, at the outputs of "
+                f"{listed(sorted(names)) or 'the sampled blocks'}"
             )
-
-    def _one_period(
-        self, flow: np.ndarray, jumps: Mapping[Key, Dual], clocks: Collection[Clock], ticks: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The unknowns after one period, and after its first tick's outputs, by those before it."""
-        import scipy.linalg
-
-        if sum(ticks // clock.period for clock in clocks) > MAX_HITS:
-            raise DiagramError(
-                "the sample times have too long a common period. Make them multiples of each other"
-            )
-        start, step = self.point.tick, float(self.survey.model.settings.step)
-        hits = {
-            clock: range((clock.offset - start) % clock.period, ticks, clock.period)
-            for clock in clocks
-        }
-        events = sorted({0, *(tick for due in hits.values() for tick in due)})
-        glide = functools.cache(lambda count: scipy.linalg.expm(flow * (count * step)))
-        samples, moves = (
-            {key: _with_drift(found, self.values[self.rows[key]]) for key, found in part.items()}
-            for part in (self.equations.samples, jumps)
-        )
-        change = at_start = np.eye(len(flow))
-        for tick, following in zip(events, [*events[1:], ticks], strict=True):
-            for key, sample in samples.items():
-                if tick in hits[self.instances[key[0]].clock]:
-                    change[self.rows[key]] = sample @ change
-            at_start = at_start if tick else change.copy()
-            due = (key for key in jumps if tick in hits[self.instances[key[0]].clock])
-            for key, rows in {key: moves[key] @ change for key in due}.items():
-                change[self.rows[key]] = rows
-            if self.equations.rates:
-                change = glide(following - tick) @ change
-        return change, at_start
 
 
 def _with_drift(found: Dual, present: Any = 0.0) -> np.ndarray:

@@ -9,6 +9,9 @@ import numpy as np
 
 from ..engine.errors import DiagramError
 from ..engine.result import Result
+from ..engine.timing import TOLERANCE
+
+_MOST_CROSSINGS = 9
 
 
 class StepInfo(NamedTuple):
@@ -38,19 +41,20 @@ def step_info(
     """MATLAB's `stepinfo`, of times and values, or of a result and a signal's name.
 
     The step comes at `start`, and goes from `initial` to `final`: by default from the value before
-    it, or else the first, to the last.
+    it to the last. Without one before it, a first value that may already hold a jump is refused.
     """
     if isinstance(time, Result):
         time, signal = time.time, time[signal]
     time, y = np.asarray(time, dtype=float), np.asarray(signal, dtype=float)
     if y.ndim != 1 or time.shape != y.shape or not np.all(np.diff(time) > 0):
         raise DiagramError("step_info needs times that rise, and then a number for each")
-    if initial is None and len(y):
-        initial = float(y[max(int(np.searchsorted(time, start)) - 1, 0)])
-    time, y = time[time >= start] - start, y[time >= start]
-    if initial is None or len(y) < 2 or not np.isfinite(y).all():
+    first = int(np.searchsorted(time, start - TOLERANCE * abs(start)))
+    before, time, y = y[:first], np.maximum(time[first:] - start, 0), y[first:]
+    if len(y) < 2 or not np.isfinite(y).all():
         raise DiagramError("step_info needs two or more finite values after `start`")
     final = float(y[-1] if final is None else final)
+    if initial is None:
+        initial = float(before[-1]) if first else _first_value(y, final, settling)
     if final == initial:
         raise DiagramError(
             f"the signal ends where it began, at {final:g}. Give `initial` or `final`"
@@ -65,10 +69,14 @@ def step_info(
         first = int(np.argmax(share >= level))
         return math.nan if share[first] < level else between(first - 1, level) if first else time[0]
 
-    outside = np.flatnonzero(abs(share - 1) > settling)
-    settled = 0.0 if not outside.size else math.nan
-    if outside.size and outside[-1] < len(y) - 1:
-        settled = between(outside[-1], 1 + math.copysign(settling, share[outside[-1]] - 1))
+    inside = abs(share - 1) <= settling
+    crossings = [
+        between(k, 1 + math.copysign(settling, share[k + inside[k]] - 1))
+        for k in np.flatnonzero(np.diff(inside))[-_MOST_CROSSINGS:]
+    ]
+    settled = crossings[-1] if crossings else 0.0
+    if not inside[-1] or not _stays(time, share - 1, settled, crossings, settling):
+        settled = math.nan
     peak = int(np.argmax(abs(share)))
     over, under = max(float(share.max()) - 1, 0), max(0.0, -float(share.min()))
     rise_time = float(reaches(rise[1]) - reaches(rise[0]))
@@ -81,3 +89,36 @@ def step_info(
         float(time[peak]),
         final,
     )
+
+
+def _first_value(y: np.ndarray, final: float, settling: float) -> float:
+    """y[0], unless it may be where a signal that stood at 0 has jumped to."""
+    step, changes = abs(final - y[0]), np.flatnonzero(np.diff(y)) + 1
+    # A sampled signal holds each value, so rest shows as a longer stay than the next.
+    rests = len(changes) < 2 or changes[0] > changes[1] - changes[0]
+    if not rests and settling * step < abs(y[0]) < 10 * step:
+        raise DiagramError(
+            f"the signal is at {y[0]:g} and moving from its first sample, so it may have jumped "
+            f"there. Give `initial`: {y[0]:g} if it stood there before the step, else 0"
+        )
+    return float(y[0])
+
+
+def _stays(
+    time: np.ndarray, error: np.ndarray, entry: float, crossings: list[float], band: float
+) -> bool:
+    """Whether the record shows that an error within the band from `entry` on will stay there."""
+    stay = time[-1] - entry
+    # An oscillation passes through the band again and again.
+    earlier_stays = np.diff(crossings)[::-1][1::2]
+    if len(earlier_stays) > 1 and stay < 1.5 * earlier_stays[:2].min():
+        return False
+    # A drift is followed to its end, as if it went on slowing as it has between two halves.
+    half = np.linspace(0, 1, max(int(np.sum(time >= entry)), 16))
+    first, second = (
+        np.polyfit(half, np.interp(entry + (k + half) * stay / 2, time, error), 1)[0]
+        for k in (0, 1)
+    )
+    if first * second <= 0 or abs(first + second) < band / 2:
+        return True
+    return bool(abs(second) < abs(first) and abs(error[-1] + second**2 / (first - second)) <= band)

@@ -20,11 +20,11 @@ from ..engine.frontend.survey import Survey
 from ..engine.frontend.tuning import Tuner
 from ..engine.signals import Port, Wire
 from ..engine.simulation import Simulation
-from ..engine.tracing.derivatives import Differentiator, Dual, constant, joined
-from ..engine.tracing.graph import Node
-from ..engine.tracing.loops import LOOP_LEAVES
+from ..engine.tracing.derivatives import Differentiator, Dual, Nudge, constant, joined
+from ..engine.tracing.graph import LARGE, Node, Refs
+from ..engine.tracing.kinks import generic
+from .delayed import MAX_STATES
 
-MAX_STATES = 3000
 Key = tuple[str, str]
 """A block and a part of its state, or `held` and one of its outputs."""
 PAST = "past inputs"
@@ -36,6 +36,8 @@ class Point:
     tick: int
     memory: Memory
     parameters: dict[str, Any]
+    overshot: Memory = field(default_factory=dict)
+    """States as the last step left them, where it pushed them against a limit."""
 
 
 @dataclass
@@ -47,15 +49,19 @@ class Equations:
     updates: dict[Key, Dual] = field(default_factory=dict)
     samples: dict[Key, Dual] = field(default_factory=dict)
     """For each held output, in data-flow order: its value at a hit."""
+    delayed: dict[Key, Dual] = field(default_factory=dict)
+    """For the output of each delay: its input."""
 
 
-def taps_of(instance: Instance, survey: Survey) -> np.ndarray | None:
-    if not defines(instance.kind, "linear_taps"):
+def hook_of(instance: Instance, survey: Survey, hook: str) -> Any:
+    """What `linear_taps`, `linear_delay` or `linear_gain` gives, as an array or None."""
+    if not defines(instance.kind, hook):
         return None
     settings = survey.model.settings
     block = assemble(instance.kind, instance.values(settings))
     block.__dict__["context"] = Context(step=float(settings.step))
-    return np.asarray(block.linear_taps(), dtype=float)
+    value = getattr(block, hook)()
+    return None if value is None else np.asarray(value, dtype=float)
 
 
 def wiring(survey: Survey, opened: Collection[Wire] = ()) -> nx.DiGraph:
@@ -74,25 +80,26 @@ def unknowns_of(survey: Survey, blocks: Collection[str], with_holds: bool) -> di
     for name, instance in survey.model.instances.items():
         if name not in blocks:
             continue
-        template, taps = survey.templates[name], taps_of(instance, survey)
+        template, taps = survey.templates[name], hook_of(instance, survey, "linear_taps")
+        is_delay = bool(hook_of(instance, survey, "linear_delay"))
         moving = {*template.methods.get("derivative", ())}
         if Trait.FLOWS not in instance.kind.traits:
             moving.update(template.methods.get("update", ()))
         if taps is not None and len(taps) > 1:
             sizes[name, PAST] = (len(taps) - 1) * template.outputs[instance.outputs[0]].size
-        elif taps is None:
+        elif taps is None and not is_delay:
             sizes |= {
                 (name, part): int(np.prod(shape))
                 for part, shape in template.state.items()
                 if part in moving
             }
-        if with_holds and (instance.held or taps is not None):
+        if is_delay or (with_holds and (instance.held or taps is not None)):
             sizes |= {(name, f"held {port}"): refs.size for port, refs in template.outputs.items()}
     if sum(sizes.values()) > MAX_STATES:
         largest = max(sizes, key=sizes.__getitem__)[0]
         raise DiagramError(
             f"the model would have over {MAX_STATES:,} states, most in '{largest}'. "
-            "Use a longer step for a delay, or analyse a part of the diagram"
+            "Sample it more slowly, or analyse a part of the diagram"
         )
     return sizes
 
@@ -128,14 +135,19 @@ def point_at(
     survey, snapshot = simulation.survey, simulation.snapshot()
     point = Point(snapshot.tick, snapshot.memory, Tuner(survey.model, {}).values())
     for name, instance in survey.model.instances.items():
-        if (taps := taps_of(instance, survey)) is not None and len(taps) > 1:
+        taps = hook_of(instance, survey, "linear_taps")
+        if taps is not None or hook_of(instance, survey, "linear_delay"):
             point.memory[name, f"held {instance.outputs[0]}"] = np.asarray(simulation[name])
+        if taps is not None:
             # Any past will do that gives a delay line its present output.
             point.memory[name, PAST] = np.tile(np.ravel(simulation[name]), len(taps) - 1)
-    evaluation = Evaluation(survey, point, {}, 0, holds=True)
+    evaluation = Evaluation(survey, point, {}, Nudge(np.zeros(0)), holds=True)
     evaluation.run(survey.model.instances)
+    before = dict(point.memory)
     for part in evaluation.parts.values():
         point.memory |= part.housekeeping()
+    for part in evaluation.parts.values():
+        point.overshot |= part.overshot(before)
     return survey, point
 
 
@@ -152,11 +164,12 @@ class Evaluation:
         survey: Survey,
         point: Point,
         seeds: Mapping[Key, Dual],
-        directions: int,
+        nudge: Nudge,
         holds: bool,
         inject: Any = lambda port, value: value,
     ) -> None:
-        self.survey, self.point, self.seeds, self.directions = survey, point, seeds, directions
+        self.survey, self.point, self.seeds, self.nudge = survey, point, seeds, nudge
+        self.directions = len(nudge.movable)
         self.holds, self.inject = holds, inject
         self.equations = Equations()
         self.seen: dict[Port, Dual] = {}
@@ -165,7 +178,7 @@ class Evaluation:
     def run(self, blocks: Collection[str]) -> Equations:
         instances = self.survey.model.instances
         self.parts = parts = {
-            name: _Part(self, instances[name]) for name in instances if name in blocks
+            name: Part(self, instances[name]) for name in instances if name in blocks
         }
         for port in self.survey.order:
             if port.block in parts:
@@ -181,12 +194,26 @@ class Evaluation:
         return constant(self.point.memory.get(key, default), self.directions)
 
 
-class _Part:
+class Part:
+    """One block. Inside it the inputs have further directions, probes that show what it cuts."""
+
     def __init__(self, whole: Evaluation, instance: Instance) -> None:
         self.whole, self.instance, self.name = whole, instance, instance.name
         self.template = whole.survey.templates[instance.name]
-        self.taps = taps_of(instance, whole.survey)
-        self.evaluate = Differentiator(whole.survey.graph, whole.directions, self._leaf)
+        self.taps = hook_of(instance, whole.survey, "linear_taps")
+        self.delay = hook_of(instance, whole.survey, "linear_delay")
+        self.gain = hook_of(instance, whole.survey, "linear_gain")
+        self.is_probed = bool(whole.holds and whole.directions)
+        self.directions = whole.directions
+        for wire in filter(None, instance.wires.values()) if self.is_probed else ():
+            size = len(elements_of(whole.survey, wire))
+            self.directions += size if size < LARGE else 1
+        self.probes: dict[Node, int] = {}
+        """The direction of each input leaf."""
+        self.probed_outputs: dict[str, Dual] = {}
+        self.probed_dynamics: list[tuple[str, Refs, Dual]] = []
+        """Each with the part of the state whose rate or next value it is."""
+        self.evaluate = Differentiator(whole.survey.graph, self.directions, self._leaf, whole.nudge)
 
     @functools.cached_property
     def is_enabled(self) -> bool:
@@ -196,9 +223,9 @@ class _Part:
         wire: Any = self.instance.wires[port]
         return self.whole.seen[wire.port][elements_of(self.whole.survey, wire)]
 
-    def _leaf(self, node: Node) -> Dual:
+    def _leaf(self, node: Node, probed: bool = True) -> Dual:
         whole = self.whole
-        if node.op in ("call", *LOOP_LEAVES):
+        if node.op == "call":
             raise self.instance.error(
                 "it calls Python or a solver, which has no derivative. Write it as a block in "
                 "NumPy, or open the loop at its output"
@@ -214,7 +241,20 @@ class _Part:
             value = constant(
                 {"tick": whole.point.tick, "enabled": 1}.get(node.op, 0), whole.directions
             )
-        return value[start : start + node.size]
+        value = value[start : start + node.size]
+        if not (probed and self.is_probed):
+            return value
+        if node.op != "input" and (self.name, name) not in whole.seeds:
+            return constant(value.value, self.directions)
+        slope = np.zeros((node.size, self.directions))
+        slope[:, : whole.directions] = value.slope
+        if node.op == "input":
+            self.probes[node] = whole.directions + len(self.probes)
+            slope[:, self.probes[node]] = generic(node.size)
+        return Dual(value.value, slope, value.jumped)
+
+    def _unprobed(self, found: Dual) -> Dual:
+        return Dual(found.value, found.slope[:, : self.whole.directions], found.jumped)
 
     def _past(self, size: int, count: int) -> Dual:
         return self.whole.remembered((self.name, PAST), np.zeros(size * count))
@@ -223,18 +263,35 @@ class _Part:
         whole, refs = self.whole, self.template.outputs[port]
         key = self.name, f"held {port}"
         is_held = whole.holds and (self.instance.held or self.taps is not None)
-        if is_held and key not in whole.seeds:
+        if self.delay or (is_held and key not in whole.seeds):
             return whole.remembered(key)
         if self.instance.latched and not self.is_enabled:
             value = whole.remembered((self.name, f"last {port}"))
-        elif self.taps is None:
-            value = self.evaluate(refs)
-        else:
+        elif self.taps is not None:
             value = self._filtered(self.taps, refs.size)
+        elif self.gain is not None:
+            slope = self.gain.reshape(-1, 1) * self._spread_input(refs.size).slope
+            value = Dual(self._off_the_step(refs), slope)
+        else:
+            self.probed_outputs[port] = self.evaluate(refs)
+            value = self._unprobed(self.probed_outputs[port])
         if not is_held:
             return value
-        whole.equations.samples[key] = value
-        return whole.remembered(key)
+        whole.equations.samples[key], held = value, whole.remembered(key)
+        # A hold is on the same side of each kink as the signal that it holds.
+        whole.nudge.follow(held.slope.argmax(axis=1), value.slope)
+        near = np.where(held.value == value.value, value.near, held.value)
+        return Dual(held.value, held.slope, None if value.jumped is None else near)
+
+    def _off_the_step(self, refs: Refs, replaced: Mapping[Key, Any] | None = None) -> np.ndarray:
+        """Values alone, with some parts of the state replaced. Their ties decide nothing."""
+
+        def leaf(node: Node) -> Dual:
+            if replaced and node.op == "own" and (key := (self.name, node.data[0])) in replaced:
+                return constant(replaced[key], 0)[node.data[1] :][: node.size]
+            return constant(self._leaf(node, probed=False).value, 0)
+
+        return Differentiator(self.whole.survey.graph, 0, leaf, Nudge(np.zeros(0)))(refs).value
 
     def _filtered(self, taps: np.ndarray, size: int) -> Dual:
         now = (
@@ -248,22 +305,38 @@ class _Part:
         given = self._input(next(iter(self.instance.wires)))
         return given[np.arange(size) % len(given.value)]
 
-    def housekeeping(self) -> Memory:
-        """The state after an update that is no dynamics, such as starting from an input."""
-        if (
-            Trait.FLOWS not in self.instance.kind.traits
-            or self.taps is not None
-            or not self.is_enabled
-        ):
+    @property
+    def _chores(self) -> Mapping[str, Refs]:
+        """The updates that are no dynamics, such as starting from an input or keeping a limit."""
+        is_line = self.taps is not None or self.delay
+        if Trait.FLOWS not in self.instance.kind.traits or is_line or not self.is_enabled:
             return {}
-        updates = self.template.methods.get("update", {}).items()
+        return self.template.methods.get("update", {})
+
+    def housekeeping(self) -> Memory:
         return {
             (self.name, part): self.evaluate(refs).value.reshape(refs.shape)
-            for part, refs in updates
+            for part, refs in self._chores.items()
         }
 
+    def overshot(self, before: Memory) -> Memory:
+        """The states `before` housekeeping, where it would also put back any further excess."""
+        found = {}
+        for part, refs in self._chores.items():
+            key = self.name, part
+            pushed, kept = np.ravel(before[key]), np.ravel(self.whole.point.memory[key])
+            if part in self.template.methods.get("derivative", ()) and np.any(pushed != kept):
+                is_pinned = self._off_the_step(refs, {key: 2 * pushed - kept}) == kept
+                found[key] = np.where(is_pinned, pushed, kept)
+        return found
+
     def dynamics(self) -> None:
-        equations, seeds = self.whole.equations, self.whole.seeds
+        whole, equations, seeds = self.whole, self.whole.equations, self.whole.seeds
+        if self.delay and (key := (self.name, f"held {self.instance.outputs[0]}")) in seeds:
+            value = constant(seeds[key].value, whole.directions)
+            # At rest, a delay's output is its input.
+            found = equations.delayed if whole.holds else equations.updates
+            found[key] = self._spread_input(len(value.value)) if self.is_enabled else value
         if not self.is_enabled:
             return
         if self.taps is not None and (self.name, PAST) in seeds:
@@ -272,7 +345,15 @@ class _Part:
             equations.updates[self.name, PAST] = joined([self._spread_input(size), past[:-size]])
         for method, found in (("derivative", equations.rates), ("update", equations.updates)):
             for part, refs in self.template.methods.get(method, {}).items():
-                is_dynamics = method == "derivative" or Trait.FLOWS not in self.instance.kind.traits
-                # In a search for rest, housekeeping such as a quaternion's unit length counts too.
-                if (self.name, part) in seeds and (is_dynamics or not self.whole.holds):
-                    found[self.name, part] = self.evaluate(refs)
+                if (key := (self.name, part)) not in seeds:
+                    continue
+                probed = self.evaluate(refs)
+                if method == "update" and part in self._chores and whole.holds:
+                    # What each tick puts back, such as a quaternion's length, dies away in a step.
+                    pull = self._unprobed(probed).slope - seeds[key].slope
+                    pull = pull * (abs(pull) > 1e-9) / float(whole.survey.model.settings.step)
+                    rate = equations.rates[key]
+                    equations.rates[key] = Dual(rate.value, rate.slope + pull)
+                else:
+                    self.probed_dynamics.append((part, refs, probed))
+                    found[key] = self._unprobed(probed)

@@ -13,6 +13,7 @@ import numpy as np
 from ..engine.errors import DiagramError, suggest
 from ..scope.panels import COLOURS, MAX_PANELS, element_labels
 from ..scope.plots import STYLE, new_figure
+from .delayed import resolving
 
 if TYPE_CHECKING:
     from .linear_model import LinearModel
@@ -83,6 +84,14 @@ def plot_bode(model: LinearModel, managed: bool) -> Any:
     if not model.D.size:
         raise DiagramError("a Bode plot needs an input and an output. Name both")
     figure, frequencies = new_figure(9, 5.5, managed), model.frequencies()
+    has_margins = model.is_loop and model.D.shape == (1, 1)
+    # A delay's phase falls without end, so it is drawn for three turns, or up to the phase margin.
+    last_phase = math.inf
+    if model.system.channels:
+        crossings = model.crossings()[1] if has_margins else []
+        last_phase = max([20 / model.system.delays.max(), *(1.5 * at for _, at in crossings)])
+        wanted = frequencies[:-1] < last_phase
+        frequencies = resolving(frequencies, model.system.delays.sum(), wanted)
     response = model.frequency_response(frequencies)
     magnitude, phase = figure.subplots(2, sharex=True)
     paths = (path for path in np.ndindex(model.D.shape) if abs(response[:, *path]).max() > 1e-14)
@@ -95,15 +104,18 @@ def plot_bode(model: LinearModel, managed: bool) -> Any:
         # Each integrator lags a quarter turn, which decides the turn that the phase starts on.
         slope = np.diff(np.log(abs(gains[:2]) + 1e-300)) / np.diff(np.log(frequencies[:2]))
         turns = np.round((angles[0] - 90 * slope + 90) / 360)
-        phase.semilogx(frequencies, angles - 360 * turns, color=colour)
+        drawn = frequencies <= last_phase
+        phase.semilogx(frequencies[drawn], angles[drawn] - 360 * turns, color=colour)
     magnitude.set(ylabel="gain (dB)", title="Bode plot")
     phase.set(ylabel="phase (°)", xlabel="frequency (rad/s)", xmargin=0)
     phase.xaxis.set_major_formatter("{x:g}")
     phase.xaxis.set_minor_formatter("")
     magnitude.margins(x=0)
     magnitude.legend(magnitude.lines, [line.get_label() for line in magnitude.lines], **_OUTSIDE)
-    if model.is_loop and model.D.shape == (1, 1) and phase.lines:
+    if has_margins and phase.lines:
         _mark_margins(magnitude, phase, model)
+    if model.cuts:
+        figure.suptitle(model.notes()[0], size=10, parse_math=False)
     return figure
 
 

@@ -16,7 +16,7 @@ from ..engine.frontend.survey import Survey
 from ..engine.frontend.tuning import Tuner
 from ..engine.ports import Input
 from ..engine.signals import Port
-from ..engine.tracing.derivatives import Dual, constant, joined
+from ..engine.tracing.derivatives import Dual, Nudge, constant, joined
 from .operating import (
     Evaluation,
     Key,
@@ -130,6 +130,13 @@ class _Problem:
         self.sizes |= {key: self.values[key].size for key in self.free.values()}
         seeds, self.rows = seeds_of(self.sizes, self.values, sum(self.sizes.values()))
         self.start = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
+        # A sampled state may be a flag or a mode, which no small step must change.
+        self.movable = np.zeros(len(self.start), dtype=bool)
+        for (name, part), rows in self.rows.items():
+            is_free = not name
+            self.movable[rows] = is_free or part in survey.templates[name].methods.get(
+                "derivative", ()
+            )
         self._last: tuple[bytes, Dual] | None = None
 
     def evaluate(self, unknowns: np.ndarray) -> Dual:
@@ -139,9 +146,8 @@ class _Problem:
         values = {key: unknowns[rows] for key, rows in self.rows.items()}
         seeds, _ = seeds_of(self.sizes, values, len(unknowns))
         instances = self.survey.model.instances
-        self.equations = Evaluation(self.survey, self.point, seeds, len(unknowns), False).run(
-            instances
-        )
+        nudge = Nudge(self.movable)
+        self.equations = Evaluation(self.survey, self.point, seeds, nudge, False).run(instances)
         parts = [(f"'{key[0]}' still moves", rate) for key, rate in self.equations.rates.items()]
         for key, update in self.equations.updates.items():
             change = Dual(update.value - seeds[key].value, update.slope - seeds[key].slope)

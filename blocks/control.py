@@ -11,11 +11,15 @@ from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError
 from ..engine.fields import Array, Limit, PositiveArray, Signal
 from ..engine.timing import TOLERANCE
-from ..engine.tracing.traced import is_zero
+from ..engine.tracing.loops import scan_numbers
+from ..engine.tracing.traced import is_live, is_zero, plain
 from .algebra import matrix_times
-from .common import Elementwise, require, require_ordered, scaled
+from .common import Elementwise, require, require_ordered, scaled, vector
 from .linear import as_matrices, state_equation
 from .systems import regulator
+
+_MOST_UNROLLED = 40
+"""With a larger matrix, a loop over its rows compiles much more quickly."""
 
 
 class PID(Elementwise):
@@ -130,6 +134,12 @@ def square(value: Signal, size: int) -> Signal:
     return value if np.ndim(value) == 2 else np.diag(value + np.zeros(size))
 
 
+def row_of(matrix: Signal, k: Signal) -> Signal:
+    """matrix[k], flat, without the check on k that the body of a `scan` cannot have."""
+    width = matrix[0].size
+    return np.take(matrix, k * width + np.arange(width), mode="clip")
+
+
 def require_weight(block: Block, field: str, size: int, definite: bool = False) -> None:
     fits = np.shape(getattr(block, field)) in ((), (size,), (size, size))
     require(
@@ -147,7 +157,8 @@ class LQR(Block):
     """y = K · (reference − state), with the K that minimises ∫(xᵀQx + uᵀRu) dt for x′ = Ax + Bu.
 
     With `discrete`, the model is x[k+1] = Ax + Bu and the cost a sum. A number or a flat list for Q
-    or R is its diagonal. An unwired `reference` is 0. Units are those of the model.
+    or R is its diagonal. An unwired `reference` is 0. A mode that Q does not weigh and that does
+    not grow may stay undamped. Units are those of the model.
     """
 
     A: Array
@@ -178,7 +189,10 @@ class LQR(Block):
         Q, R = square(self.Q, len(A)), square(self.R, B.shape[1])
         design = regulator(A, B, Q, R, self.discrete)
         if design is None:
-            raise DiagramError("no gain stabilises (A, B). Check that B reaches each unstable mode")
+            raise DiagramError(
+                "no gain stabilises (A, B). Check that B reaches each mode that grows, and each "
+                "undamped one that Q weighs"
+            )
         return design[1]
 
     def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
@@ -226,13 +240,45 @@ class KalmanFilter(Block):
         return {"mean": self.initial + np.zeros(states), "spread": square(self.covariance, states)}
 
     def _corrected(self, x: Signal, measurement: Signal) -> tuple[Signal, Signal]:
-        C, P = self._model.C, x["spread"]
-        R = square(self.R, len(C))
-        gain = np.linalg.solve(C @ P @ C.T + R, C @ P).T
-        kept = np.eye(len(P)) - gain @ C
-        mean = x["mean"] + matrix_times(gain, measurement - matrix_times(C, x["mean"]))
-        # Joseph's form keeps the covariance symmetric and positive.
-        return mean, kept @ P @ kept.T + gain @ R @ gain.T
+        """The mean and its covariance, after taking the measurements one at a time."""
+        C = self._model.C
+        table = self._independent(np.column_stack([C, vector(measurement, len(C), "measurement")]))
+
+        def take_one(k: Signal, mean: Signal, P: Signal) -> Signal:
+            row = row_of(table, k)
+            c, value, variance = row[:-2], row[-2], row[-1]
+            shared = c @ P
+            gain = shared / (shared @ c + variance)
+            # Joseph's form keeps the covariance symmetric and positive.
+            kept = P - np.outer(shared, gain)
+            P = kept + np.outer(gain, variance * gain - c @ kept)
+            return (mean + gain * (value - c @ mean), P), ()
+
+        scan = scan_numbers if C.size <= _MOST_UNROLLED else self.context.scan
+        mean, spread = scan(take_one, len(C), x["mean"], x["spread"])
+        return mean, spread
+
+    def _independent(self, rows: Signal) -> Signal:
+        """Combinations of the rows that have independent noises, and a column of variances."""
+        if np.ndim(self.R) < 2:
+            return np.column_stack([rows, self.R + np.zeros(len(rows))])
+        if not is_live(self.R):
+            return np.column_stack([self._whitening @ rows, np.ones(len(rows))])
+        size = len(rows)
+
+        def eliminate(k: Signal, table: Signal) -> Signal:
+            row = row_of(table, k)
+            # What is left of R stays symmetric, so its row serves as its column.
+            below = np.where(np.arange(size) > k, row[:size], 0.0)
+            return (table - np.outer(below / np.take(row, k, mode="clip"), row),), ()
+
+        scan = scan_numbers if np.size(self.R) <= _MOST_UNROLLED else self.context.scan
+        (table,) = scan(eliminate, size, np.column_stack([self.R, rows]))
+        return np.column_stack([table[:, size:], np.diagonal(table)])
+
+    @functools.cached_property
+    def _whitening(self) -> Signal:
+        return np.linalg.inv(np.linalg.cholesky(plain(self.R)))
 
     def output(self, t: Signal, x: Signal, measurement: Signal, control: Signal = None) -> Signal:
         mean, spread = self._corrected(x, measurement)

@@ -85,8 +85,8 @@ class Delay(Elementwise):
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return _pushed(x, u)
 
-    def linear_taps(self) -> Signal:
-        return np.append(np.zeros(self.samples), 1)
+    def linear_delay(self) -> Signal:
+        return self.samples * self.sample_time
 
 
 class MovingAverage(Elementwise):
@@ -138,10 +138,8 @@ class TransportDelay(Elementwise):
         steps = float(self.delay) / self.context.step
         return round(steps) if math.isclose(steps, round(steps), rel_tol=2 * TOLERANCE) else steps
 
-    def linear_taps(self) -> Signal:
-        whole, part = divmod(self._steps(), 1)
-        # Of a held input, the older sample stands for the first `part` of each step.
-        return np.append(np.zeros(int(whole)), [1 - part, part] if part else 1)
+    def linear_delay(self) -> Signal:
+        return self.delay
 
     def initial_state(self, u: Signal) -> Signal:
         ring = _ring(math.floor(self._steps()) + 2, shaped_like(u))

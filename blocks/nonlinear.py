@@ -93,6 +93,9 @@ class Quantizer(Elementwise):
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return self.interval * np.copysign(np.floor(abs(u / self.interval) + 0.5), u)
 
+    def linear_gain(self) -> Signal:
+        return 1.0
+
 
 class Backlash(Elementwise):
     """y = the last y, moved just enough to stay within `width` / 2 of u, in the unit of u."""

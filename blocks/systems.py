@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.errors import DiagramError
+from ..engine.poles import growth_rates
 
 
 class Matrices(NamedTuple):
@@ -125,15 +126,57 @@ def discretise(system: Matrices, sample_time: float, method: str) -> Matrices:
 
 
 def regulator(A: Any, B: Any, Q: Any, R: Any, discrete: bool) -> tuple[Any, Any] | None:
-    """The cost matrix and the gain of the LQR, or None if no gain stabilises (A, B)."""
+    """The cost matrix and the gain of the LQR.
+
+    It is None if a mode that Q weighs, or one that grows, would stay unstable.
+    """
+    A, B, Q, R = map(np.asarray, (A, B, Q, R))
+    if design := _stabilising(A, B, Q, R, discrete):
+        return design
+    kept = _without_idle_modes(A, Q, discrete)
+    if not kept.size:
+        return np.zeros(A.shape), np.zeros(B.T.shape)
+    weight = kept.T @ Q @ kept
+    design = _stabilising(kept.T @ A @ kept, kept.T @ B, (weight + weight.T) / 2, R, discrete)
+    return design and (kept @ design[0] @ kept.T, design[1] @ kept.T)
+
+
+def _stabilising(A: Any, B: Any, Q: Any, R: Any, discrete: bool) -> tuple[Any, Any] | None:
     import scipy.linalg
 
-    A, B, Q, R = map(np.asarray, (A, B, Q, R))
     try:
         if discrete:
             P = scipy.linalg.solve_discrete_are(A, B, Q, R)
-            return P, np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
-        P = scipy.linalg.solve_continuous_are(A, B, Q, R)
-        return P, np.linalg.solve(R, B.T @ P)
+            gain = np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A)
+        else:
+            P = scipy.linalg.solve_continuous_are(A, B, Q, R)
+            gain = np.linalg.solve(R, B.T @ P)
+        # With a mode on the edge that B cannot reach, SciPy may return a gain all the same.
+        return (P, gain) if np.all(growth_rates(A - B @ gain, discrete) < 0) else None
     except ValueError:
         return None
+
+
+def _without_idle_modes(A: Any, Q: Any, discrete: bool) -> Any:
+    """An orthonormal basis without the modes that never show in the cost and do not grow."""
+    import scipy.linalg
+
+    rounding = 1e-12 * np.linalg.norm(A, 1)
+    unseen = scipy.linalg.null_space(Q, rcond=1e-14)
+    while unseen.size:
+        # Keep the directions that A does not carry into one that Q sees.
+        _, leaks, directions = np.linalg.svd(A @ unseen - unseen @ (unseen.T @ A @ unseen))
+        if np.all(leaks <= rounding):
+            break
+        unseen = unseen @ directions[leaks <= rounding].T
+    if not unseen.size:
+        return np.eye(len(A))
+    modes = unseen.T @ A @ unseen
+    # Rounding parts a repeated pole by far more than it moves a single one.
+    edge = rounding + 1e-7 * np.linalg.norm(modes, 1)
+
+    def is_idle(real: float, imaginary: float) -> bool:
+        return bool((np.hypot(real, imaginary) - 1 if discrete else real) <= edge)
+
+    _, basis, count = scipy.linalg.schur(modes, sort=is_idle)
+    return scipy.linalg.null_space((unseen @ basis[:, :count]).T) if count else np.eye(len(A))

@@ -8,16 +8,18 @@ from typing import Annotated, Any
 import numpy as np
 
 from ..analysis import linearize as linearizing
-from ..analysis.linear_model import LinearModel
+from ..analysis.delayed import MAX_STATES
+from ..analysis.linear_model import MOST_PRINTED, LinearModel
 from ..analysis.trim import trim
 from ..diagrams.document import read_typed
 from ..engine.errors import listed
+from ..engine.poles import growth_rates
 from ..engine.timing import format_time
 from . import options
 from .options import option
 from .report import print_table
 
-_MOST_POLES, _MOST_PRINTED = 40, 6
+_MOST_POLES = 40
 
 
 def linearize(
@@ -67,13 +69,16 @@ def linearize(
         diagram, *signals, at=point, open=opened or (), loop=loop, **settings
     )
     kind = f"Discrete at {format_time(model.sample_time)}" if model.sample_time else "Continuous"
-    print(
-        f"{kind}{' and with the loop open' * bool(loop)}, with the states: "
-        f"{listed(model.states) or 'none'}\n"
-    )
-    if len(model.A) <= _MOST_PRINTED:
+    has_matrices = model.order <= MAX_STATES
+    states = listed(model.states) if has_matrices else f"{model.order:,}, too many for poles"
+    print(f"{kind}{' and with the loop open' * bool(loop)}, with the states: {states or 'none'}")
+    print(*model.notes(), "", sep="\n")
+    if model.order <= MOST_PRINTED:
         _print_matrices(model)
-    _print_poles(model)
+    if has_matrices:
+        _print_poles(model)
+    if not loop:
+        print(f"The model is {'stable' if model.stable else 'NOT stable'}.")
     if model.D.shape == (1, 1):
         _print_margins(model)
     if plot:
@@ -83,7 +88,7 @@ def linearize(
 
 
 def _numbers(value: Any) -> str:
-    return listed((f"{number:.6g}" for number in np.ravel(value)), _MOST_PRINTED)
+    return listed((f"{number:.6g}" for number in np.ravel(value)), MOST_PRINTED)
 
 
 def _print_matrices(model: LinearModel) -> None:
@@ -108,8 +113,11 @@ def _print_poles(model: LinearModel) -> None:
     print_table([("Poles", "Frequency, rad/s", "Damping"), *table[:_MOST_POLES]])
     if delays := len(model.A) - len(s):
         print(f"{delays} more are at 0, from delays and holds.")
-    if unstable := int((s.real > 1e-6).sum()):
+    rates = growth_rates(model.A, bool(model.sample_time))
+    if unstable := np.sum(rates > 0):
         print(f"{unstable} of the {len(model.A)} poles are unstable.")
+    if marginal := np.sum(rates == 0):
+        print(f"{marginal} of the {len(model.A)} poles are on the edge of stability.")
 
 
 def _print_margins(model: LinearModel) -> None:

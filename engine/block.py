@@ -98,7 +98,15 @@ class Block:
         return ()
 
     def linear_taps(self) -> Any:
-        """For a delay line: the weights of u[k], u[k − 1], ..., which `linearize` uses."""
+        """For a moving sum: the weights of u[k], u[k − 1], ..., which `linearize` uses."""
+        return None
+
+    def linear_delay(self) -> Any:
+        """For a pure delay of the first input: its time in seconds, which `linearize` uses."""
+        return None
+
+    def linear_gain(self) -> Any:
+        """For a staircase: the slope by the first input that `linearize` takes in place of 0."""
         return None
 
     def structural_fields(self) -> Collection[str]:
@@ -178,10 +186,6 @@ class Block:
     def __getstate__(self) -> dict[str, Any]:
         kept = (*fields_of(type(self)), "given_parameters")
         return {name: self.__dict__[name] for name in kept}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # An earlier release may have pickled fewer fields.
-        self.__dict__.update(_defaults(type(self)) | state)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and same(field_values(self), field_values(other))

@@ -10,7 +10,7 @@ import numpy as np
 from ...engine.context import Context
 from ...engine.fields import Signal
 from ...engine.tracing.traced import is_live, is_zero
-from ..control import square
+from ..control import row_of, square
 
 
 class Course(NamedTuple):
@@ -75,8 +75,10 @@ def along(
     size = len(z)
 
     def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
-        u, pick = (np.take(a, k * a[0].size + np.arange(a[0].size), mode="clip") for a in inputs)
+        u, pick = (row_of(a, k) for a in inputs)
         z, jacobian = context.jacobian(lambda zu: advance(zu[:size], zu[size:]), np.append(z, u))
+        # An infinite slope, as of sqrt at 0, says nothing about a step of any size.
+        jacobian = np.where(np.isfinite(jacobian), jacobian, 0.0)
         slopes = jacobian @ np.vstack([slopes, pick.reshape(len(u), -1)])
         return (z, slopes), (z[:count], slopes[:count])
 
@@ -104,7 +106,7 @@ def free_optimum(context: Context, H: Signal, g: Signal) -> Signal:
 
     def eliminate(k: Signal, table: Signal) -> Signal:
         # Gauss-Jordan. H is positive definite, so it needs no pivoting.
-        row = np.take(table, k * (size + 1) + np.arange(size + 1), mode="clip")
+        row = row_of(table, k)
         column = np.take(table, k + (size + 1) * np.arange(size), mode="clip")
         pivot = np.take(row, k, mode="clip")
         return (table - np.outer(column - (np.arange(size) == k), row / pivot),), ()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.errors import DiagramError
 from ...engine.fields import Array, Signal
 from .. import systems
 from ..common import require, require_length
@@ -35,6 +36,11 @@ class MPC(Predictive):
         if system is None:
             super().__init__(*values, **named)
             return
+        if delays := getattr(system, "approximated", ()):
+            raise DiagramError(
+                f"MPC: no signal holds the states that stand for the delay '{delays[0]}'. Put a "
+                "ZeroOrderHold at the MPC's sample time before it, and they are its past inputs"
+            )
         A, B, _, _ = systems.matrices_of(system)
         period = None if system.dt is True else system.dt
         timing = {"sample_time": period} if period else {} if system.dt else {"continuous": True}

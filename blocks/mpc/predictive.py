@@ -168,7 +168,8 @@ class Predictive(Block, listed=False):
         plan, past = (np.tile(start, (count, 1)) for count in (self.horizon, self.memory()))
         x = self.own_state() | {"plan": plan, "past": past, "resting": resting, "started": 0.0}
         lifted = np.zeros(len(self.lift(np.ones(states), x)))
-        return x | {"expected": lifted, "disturbance": lifted, "integral": np.zeros(states)}
+        estimator = {"expects": 0.0, "expected": lifted, "disturbance": lifted}
+        return x | estimator | {"integral": np.zeros(states)}
 
     def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
         _, control, status, slack = self._decide(x, state, reference)
@@ -191,13 +192,18 @@ class Predictive(Block, listed=False):
             raise ValueError(f"input '{self.inputs[0]}' should have {count} elements")
         state = np.ravel(state)
         wanted = self._near(self._preview(reference), state)
+        # The interpreter cannot tell a gain that is always 0 from one that was set to 0.
+        estimates, integrates = (
+            not (is_live(state) and is_zero(gain))
+            for gain in (self.disturbance_gain, self.integral_gain)
+        )
         disturbance = np.zeros(len(x["expected"]))
-        if not is_zero(self.disturbance_gain):
+        if estimates:
             # It covers all of z, so that at rest the model predicts rest.
             seen = self.lift(self._near(state, x["expected"]), x)
-            surprise = x["started"] * (seen - x["expected"])
+            surprise = x["expects"] * (seen - x["expected"])
             disturbance = x["disturbance"] + self.disturbance_gain * (surprise - x["disturbance"])
-        aim = wanted if is_zero(self.integral_gain) else wanted + x["integral"]
+        aim = wanted + x["integral"] if integrates else wanted
         z, previous = self.lift(state, x), x["past"][0]
         inputs, states = self._predict(x["plan"], z, disturbance)
         targets = self.targets(aim, disturbance, x)
@@ -207,11 +213,12 @@ class Predictive(Block, listed=False):
         following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
         if self._condensed is None:
             following["plan"] = np.vstack([plan[1:], plan[-1]])
-        if not is_zero(self.disturbance_gain):
+        if estimates:
             # At rest the cost of the input then vanishes, and leaves no offset.
             resting = x["resting"] + 0.1 * self.disturbance_gain * (control - x["resting"])
             following |= {"disturbance": disturbance, "resting": resting}
             following["expected"] = self.advance(z, control)
+            following["expects"] = 1.0 * (self.disturbance_gain > 0)
         if not is_zero(self.integral_gain):
             growth = self.integral_gain * self.sample_time * (wanted[0] - state)
             pauses = self._winds_up(growth, states, v, control, previous)

@@ -208,3 +208,51 @@ def test_what_a_trim_found_wins_over_its_first_guess():
     )
     rest = bl.trim(d, {"h": 3}, parameters={"u": 2.5})
     close(bl.linearize(d, "u", "h", at=rest, parameters={"u": 2.5}).B, 6, atol=1e-9)
+
+
+TIME = np.linspace(0, 25, 2501)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        TIME - 1 + np.exp(-TIME),
+        np.sqrt(TIME),
+        np.log1p(TIME),
+        1 - np.exp(-5 * TIME) + 0.004 * TIME,
+        np.expm1(0.2 * TIME),
+        1 - np.cos(TIME),
+        1 - np.cos(7 * np.pi * TIME / 25),
+        1 - np.exp(-TIME / 10),
+        np.floor(TIME * 4 + 0.5),
+    ],
+)
+def test_a_signal_that_is_still_moving_has_not_settled(y):
+    assert np.isnan(bl.step_info(TIME, y).settling_time)
+    assert np.isnan(bl.step_info(TIME, y, final=y[-1]).settling_time)
+
+
+def test_a_signal_settles_with_noise_in_a_short_record_and_after_a_second_upset():
+    lag = 1 - np.exp(-TIME)
+    noise = np.random.default_rng(0).normal(0, 0.003, len(TIME))
+    assert bl.step_info(TIME, lag + noise).settling_time == pytest.approx(np.log(50), rel=0.2)
+    short = bl.step_info(TIME[:430], lag[:430], final=1)
+    assert short.settling_time == pytest.approx(np.log(50), rel=1e-4)
+    upset = lag - np.where(TIME < 18, 0, 0.02 * np.exp(20 - TIME))
+    assert bl.step_info(TIME, upset, final=1).settling_time == pytest.approx(20, abs=1e-3)
+    assert bl.step_info([0, 1, 2, 3], [0, 0.5, 1, 1]).settling_time == pytest.approx(1.96)
+
+
+@pytest.mark.parametrize("num", [[-1, 1], [3, 1], [0.5, 1]])
+def test_a_jump_at_the_first_sample_asks_for_the_initial_value(num):
+    result = bl.simulate(diagram(0.01, 30, y=(b.TransferFunction(num, [1, 1]), 1)))
+    with pytest.raises(bl.DiagramError, match="Give `initial`"):
+        bl.step_info(result, "y")
+    info = bl.step_info(result, "y", initial=0)
+    expected = 100 * max(-num[0], 0), 100 * max(num[0] - 1, 0)
+    close([info.undershoot, info.overshoot], expected, atol=1e-6)
+
+
+def test_a_signal_that_rests_at_first_needs_no_initial_value():
+    y = np.where(TIME < 2, 20, 25 - 5 * np.exp(2 - TIME))
+    assert bl.step_info(TIME, y).rise_time == pytest.approx(np.log(9), rel=1e-4)

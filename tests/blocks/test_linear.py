@@ -144,3 +144,99 @@ def test_the_kalman_filter_settles_on_the_riccati_solution():
 def test_an_integral_controller_leaves_saturation_at_once():
     pid = b.PID(ki=3, lower=-1, upper=1, sample_time=0.05)
     assert bl.simulate(diagram(0.05, 11, e=b.Step(10, 1.3, -0.05), y=(pid, "e")))["y"][201] < 1
+
+
+def sampled(A, B, discrete):
+    """A model, and LQR's arguments for it."""
+    if not discrete:
+        return np.asarray(A), np.asarray(B), {}
+    system = control.c2d(control.ss(A, B, np.eye(len(A)), 0), 0.1)
+    return system.A, system.B, {"discrete": True, "sample_time": 0.1}
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("mode", [[[0, 1], [-1, 0]], [[0, 1], [0, 0]], [[0]], [[0.5]]])
+def test_lqr_refuses_twin_modes_with_one_input(mode, seed, discrete):
+    A, B = scipy.linalg.block_diag(mode, mode), np.tile(np.eye(len(mode))[-1], 2)[:, None]
+    turn = np.linalg.qr(np.random.default_rng(seed).normal(size=A.shape))[0]
+    A, B, timing = sampled(*((turn @ A @ turn.T, turn @ B) if seed else (A, B)), discrete)
+    with pytest.raises(bl.DiagramError, match="stabilises"):
+        b.LQR(A, B, **timing)
+    with pytest.raises(bl.DiagramError, match="stabilises"):
+        b.MPC(A, B, continuous=not discrete, sample_time=0.1)
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_lqr_leaves_alone_a_mode_that_is_not_weighed_unless_it_grows(discrete):
+    def gain(mode):
+        A, B, timing = sampled(scipy.linalg.block_diag(1, mode), [[1], [0], [0]], discrete)
+        return b.LQR(A, B, [1, 0, 0], **timing).gain
+
+    A, B, timing = sampled([[1]], [[1]], discrete)
+    for mode in ([[0, 0], [0, 0]], [[0, 2], [-2, 0]], [[0, 1], [0, 0]]):
+        close(gain(mode), [[b.LQR(A, B, **timing).gain.item(), 0, 0]], atol=1e-9)
+    with pytest.raises(bl.DiagramError, match="stabilises"):
+        gain([[0, 0], [0, 1e-3]])
+
+
+@pytest.mark.parametrize("yaw", [0, 1])
+def test_lqr_and_mpc_hold_a_linearised_quadrotor(yaw):
+    d = diagram(0.002, 10, u=b.Input([1.4 * 9.81, 0, 0, 0]))
+    d.add("plant", b.Quadrotor(attitude=[0, 0, yaw]), ["u[0]", "u[1:]"])
+    parts = [f"plant.{part}" for part in ("position", "velocity", "rates", "quaternion")]
+    model = bl.linearize(d, "u", parts)
+    for discrete in (False, True):
+        A, B, timing = sampled(model.A, model.B, discrete)
+        poles = np.linalg.eigvals(A - B @ b.LQR(A, B, **timing).gain)
+        assert np.all(abs(poles) < 0.99 if discrete else poles.real < -0.1)
+    d.add("state", b.Mux(), parts)
+    target = model.state_values + np.eye(13)[0]
+    d.replace("u", b.MPC(model, horizon=3, sample_time=0.02), ["state", target])
+    close(bl.simulate(d)["plant.position"][-1], [1, 0, 0], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("measured", "states", "noise"),
+    [
+        (31, 2, "full"),
+        (3, 2, "tunable"),
+        (33, 4, "tunable"),
+        (64, 3, "diagonal"),
+        (35, 12, "full"),
+    ],
+)
+def test_a_kalman_filter_of_any_size_follows_the_textbook(measured, states, noise):
+    random = np.random.default_rng(measured)
+    A, C = 0.9 * np.eye(states) + np.eye(states, k=1) / 10, random.normal(size=(measured, states))
+    R = np.cov(random.normal(size=(measured, 3 * measured)))
+    R = np.diag(np.diag(R)) if noise == "diagonal" else R
+    d = diagram(1, 3, y=b.Sine(frequency=np.linspace(0.1, 0.4, measured), phase=1))
+    given_R = np.diag(R) if noise == "diagonal" else R
+    d.add("filter", b.KalmanFilter(A, C, 0.1, given_R, sample_time=1), "y")
+    given = {"filter.R": R} if noise == "tunable" else {}
+    result = run(d, parameters=given, record=["y", "filter", "filter.covariance"])
+    x, P = np.zeros(states), np.eye(states)
+    for k, y in enumerate(result["y"]):
+        gain = P @ C.T @ np.linalg.inv(C @ P @ C.T + R)
+        x, P = x + gain @ (y - C @ x), P - gain @ C @ P
+        close(result["filter"][k], x, atol=1e-10)
+        close(result["filter.covariance"][k], P, atol=1e-10)
+        x, P = A @ x, A @ P @ A.T + 0.1 * np.eye(states)
+    if states < 5:
+        close(bl.linearize(d, "y", "filter", at=3, parameters=given).D, gain, atol=1e-10)
+
+
+@pytest.mark.parametrize("gain", ["disturbance_gain", "integral_gain"])
+@pytest.mark.parametrize("first", [0, "$g"])
+def test_an_mpcs_gain_is_set_to_and_from_zero_in_a_run(gain, first):
+    d = diagram(0.1, 4, mpc=(b.MPC(0.9, 0.1, horizon=3, sample_time=0.1, **{gain: first}), "x"))
+    d.parameter("g", 0.0)
+    d.add("u", b.Sum(), ["mpc", 1])
+    d.add("x", b.DiscreteStateSpace(0.9, 0.1, 1, initial=5, sample_time=0.1), "u")
+    runs = [bl.Simulation(d, compiled=compiled) for compiled in (True, False)]
+    for simulation in runs:
+        for value in (0.3, 0.0, 0.5):
+            simulation.advance(1)
+            simulation.set("g" if first else f"mpc.{gain}", value)
+    close(runs[0].run()["mpc"], runs[1].run()["mpc"], atol=1e-9)

@@ -25,9 +25,3 @@ def test_a_wrong_file_is_refused(tmp_path, change, message):
     np.savez(tmp_path / "m.npz", **{"format": 1, "kind": "toy", "settings": "{}"} | change)
     with pytest.raises(bl.DiagramError, match=message):
         load_model(tmp_path / "m.npz", "toy")
-
-
-def test_a_block_that_was_pickled_with_fewer_fields_gets_their_defaults():
-    mpc, old = bl.blocks.MPC(1, 1, sample_time=1), object.__new__(bl.blocks.MPC)
-    old.__setstate__({key: value for key, value in mpc.__getstate__().items() if key != "offset"})
-    assert old == mpc

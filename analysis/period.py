@@ -1,0 +1,215 @@
+"""The exact map of a sampled linear model over the common period of its sample times.
+
+It works on one vector: the unknowns, a constant that carries the drift, and then any states that
+the delays add. Times are in ticks from the period's start.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Collection, Iterable
+from fractions import Fraction
+
+import networkx as nx
+import numpy as np
+
+from ..engine.errors import DiagramError
+from .delayed import MAX_STATES, pade
+from .stability import upstream
+
+Time = int | Fraction
+
+
+@dataclasses.dataclass
+class Assignment:
+    """vector[rows] = source @ vector, taken at `times` and put in place `lag` later."""
+
+    block: str
+    rows: np.ndarray
+    source: np.ndarray
+    times: Collection[Time] = ()
+    lag: Time = 0
+
+    def of(self, change: np.ndarray) -> np.ndarray:
+        return np.asarray(self.source @ change[: self.source.shape[1]])
+
+    def reads(self, rows: np.ndarray) -> bool:
+        return bool(self.source[:, rows[rows < self.source.shape[1]]].any())
+
+
+@dataclasses.dataclass
+class Channel:
+    """A number that a delay takes at `time`, and puts in `row` so many `periods` later."""
+
+    row: int
+    time: Time
+    periods: int
+
+
+@dataclasses.dataclass
+class Period:
+    ticks: int
+    step: float
+    flow: np.ndarray
+    """The vector's rate of change."""
+    samples: list[Assignment]
+    """In data-flow order."""
+    jumps: list[Assignment]
+    delays: list[Assignment]
+    """Those without times pass a continuous signal, and get their times here."""
+    inputs: np.ndarray
+    """The rows that are set at the period's start."""
+    observed: np.ndarray
+    """A mask of the rows that are read at the period's start."""
+
+    def __post_init__(self) -> None:
+        self.drift = len(self.flow) - 1
+        self.added: list[tuple[str, int | None]] = []
+        """For each added state: its block, and the row that it is a copy of."""
+        self.approximated: list[str] = []
+        self._replays: list[Assignment] = []
+        flowing = [delay for delay in self.delays if not delay.times]
+        self.delays = [delay for delay in self.delays if delay.times]
+        for delay in flowing:
+            self._sample_for_readers(delay, flowing)
+        flowing = [delay for delay in flowing if not delay.times]
+        feeds = nx.DiGraph()
+        feeds.add_nodes_from(range(len(flowing)))
+        for i, delay in enumerate(flowing):
+            read = self._behind(delay.source)
+            feeds.add_edges_from((j, i) for j, d in enumerate(flowing) if read[d.rows].any())
+        groups = nx.condensation(feeds)
+        for group in nx.topological_sort(groups):
+            members = sorted(groups.nodes[group]["members"])
+            is_loop = len(members) > 1 or feeds.has_edge(members[0], members[0])
+            for i in members:
+                (self._approximate if is_loop else self._replay)(flowing[i])
+
+    def _padded(self, source: np.ndarray) -> np.ndarray:
+        return np.pad(source, ((0, 0), (0, len(self.flow) - source.shape[1])))
+
+    def _behind(self, source: np.ndarray) -> np.ndarray:
+        """A mask of the rows that decide how a signal goes on until the next event."""
+        behind = upstream(self.flow, self._padded(source).any(axis=0))
+        behind[self.drift] = False
+        return behind
+
+    def _add(self, block: str, originals: Iterable[int | None]) -> np.ndarray:
+        size = len(self.flow)
+        self.added += [(block, original) for original in originals]
+        self.flow = np.pad(self.flow, (0, self.drift + 1 + len(self.added) - size))
+        return np.arange(size, len(self.flow))
+
+    def _sample_for_readers(self, delay: Assignment, flowing: list[Assignment]) -> None:
+        """If only sampled blocks read a delay, it needs only the values that they will get."""
+        if self.flow[:, delay.rows].any() or any(other.reads(delay.rows) for other in flowing):
+            return
+        readers = (*self.samples, *self.jumps, *self.delays)
+        times = {time for reader in readers if reader.reads(delay.rows) for time in reader.times}
+        if self.observed[delay.rows].any() or not times:
+            times.add(0)
+        delay.times = {(time - delay.lag) % self.ticks for time in times}
+        self.delays.append(delay)
+
+    def _replay(self, delay: Assignment) -> None:
+        """Keep the states behind the signal at each event, and let copies of them flow later."""
+        source = self._padded(delay.source)
+        rate, behind = source @ self.flow, self._behind(source)
+        originals = np.flatnonzero(self._behind(rate))
+        times: set[Time] = {
+            (time + event.lag) % self.ticks
+            for event in (*self.samples, *self.jumps, *self.delays, *self._replays)
+            if behind[event.rows].any()
+            for time in event.times
+        }
+        if behind[self.inputs].any() or not times:
+            times.add(0)
+        rates = np.vstack([rate, self.flow[originals]])
+        source = np.vstack([source, np.eye(len(self.flow))[originals]])
+        copies = self._add(delay.block, originals.tolist())
+        rows = np.append(delay.rows, copies)
+        self.flow[np.ix_(rows, copies)] = rates[:, originals]
+        self.flow[rows, self.drift] = rates[:, self.drift]
+        self._replays.append(Assignment(delay.block, rows, source, times, delay.lag))
+
+    def _approximate(self, delay: Assignment) -> None:
+        """A continuous loop through a delay has no finite sampled model."""
+        order = min(12 + int(2 * delay.lag / self.ticks), 40)
+        A, B = pade(float(delay.lag) * self.step, order)
+        for row, source in zip(delay.rows, delay.source, strict=True):
+            rows = np.append(row, self._add(delay.block, [None] * (order - 1)))
+            self.flow[np.ix_(rows, rows)] = A
+            self.flow[rows] += B @ self._padded(source[None])
+        self.approximated.append(delay.block)
+
+    def run(self) -> tuple[np.ndarray, np.ndarray, list[Channel]]:
+        """The vector and the channels after the period, and the vector after its first outputs.
+
+        Both are by the vector and the channels before the period.
+        """
+        channels: list[Channel] = []
+        places: dict[tuple[str, Time], slice] = {}
+        for delay in (*self.delays, *self._replays):
+            for time in delay.times:
+                if periods := int((time + delay.lag) // self.ticks):
+                    first = len(self.flow) + len(channels)
+                    places[delay.block, time] = slice(first, first + len(delay.rows))
+                    channels += [Channel(row, time, periods) for row in delay.rows]
+                if len(channels) > MAX_STATES:
+                    raise DiagramError(
+                        f"'{delay.block}' would hold over {MAX_STATES:,} numbers from each common "
+                        "period. Analyse the fast and the slow loops apart, with `open`"
+                    )
+        size = len(self.flow)
+        before = np.eye(size + len(channels))
+        after, change, at_start = before.copy(), before[:size].copy(), before[:size]
+        arrivals = collections.defaultdict(list)
+        """By time: the rows that a delay sets then, and their values."""
+        events: set[Time] = {0}
+        for event in (*self.samples, *self.jumps, *self.delays, *self._replays):
+            events.update(event.times)
+            for time in event.times if event.lag else ():
+                events.add(arrival := (time + event.lag) % self.ticks)
+                if place := places.get((event.block, time)):
+                    arrivals[arrival].append((event.rows, before[place]))
+
+        def take(delays: list[Assignment], time: Time) -> None:
+            for delay in (delay for delay in delays if time in delay.times):
+                if place := places.get((delay.block, time)):
+                    after[place] = delay.of(change)
+                else:
+                    arrivals[time + delay.lag].append((delay.rows, delay.of(change)))
+
+        times, transition = sorted(events), functools.cache(self._transition)
+        flows = self.flow.any()
+        for time, following in zip(times, [*times[1:], self.ticks], strict=True):
+            for rows, values in arrivals.pop(time, ()):
+                change[rows] = values
+            for sample in self.samples:
+                if time in sample.times:
+                    change[sample.rows] = sample.of(change)
+            if not time:
+                at_start = change.copy()
+            take(self.delays, time)
+            for rows, values in [(j.rows, j.of(change)) for j in self.jumps if time in j.times]:
+                change[rows] = values
+            take(self._replays, time)
+            if flows:
+                change = transition(following - time) @ change
+        after[:size] = change
+        return after, at_start, channels
+
+    def _transition(self, ticks: Time) -> np.ndarray:
+        import scipy.linalg
+
+        return np.where(self._connected, scipy.linalg.expm(self.flow * float(ticks * self.step)), 0)
+
+    @functools.cached_property
+    def _connected(self) -> np.ndarray:
+        """Which rows each row can feel. Rounding must not connect any others."""
+        connected = np.float32((self.flow != 0) | np.eye(len(self.flow), dtype=bool))
+        while not np.array_equal(wider := np.sign(connected @ connected), connected):
+            connected = wider
+        return np.asarray(connected, dtype=bool)
