@@ -117,7 +117,7 @@ class System:
 
     def lags(self, s: np.ndarray) -> np.ndarray:
         """The delays' gains, shaped to scale the columns of a matrix for each s."""
-        return np.exp(-s[:, None, None] * self.delays)
+        return np.asarray(np.exp(-s[:, None, None] * self.delays))
 
     def open_gains(self, s: np.ndarray) -> np.ndarray:
         """The transfer matrix at each s, with the channels cut."""

@@ -32,6 +32,7 @@ from .operating import (
     wiring,
 )
 from .period import Assignment, Period
+from .stability import columns_read
 from .trim import Equilibrium
 
 MAX_HITS = 100_000
@@ -129,12 +130,12 @@ class _Linearization:
             if key not in equations.rates:
                 is_kept = (identity[self.rows[key]] == 1) & (found.slope == 1)
                 reads[self.rows[key]] = (found.slope != 0) & ~is_kept
-        continuous = np.ones(self.width, dtype=bool)
+        continuous: Any = np.ones(self.width, dtype=bool)
         while not np.array_equal(fewer := reads[:, continuous].any(axis=1), continuous):
             continuous = fewer
         for key in equations.samples:
             continuous[self.rows[key]] = False
-        return continuous
+        return np.asarray(continuous)
 
     def _inject(self, port: Port, signal: Dual) -> Dual:
         slope, column = np.array(signal.slope), self.order
@@ -257,19 +258,19 @@ class _Linearization:
         )
         if is_loop:
             self._check_loop_rate(flow, samples, moves, delays, ticks)
-        inputs, is_read = np.arange(self.order, self.width), observed.any(axis=0)
+        inputs, is_read = np.arange(self.order, self.width), columns_read(observed)
         period = Period(ticks, float(settings.step), flow, samples, moves, delays, inputs, is_read)
         change, at_start, channels = period.run()
         observed = observed @ at_start[: self.width + 1]
         kept = dict(enumerate(self._variables()))
         outputs = {delay.block: kept[delay.rows[0]] for delay in delays}
+        values = dict(zip(inputs, self._input_values(), strict=True))
         for row, (block, original) in enumerate(period.added, self.width + 1):
-            values = dict(zip(inputs, self._input_values(), strict=True))
             value = kept[original].value if original in kept else values.get(original, 0.0)
             name = f"{block}.inner[{row - self.width - 1}]"
             kept[row] = outputs[block]._replace(name=name, value=value)
         # A hold that is hit at the period's start remembers nothing.
-        is_read = np.vstack([change, observed]).any(axis=0)
+        is_read = columns_read(np.vstack([change, observed]))
         lags, sample_time = [], float(settings.time(ticks))
         for row, channel in enumerate(channels, len(period.flow)):
             if is_read[row]:
@@ -327,7 +328,7 @@ class _Linearization:
         names = {event.block for event in slow}
         # What changes only at the period's start, and what is read at any other time.
         is_steady = np.arange(self.width + 1) >= self.order
-        is_read = flow.any(axis=0)
+        is_read = columns_read(flow)
         for event in (*samples, *jumps, *delays):
             if event.block in names:
                 is_steady[event.rows] = not flow[event.rows].any()

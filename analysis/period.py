@@ -92,7 +92,7 @@ class Period:
 
     def _behind(self, source: np.ndarray) -> np.ndarray:
         """A mask of the rows that decide how a signal goes on until the next event."""
-        behind = upstream(self.flow, self._padded(source).any(axis=0))
+        behind = upstream(self.flow, self._padded(source))
         behind[self.drift] = False
         return behind
 
@@ -209,7 +209,7 @@ class Period:
     @functools.cached_property
     def _connected(self) -> np.ndarray:
         """Which rows each row can feel. Rounding must not connect any others."""
-        connected = np.float32((self.flow != 0) | np.eye(len(self.flow), dtype=bool))
+        connected = ((self.flow != 0) + np.eye(len(self.flow))).astype(np.float32)
         while not np.array_equal(wider := np.sign(connected @ connected), connected):
             connected = wider
         return np.asarray(connected, dtype=bool)

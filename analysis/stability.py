@@ -10,11 +10,16 @@ from ..engine.poles import growth_rates
 from .delayed import System, resolving
 
 
-def upstream(matrix: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """A mask of `start`, and of all that it reads through the rows of a square matrix."""
-    found = newest = start
+def columns_read(rows: np.ndarray) -> np.ndarray:
+    """A mask of the columns that are not all zero."""
+    return np.asarray(rows.any(axis=0))
+
+
+def upstream(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A mask of what some `rows` read, at once or through the rows of a square matrix."""
+    found = newest = columns_read(rows)
     while newest.any():
-        newest = matrix[newest].any(axis=0) & ~found
+        newest = columns_read(matrix[newest]) & ~found
         found = found | newest
     return found
 
@@ -31,9 +36,9 @@ def is_stable(system: System, closed: bool) -> bool:
     inner, B, C = matrix[:size, :size], matrix[:size, size:], matrix[size:, :size]
     counts = np.ones(size, dtype=bool)
     if B.size:
-        counts &= upstream(inner.T, B.any(axis=1))
+        counts &= upstream(inner.T, B.T)
     if C.size:
-        counts &= upstream(inner, C.any(axis=0))
+        counts &= upstream(inner, C)
     if closed:
         if abs(1 + matrix[-1, -1]) < 1e-12:
             return False
@@ -95,7 +100,9 @@ def _poles_right_of(system: System, edge: float) -> int:
         grid, loud = np.insert(grid, at, middles), np.insert(loud, at, True)
     poles, start = system.open_poles, system.variable(np.array(edge))
     opened = np.sum((abs(poles) if system.sample_time else poles.real) > start)
-    return round(opened - (turns.sum() - (0 if system.sample_time else phases[-1])) / math.pi)
+    # Beyond the grid, a continuous system's phase goes back to 0.
+    turned = turns.sum() - (0 if system.sample_time else phases[-1])
+    return round(float(opened - turned / math.pi))
 
 
 def _phases(system: System, s: np.ndarray) -> np.ndarray:
