@@ -175,8 +175,10 @@ class LinearModel:
         lines += [f"inputs: {listed(self.inputs)}", f"outputs: {listed(self.outputs)}"]
         if self.order > MOST_PRINTED:
             return "\n".join([*lines, f"{self.order:,} states"])
-        matrices = [f"{name} =\n{getattr(self, name)}" for name in "ABCD"]
-        return "\n".join([*lines, f"states: {listed(self.states)}", *matrices])
+        matrices = [
+            f"{name} =\n{getattr(self, name)}" for name in "ABCD" if getattr(self, name).size
+        ]
+        return "\n".join([*lines, f"states: {listed(self.states) or 'none'}", *matrices])
 
     def as_loop_gain(self) -> LinearModel:
         matrix = self.system.matrix

@@ -25,6 +25,7 @@ from .operating import (
     Key,
     Point,
     elements_of,
+    hook_of,
     labels_of,
     point_at,
     seeds_of,
@@ -95,7 +96,8 @@ class _Linearization:
         driven = [
             name
             for name, instance in self.instances.items()
-            if instance.flows or (instance.wires and not inputs)
+            if (instance.flows and not hook_of(instance, survey, "linear_delay"))
+            or (instance.wires and not inputs)
         ]
         self.perturbed = {wire.port for wire in inputs}
         self.entries = [

@@ -17,9 +17,10 @@ import numpy as np
 
 from ..engine.errors import DiagramError
 from .delayed import MAX_STATES, pade
-from .stability import upstream
+from .stability import columns_read, upstream
 
 Time = int | Fraction
+_MANY = 20
 
 
 @dataclasses.dataclass
@@ -199,6 +200,10 @@ class Period:
             if flows:
                 change = transition(following - time) @ change
         after[:size] = change
+        for periods in {channel.periods for channel in channels}:
+            alike = size + np.flatnonzero([channel.periods == periods for channel in channels])
+            if len(alike) > _MANY:
+                _merge(alike, after, at_start)
         return after, at_start, channels
 
     def _transition(self, ticks: Time) -> np.ndarray:
@@ -213,3 +218,22 @@ class Period:
         while not np.array_equal(wider := np.sign(connected @ connected), connected):
             connected = wider
         return np.asarray(connected, dtype=bool)
+
+
+def _merge(channels: np.ndarray, after: np.ndarray, at_start: np.ndarray) -> None:
+    """Of equally long channels, leave unread those that are sums of the others.
+
+    A fast delay line behind a slow controller holds many copies of few numbers.
+    """
+    import scipy.linalg
+
+    taken = after[channels][:, columns_read(after[channels])]
+    if not taken.size:
+        return
+    R, order = scipy.linalg.qr((taken / abs(taken).max(axis=0)).T, mode="r", pivoting=True)
+    rank = np.sum(abs(np.diagonal(R)) > 1e-13 * abs(R[0, 0]))
+    shares = scipy.linalg.solve_triangular(R[:rank, :rank], R[:rank, rank:]).T
+    kept, others = channels[order[:rank]], channels[order[rank:]]
+    for readers in (after, at_start):
+        readers[:, kept] += readers[:, others] @ shares
+        readers[:, others] = 0

@@ -138,6 +138,21 @@ def test_thousands_of_samples_of_delay(delay):
     assert bl.trim(d, parameters={"r.value": 2})["y"] == pytest.approx(2)
 
 
+def test_a_fast_delay_line_behind_a_slow_controller_costs_what_a_slow_one_does():
+    def model(delay):
+        return bl.linearize(loop(b.Gain(0.1, sample_time=2), delay, b.Integrator()), loop="c")
+
+    fast, slow = model(b.Delay(700, sample_time=0.01)), model(b.TransportDelay(7))
+    close(fast.frequency_response(W[1:3]), slow.frequency_response(W[1:3]))
+    assert len(fast.states) < 10
+
+
+def test_a_delay_that_the_inputs_do_not_reach_is_no_part_of_the_model():
+    d = diagram(u=b.Input(), wave=b.Sine(), late=(DELAY, "wave"), both=(b.Sum(), ["u", "late"]))
+    d.add("y", b.Integrator(), "both")
+    assert bl.linearize(d, "u", "y").states == ["y"]
+
+
 def test_a_continuous_loop_with_a_delay_inside_a_sampled_one():
     d = diagram(0.001, 4, r=b.Step(0), e=(b.Sum("+-"), ["r", "y"]), c=(GAIN, "e"))
     d.add("inner", b.Sum("+-"), ["c", "late"])

@@ -6,6 +6,7 @@ from helpers import block_of, close, diagram, run
 
 import blockloop as bl
 from blockloop import blocks as b
+from blockloop.analysis.plots import plot_bode
 
 
 def through(block, at=0.0, time=0):
@@ -218,3 +219,13 @@ def test_a_disabled_subsystem_is_named():
     inner = diagram(u=b.Input(), twice=(b.Gain(2), "u"), y=(b.Output(), "twice"))
     d = diagram(v=b.Constant(0), off=(b.Subsystem(inner), {"u": "v", "enable": 0}))
     assert bl.linearize(d, "v", "off").cuts == ["off/y"]
+
+
+def test_the_command_and_the_plot_name_a_cut(command, tmp_path):
+    d = feedback(b.Relay())
+    d.add("both", b.Sum(), ["middle", "e"])
+    d.replace("y", inputs="both")
+    bl.save(d, tmp_path / "relay.yaml")
+    text = command("linearize relay.yaml --loop e")
+    assert "cuts a path at: middle" in text and "UNSTABLE" in text
+    assert "middle" in plot_bode(bl.linearize(d, loop="e"), managed=False).get_suptitle()
