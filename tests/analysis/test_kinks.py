@@ -222,10 +222,10 @@ def test_a_disabled_subsystem_is_named():
 
 
 def test_the_command_and_the_plot_name_a_cut(command, tmp_path):
-    d = feedback(b.Relay())
+    d = feedback(b.DeadZone(-1, 1))
     d.add("both", b.Sum(), ["middle", "e"])
     d.replace("y", inputs="both")
-    bl.save(d, tmp_path / "relay.yaml")
-    text = command("linearize relay.yaml --loop e")
+    bl.save(d, tmp_path / "slack.yaml")
+    text = command("linearize slack.yaml --loop e")
     assert "cuts a path at: middle" in text and "UNSTABLE" in text
     assert "middle" in plot_bode(bl.linearize(d, loop="e"), managed=False).get_suptitle()
