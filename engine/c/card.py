@@ -19,6 +19,8 @@ from ..recording import Columns
 from ..tracing.template import SEED
 from .cuda import KERNEL, kernel_source
 from .functions import refuse_calls
+from .ranges import is_tiny, within_range
+from .sums import with_rests
 from .text import Dialect
 
 BLOCK = 128
@@ -65,8 +67,9 @@ def _explained() -> Iterator[None]:
 class Kernel:
     def __init__(self, program: Program, columns: Columns, dialect: Dialect) -> None:
         self.cupy, self.columns = find_cupy(), columns
-        self.plan = Plan(program, columns, batched=True)
+        self.plan = Plan(with_rests(program) if dialect.single else program, columns, batched=True)
         refuse_calls(self.plan, "which a GPU cannot. Use device 'cpu'")
+        source = kernel_source(self.plan, dialect)  # In float32 this adds to the plan's memory.
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.plan.sizes
         own = (sizes["memory"] + 4 * sizes["x"] + sizes["row"]) * self.dtype.itemsize
@@ -78,7 +81,7 @@ class Kernel:
         if own > _MODEST_BYTES:
             self._check_reserve(own)
         with _explained():
-            self.launch = self.cupy.RawKernel(kernel_source(self.plan, dialect), KERNEL)
+            self.launch = self.cupy.RawKernel(source, KERNEL)
             self.launch.compile()
 
     def _check_reserve(self, own: int) -> None:
@@ -121,15 +124,23 @@ class Threads:
         self.kernel, self.count, self.tick = kernel, len(varied[SEED]), 0
         self._fresh = True
         cupy, plan, count, dtype = kernel.cupy, kernel.plan, self.count, kernel.dtype
-        with _explained(), np.errstate(over="ignore"):
+        with _explained(), np.errstate(over="ignore", invalid="ignore"):
             self._saved = cupy.zeros((plan.sizes["memory"] + plan.sizes["x"], count), dtype)
             self._rows = cupy.zeros((rows, plan.sizes["row"], count), dtype)
             self._faults = cupy.zeros((HEADER, count), np.int64)
             self._seeds = cupy.asarray(varied[SEED].astype(float))
             for name, refs in plan.program.parameters.items():
-                values = np.asarray(varied.get(name, shared[name]), dtype).reshape(-1, refs.size)
-                first = int(plan.offsets(refs).flat[0])
-                self._saved[first : first + refs.size] = cupy.asarray(values.T.copy())
+                values = np.asarray(varied.get(name, shared[name]), float).reshape(-1, refs.size)
+                if dtype == np.float32:
+                    values = np.where(is_tiny(values), within_range(values), values)
+                self._store(plan.offsets(refs), values)
+                if name in plan.rests:
+                    rests = values - values.astype(dtype)
+                    self._store(plan.rests[name], np.where(np.isfinite(rests), rests, 0))
+
+    def _store(self, offsets: np.ndarray, values: np.ndarray) -> None:
+        first, columns = int(offsets.flat[0]), values.T.astype(self.kernel.dtype, order="C")
+        self._saved[first : first + offsets.size] = self.kernel.cupy.asarray(columns)
 
     def advance(self, until: int, last: bool) -> None:
         numbers = self.count, self.tick, until, FRESH * self._fresh | LAST * last

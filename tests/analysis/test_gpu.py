@@ -58,6 +58,13 @@ def lag():
     return d
 
 
+def test_float32_keeps_small_increments_and_swept_edges(cupy):
+    d = diagram(1e-4, 1, u=b.Input(0.2), flow=(b.Integrator(1000), "u"), edge=b.Step(0.1))
+    d.add("sum", b.DiscreteIntegrator(initial=1000, sample_time=1e-4), "u")
+    values = {"u.value": [0.2, 0.1], "edge.time": [0.1, 0.3]}
+    assert_like_cpu(d, values, "float32", 1e-7, record="all", record_every=0.1)
+
+
 def test_work_is_split_to_fit_the_card(cupy):
     shares = []
     assert_like_cpu(lag(), runs=100)
