@@ -24,6 +24,12 @@ def _call_now(
     return function(*values) if when else np.zeros(shape)
 
 
+def _jacobian(function: Callable[[Signal], Signal], point: Signal) -> tuple[Signal, Signal]:
+    from .tracing.jacobian import jacobian
+
+    return jacobian(function, point)
+
+
 def _never(port: str) -> Signal:
     return 0.0
 
@@ -66,6 +72,8 @@ class Context:
     `body(k, *carried)` returns the next carried values and some values to collect. The result is
     the last carried values, and then each of the collected ones stacked.
     """
+    jacobian: Callable[..., tuple[Signal, Signal]] = _jacobian
+    """`jacobian(function, point)` is the value of a function of one vector, and its derivatives."""
     draws: int = 0
 
     @property
@@ -76,14 +84,6 @@ class Context:
     def on_ticks(self, t: Signal) -> Signal:
         """The time of the present tick, for outputs whose edges no solver stage may see early."""
         return t if self.tick_time is None else self.tick_time
-
-    def jacobian(
-        self, function: Callable[[Signal], Signal], point: Signal
-    ) -> tuple[Signal, Signal]:
-        """The value of a function of one vector, and its exact derivatives."""
-        from .tracing.jacobian import jacobian
-
-        return jacobian(function, point)
 
     def uniform(self, shape: int | Shape = ()) -> Signal:
         """Draws from (0, 1): a function of the seed, the block's name and the hit alone."""

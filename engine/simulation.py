@@ -16,6 +16,7 @@ from .diagram import Diagram
 from .errors import DiagramError, Interrupted, SimulationError, StopRun
 from .formula import detached
 from .frontend.flatten import flatten
+from .frontend.outside import Outside
 from .frontend.program import link
 from .frontend.survey import Survey
 from .frontend.tuning import Tuner
@@ -59,6 +60,7 @@ class Simulation:
         self._compiled = compiled
         self._calls = Calls()
         self._build(copy.deepcopy(dict(parameters or {})))
+        self._outside = Outside(self.survey)
         self.reset()
 
     def _build(self, overrides: dict[str, Any], tunable: str = "") -> None:
@@ -148,7 +150,8 @@ class Simulation:
 
     def _handle(self, fault: Fault, end: int) -> None:
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
-            self._build(self._tuner.overrides)
+            with self._outside.as_at_first():
+                self._build(self._tuner.overrides)
             self._rewind(0)
             self._restart()
             return self._run_to(end)
@@ -215,7 +218,8 @@ class Simulation:
     def _rebuild(self, overrides: dict[str, Any], tunable: str = "") -> None:
         """Compile again, with a value that was built into the code as a parameter."""
         tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
-        self._build(overrides, tunable)
+        with self._outside.as_at_first():
+            self._build(overrides, tunable)
         if self.survey.shapes.of != before["survey"].shapes.of or not self._fits(memory):
             vars(self).update(before)
             raise DiagramError(f"'{tunable}' would change a shape. Give it to a new Simulation")
@@ -239,9 +243,10 @@ class Simulation:
         options = self._options | {"seed": snapshot.seed}
         restored = self
         if snapshot.seed != self.settings.seed or not self._tuner.matches(snapshot.parameters):
-            restored = Simulation(
-                self.diagram, snapshot.parameters, compiled=self._compiled, **options
-            )
+            with self._outside.as_at_first():
+                restored = Simulation(
+                    self.diagram, snapshot.parameters, compiled=self._compiled, **options
+                )
         tick, memory = restored.tick, restored._runner.dump()
         if snapshot.step != float(self.settings.step) or not restored._fits(snapshot.memory):
             restored._runner.load(tick, memory)

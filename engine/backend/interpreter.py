@@ -19,7 +19,7 @@ from ..frontend.survey import Survey
 from ..nan import NaNInput, not_finite
 from ..recording import Columns
 from ..signals import Port
-from ..tracing.traced import is_boolean
+from ..tracing.template import widened
 from .runner import Fault, Memory
 
 # For each stage: how far into the step it is, and its weight.
@@ -44,6 +44,8 @@ class Interpreter:
         self.calls = calls
         self.tick = 0
         self.memory: Memory = {}
+        self.blocks: dict[str, Block] = {}
+        self._configured: dict[str, Block] = {}
         self.signals = {port: np.zeros(shape) for port, shape in survey.shapes.of.items()}
         self.flowing = [
             (name, part)
@@ -61,10 +63,11 @@ class Interpreter:
         self._stop: _Failure | None = None
 
     def configure(self, values: Mapping[str, Any]) -> None:
-        self.blocks: dict[str, Block] = {
-            name: assemble(instance.kind, instance.values(self.settings))
-            for name, instance in self.instances.items()
-        }
+        # A block that has not changed keeps what it has cached, such as the contents of a file.
+        for name, instance in self.instances.items():
+            if self._configured.get(name) is not instance.block:
+                self._configured[name] = instance.block
+                self.blocks[name] = assemble(instance.kind, instance.values(self.settings))
         self.stale = True
 
     def restart(self) -> Fault | None:
@@ -247,7 +250,8 @@ class Interpreter:
     ) -> dict[str, np.ndarray]:
         """A method's results by name."""
         name, block = instance.name, self.blocks[instance.name]
-        shapes = self.survey.templates[name].state
+        template = self.survey.templates[name]
+        shapes = template.state
         block.__dict__["context"] = self._context(instance, method, stage)
         inputs = [
             wire and np.array(wire.pick(self.signals[wire.port]))[()]
@@ -262,14 +266,13 @@ class Interpreter:
                 time = np.float64(self.settings.time(self.tick + stage))
                 returned = instance.call(block, method, time, state, inputs)
             if method == "output":
-                shapes = {port: self.survey.shapes.of[Port(name, port)] for port in returned}
-            # A counter or a flag in the state keeps its type, so that it can index and be combined.
-            keeps = method != "output" and "derivative" not in instance.methods
+                of = self.survey.shapes.of
+                return {
+                    port: np.full(of[Port(name, port)], v, float) for port, v in returned.items()
+                }
             return {
-                key: np.full(
-                    shapes[key], v, None if keeps and (is_boolean(v) or not np.ndim(v)) else float
-                )
-                for key, v in returned.items()
+                part: np.full(shapes[part], v, widened(template.dtypes[part], v))
+                for part, v in returned.items()
             }
         except Exception as error:
             raise _Failure(name, error) from None
@@ -303,3 +306,8 @@ class Interpreter:
 
     def load(self, tick: int, memory: Memory) -> None:
         self.tick, self.memory, self.stale = tick, dict(memory), True
+        # Compiled code keeps its counters and flags as floats.
+        for name, template in self.survey.templates.items():
+            for part, dtype in template.dtypes.items():
+                if np.array_equal(typed := memory[name, part].astype(dtype), memory[name, part]):
+                    self.memory[name, part] = typed

@@ -11,7 +11,7 @@ import numpy as np
 from ..calls import ShapeFound
 from ..errors import StopRun
 from ..signals import Port
-from ..tracing.branches import users_line
+from ..tracing.frames import users_line
 
 Memory = dict[tuple[str, str], np.ndarray]
 """States and held outputs, by block and name."""

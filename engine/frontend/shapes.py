@@ -9,14 +9,15 @@ import heapq
 import networkx as nx
 import numpy as np
 
-from ..block import Trait
+from ..block import Trait, is_library
 from ..context import Shape
 from ..errors import DiagramError, listed
 from ..signals import Port
-from ..tracing.branches import users_line
+from ..tracing.crosscheck import CrossCheck
 from ..tracing.fallbacks import Guessing, Sampling
+from ..tracing.frames import users_line
+from ..tracing.refusals import FAILURES, Untraceable
 from ..tracing.template import BlockTracer, Template
-from ..tracing.traced import FAILURES, Untraceable
 from .model import Instance
 
 MAX_CHANGES = 20
@@ -36,9 +37,24 @@ class Shapes:
         self._feeds.add_nodes_from(self.instances)
         for name, instance in self.instances.items():
             self._feeds.add_edges_from((port.block, name) for port in instance.upstream())
+        self._mistraced: dict[str, Untraceable] = {}
+        self._sampled: set[str] = set()
         self._settle()
+        while not self._errors and self._find_mistraced():
+            self._settle()
         if self._errors:
             raise self._first_cause()
+
+    def _find_mistraced(self) -> bool:
+        """Compare the user's blocks with their Python. Returns whether one more differs."""
+        check, known = CrossCheck(self.tracer), len(self._mistraced)
+        for name, instance in self.instances.items():
+            if not is_library(instance.kind) and name not in self._sampled:
+                try:
+                    check(instance, self.inputs(instance), self.templates[name])
+                except Untraceable as difference:
+                    self._mistraced[name] = difference
+        return len(self._mistraced) > known
 
     def _settle(self) -> None:
         order = list(nx.dfs_postorder_nodes(self._feeds.reverse(copy=False)))
@@ -79,7 +95,10 @@ class Shapes:
     def _visit(self, instance: Instance) -> bool:
         """Trace a block. Returns whether the shape of one of its outputs changed."""
         self._errors.pop(instance.name, None)
+        self._sampled.discard(instance.name)
         try:
+            if instance.name in self._mistraced:
+                raise self._mistraced[instance.name]
             template = self.tracer.trace(instance, self.inputs(instance))
         except FAILURES as error:
             template = self._recover(instance, error)
@@ -96,12 +115,16 @@ class Shapes:
         all_fields = self.tracer.tunable(instance)
         guess = Guessing(self.tracer, instance, shapes, all_fields).run({})
         is_wiring = isinstance(error, DiagramError) and bool(error.blocks)
-        if not is_wiring and any(guess.state.values()):
+        is_mistraced = instance.name in self._mistraced
+        if not is_wiring and not is_mistraced and any(guess.state.values()):
             with contextlib.suppress(*FAILURES):
                 return self.tracer.trace(instance, shapes, guess.state)
         if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
+            sampling = Sampling(self.tracer, instance, shapes, all_fields)
+            sampling.is_mistraced = is_mistraced
+            self._sampled.add(instance.name)
             try:
-                return Sampling(self.tracer, instance, shapes, all_fields).run(guess.state)
+                return sampling.run(guess.state)
             except FAILURES as on_numbers:
                 error = on_numbers
         explained = error if isinstance(error, DiagramError) and is_wiring else None

@@ -14,8 +14,8 @@ from ..errors import DiagramError, UnknownSignal
 from ..formula import map_leaves
 from ..signals import Port, Wire
 from ..tracing.graph import SHIFT, Node, Refs, nodes_of
+from ..tracing.refusals import FAILURES
 from ..tracing.template import BlockTracer, Template
-from ..tracing.traced import FAILURES
 from .continuity import Continuity
 from .model import Instance, Model
 from .shapes import Shapes

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import dis
-import linecache
-import traceback
 from collections.abc import Callable
-from types import TracebackType
 
 import numpy as np
 
 from ..frontend.model import NothingReturned
 from . import arrays
+from .frames import is_blocks_raise
 from .graph import Ref, Refs
-from .standins import Globals
-from .traced import Path, Tracer, Untraceable
+from .refusals import Untraceable
+from .traced import Path, Tracer
 
 MAX_PATHS = 4096
 Outcome = dict[str, Refs]
 _REAL = (UnboundLocalError, ZeroDivisionError, KeyError, NothingReturned, np.linalg.LinAlgError)
 """Errors that numbers would meet on the same path, as in an `if` that lacks its `else`."""
-_RAISE = dis.opmap["RAISE_VARARGS"]
 
 
 def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
@@ -39,7 +35,8 @@ def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
         try:
             outcome = call()
         except Exception as error:
-            if not path.taken or not (isinstance(error, _REAL) or _is_users_raise(error)):
+            is_real = isinstance(error, _REAL) or error is tracer.raised or is_blocks_raise(error)
+            if not path.taken or not is_real:
                 raise
             tracer.fail_if(True, error)
         conditions, choices = list(path.taken), list(path.taken.values())
@@ -69,28 +66,3 @@ def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) 
     return {
         name: arrays.elementwise(tracer.graph, "select", chosen, a[name], b[name]) for name in a
     }
-
-
-def _is_users_raise(error: BaseException) -> bool:
-    """Whether a `raise` or `assert` statement in a block's own code is behind an error."""
-    trace: TracebackType | None = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    if trace is None or not isinstance(trace.tb_frame.f_globals, Globals):
-        return False
-    return trace.tb_frame.f_code.co_code[trace.tb_lasti] == _RAISE
-
-
-def users_line(error: BaseException) -> str:
-    """Where in the user's code an error arose, as a traceback shows it. Empty for library code."""
-    library = __name__.split(".")[0] + "."
-    frames = [
-        (frame.f_code.co_filename, number)
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if isinstance(frame.f_globals, Globals)
-        and not str(frame.f_globals["__name__"]).startswith(library)
-    ]
-    if not frames:
-        return ""
-    file, number = frames[-1]
-    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'

@@ -1,103 +1,109 @@
-"""Decides how a call of a NumPy function with traced arguments is carried out."""
+"""Carries out a call of a NumPy function with traced arguments, or refuses it.
+
+A rule computes the numbers. NumPy itself, asked about zeros of the same types, says which dtype and
+shape the result has and whether the call is valid at all.
+"""
 
 from __future__ import annotations
 
+import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .functions import FUNCTIONS, reduction
+from . import casts, indexing, python
+from .arguments import in_standard_form
+from .functions import CONSTRUCTORS, FUNCTIONS, ON_ANY_TYPE, reduction
 from .linalg import LINALG
-from .traced import Traced, Tracer, Untraceable, is_live, kind_of, plain
-from .ufuncs import UFUNCS
+from .moves import MOVES, move, named
+from .refusals import Untraceable, as_on_numbers
+from .traced import FLOAT, Traced, Tracer, dtype_of, foreign, is_live, plain
+from .ufuncs import UFUNCS, Rule, apply_ufunc
 from .unknown import Unknown
 
-_RULES = UFUNCS | LINALG | FUNCTIONS
-_SCIPY = {"expit": lambda _, x: 1 / (1 + np.exp(-x))}
-
-
-def _named(names: str) -> list[Any]:
-    return [getattr(np, name) for name in names.split()]
-
-
-# These only move elements, so NumPy can do them on the refs. By function: its data arguments.
-_MOVES: dict[Any, Sequence[int]] = {
-    **dict.fromkeys(
-        _named("""
-            reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to copy roll
-            flip flipud fliplr rot90 tile repeat resize delete diag diagflat diagonal tril triu
-            split hsplit vsplit array_split concatenate stack hstack vstack dstack column_stack
-            block
-        """),
-        (0,),
-    ),
-    **dict.fromkeys(
-        _named("atleast_1d atleast_2d atleast_3d broadcast_arrays meshgrid"), range(32)
-    ),
-    **dict.fromkeys(_named("append fill_diagonal copyto"), (0, 1)),
-    np.insert: (0, 2),
+_OF_TRACED: dict[Any, Rule] = {
+    operator.getitem: indexing.get_item,
+    operator.setitem: indexing.set_item,
+    round: python.rounded,
+    np.generic.item: python.to_python,
 }
-_QUESTIONS = _named("shape ndim size")
-_ALSO_ON_CONSTANTS = _named("put putmask asarray")
-# Sums of products, which NumPy computes rightly on arrays of traced scalars.
-_ELEMENT_BY_ELEMENT = [
-    *_named("kron tensordot trapezoid"),
-    np.linalg.matrix_power,
-    np.linalg.multi_dot,
-]
-_ALL_DATA = _named("where clip interp polyval searchsorted")
-_RAGGED = (np.select,)
+"""The methods of a traced array that are written elsewhere."""
+_SCIPY = {"expit": lambda _, x: 1 / (1 + np.exp(-x))}
+_QUESTIONS = named("shape ndim size isscalar iterable iscomplexobj isrealobj")
+_ALSO_ON_CONSTANTS = named("put putmask astype asarray asanyarray ascontiguousarray")
+"""They write into their first argument, or may return it."""
+_SUMS = named("sum prod cumsum cumprod trace")
+_MAY_GROW = named("prod cumprod dot vdot inner outer cross einsum convolve polyval kron tensordot")
+
+
+def _on_objects(function: Any) -> Rule:
+    """The rule of a sum of products, which NumPy computes rightly on arrays of traced scalars."""
+
+    def objects(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(objects, value))
+        return np.asarray(value, dtype=object) if isinstance(value, Traced) else value
+
+    def rule(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+        options = {name: objects(value) for name, value in kwargs.items()}
+        return tracer.array(function(*objects(args), **options))
+
+    return rule
+
+
+_SUMS_OF_PRODUCTS = [*named("kron tensordot trapezoid"), np.linalg.matrix_power]
+_RULES = (
+    UFUNCS
+    | LINALG
+    | FUNCTIONS
+    | {function: _on_objects(function) for function in (*_SUMS_OF_PRODUCTS, np.linalg.multi_dot)}
+)
 
 
 def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if (out := kwargs.pop("out", None)) is not None:
-        target, wanted = out[0] if isinstance(out, tuple) else out, kwargs.pop("where", None)
-        result = dispatch(tracer, function, args, kwargs)
-        return _into(target, result if wanted is None else np.where(wanted, result, target))
+    if function in _OF_TRACED:
+        return _OF_TRACED[function](tracer, *args)
+    is_ufunc = isinstance(function, np.ufunc)
     if getattr(function, "__name__", "") == "at":
         raise Untraceable("a ufunc's `at` cannot be compiled. Write a `for` over the indices")
+    if not _has_traced(args) and not _has_traced(list(kwargs.values())):
+        return assignable(tracer, function(*args, **kwargs))
+    args, kwargs = in_standard_form(function, args, kwargs)
+    if (out := kwargs.pop("out", None)) is not None:
+        return _into(tracer, out, function, args, kwargs)
     if function in _QUESTIONS:
-        first = args[0]
-        return function(tracer.refs(first) if _has_traced(first) else first, *args[1:], **kwargs)
+        return function(_example(args[0]), *args[1:], **kwargs)
     for value in args:
         if isinstance(value, Unknown):
-            return value.absorb(function, args)
-    if function in _MOVES and args and _has_traced(args):
-        return _move(tracer, function, args, kwargs)
+            return value.absorb(function, [*args, *kwargs.values()])
+    if function in MOVES:
+        return move(tracer, function, args, kwargs)
     on_constants = function in _ALSO_ON_CONSTANTS and isinstance(args[0], Traced)
-    if not (on_constants or is_live(args) or is_live(list(kwargs.values()))):
-        result = function(*plain(tuple(args)), **{k: plain(v) for k, v in kwargs.items()})
+    if not (on_constants or is_live(args) or is_live(kwargs)):
+        result = function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
         return assignable(tracer, result)
-    if function in _ELEMENT_BY_ELEMENT:
-        return tracer.array(function(*_objects(tuple(args)), **kwargs))
-    if function not in _RAGGED:
-        takes_sizes = (
-            function not in UFUNCS and function not in LINALG and function not in _ALL_DATA
-        )
-        args = [_numeric(tracer, value, takes_sizes) for value in args]
-    name = getattr(function, "__name__", "")
-    rule = _RULES.get(function) or _SCIPY.get(name) or _ufunc_method(function)
-    if rule is None:
-        raise Untraceable(
-            f"{name} of a signal cannot be compiled. Write it with arithmetic and the common "
-            "NumPy functions, or call it in a Callback block"
-        )
-    if kwargs:
-        try:
-            inspect.signature(rule).bind(tracer, *args, **kwargs)
-        except TypeError as error:
-            raise Untraceable(f"{name} of a signal {error}. Leave it out") from None
+    rule = _rule(function)
     with np.errstate(all="ignore"):
-        return rule(tracer, *args, **kwargs)
+        if is_ufunc:
+            return apply_ufunc(tracer, function, rule, args, kwargs)
+        if function in CONSTRUCTORS:
+            _check_options(function, rule, args, kwargs)
+            return rule(tracer, *args, **kwargs)
+        return _apply_function(tracer, function, rule, args, kwargs)
 
 
 def assignable(tracer: Tracer, value: Any) -> Any:
     """An array as a traced constant, which signals can index and be assigned into."""
-    if type(value) is np.ndarray and value.ndim and value.dtype.kind in "biuf" and value.size:
-        return tracer.array(value)
-    return value
+    if type(value) is not np.ndarray or not value.ndim or not value.size:
+        return value
+    if not casts.holds_exactly(value):
+        return value
+    constant = tracer.array(value)
+    constant.refs.flags.writeable = value.flags.writeable
+    return constant
 
 
 def _has_traced(value: Any) -> bool:
@@ -106,60 +112,110 @@ def _has_traced(value: Any) -> bool:
     return isinstance(value, Traced) or is_live(value)
 
 
-def _numeric(tracer: Tracer, value: Any, takes_sizes: bool) -> Any:
-    """Lists and plain arrays as traced ones. A tuple of integers may be a shape or axes."""
-    is_sizes = (
-        takes_sizes and isinstance(value, tuple) and all(isinstance(item, int) for item in value)
-    )
-    is_array = isinstance(value, list | tuple | np.ndarray) and not is_sizes
-    return tracer.array(value) if is_array else value
-
-
-def _objects(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(map(_objects, value))
-    return np.asarray(value, dtype=object) if isinstance(value, Traced) else value
-
-
-def _into(target: Any, result: Any) -> Any:
-    if not np.ndim(target):
-        # `y += 1` on a scalar rebinds y, as it does for a float.
-        return result
-    if is_live(result) and not isinstance(target, Traced):
-        raise Untraceable(
-            "this array cannot take a signal. Write y = y + ..., or start from np.zeros"
+def _rule(function: Any) -> Rule:
+    name, ufunc = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if rule := _RULES.get(function) or CONSTRUCTORS.get(function) or _SCIPY.get(name):
+        return rule
+    if isinstance(ufunc, np.ufunc) and name == "reduce":
+        return lambda tracer, a, axis=0, *, keepdims=False: reduction(ufunc, ufunc.identity)(
+            tracer, a, axis=axis, keepdims=keepdims
         )
-    target[...] = result
-    return target
-
-
-def _move(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    data = [position for position in _MOVES[function] if position < len(args)]
-    if any(is_live(value) for i, value in enumerate(args) if i not in data):
-        raise Untraceable(f"only the data of np.{function.__name__} can be a signal")
-
-    def refs(value: Any) -> Any:
-        is_nested = isinstance(value, list | tuple) and len(value) > 0
-        return [refs(item) for item in value] if is_nested else tracer.refs(value)
-
-    def wrap(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(wrap, value))
-        return None if value is None else tracer.wrap(value, kind_of([args[i] for i in data]))
-
-    if function in (np.fill_diagonal, np.copyto) and not isinstance(args[0], Traced):
-        raise Untraceable("this array cannot take a signal. Start from np.zeros")
-    moved = [refs(value) if i in data else plain(value) for i, value in enumerate(args)]
-    for key in kwargs.keys() & {"values", "val"}:
-        kwargs[key] = refs(kwargs[key])
-    kwargs.pop("dtype", None)
-    return wrap(function(*moved, **kwargs))
-
-
-def _ufunc_method(function: Any) -> Callable[..., Any] | None:
-    ufunc = getattr(function, "__self__", None)
-    if isinstance(ufunc, np.ufunc) and function.__name__ == "reduce":
-        return lambda tracer, a, axis=0, **kwargs: reduction(ufunc)(tracer, a, axis, **kwargs)
-    if isinstance(ufunc, np.ufunc) and function.__name__ == "outer":
+    if isinstance(ufunc, np.ufunc) and name == "outer":
         return lambda _, a, b: ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
-    return None
+    raise Untraceable(
+        f"{name} of a signal cannot be compiled. Write it with arithmetic and the common "
+        "NumPy functions, or call it in a Callback block"
+    )
+
+
+_signature: Callable[[Rule], inspect.Signature] = functools.lru_cache(256)(inspect.signature)
+
+
+def _check_options(function: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]) -> None:
+    try:
+        _signature(rule).bind(None, *args, **kwargs)
+    except TypeError as error:
+        raise Untraceable(f"{function.__name__} of a signal {error}. Leave it out") from None
+
+
+def _apply_function(
+    tracer: Tracer, function: Any, rule: Rule, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    options = dict(kwargs)
+    # A sum in a dtype is the sum of the elements in that dtype.
+    is_sum = function in _SUMS and options.pop("dtype", None) is not None
+    if options.get("dtype") is not None and np.dtype(options["dtype"]) == FLOAT:
+        del options["dtype"]
+    _check_options(function, rule, args, options)
+    expected = _numpys_result(function, args, kwargs)
+    if is_sum:
+        args = [casts.cast(tracer, args[0], kwargs["dtype"]), *args[1:]]
+    if function not in ON_ANY_TYPE:
+        args = [_as_floats(tracer, value) for value in args]
+    result = rule(tracer, *args, **options)
+    if expected is None or result is None:
+        return result
+    if np.shape(result) != np.shape(expected):
+        raise Untraceable(
+            f"{function.__name__} of a signal cannot be compiled for these shapes. "
+            "Call it for one vector or matrix at a time"
+        )
+    dtype = dtype_of(expected)
+    casts.check_dtype(dtype)
+    if dtype.kind in "iu" and function in _MAY_GROW:
+        casts.check_exact(tracer, result)
+    return casts.computed_as(tracer, result, dtype)
+
+
+def _as_floats(tracer: Tracer, value: Any) -> Any:
+    is_ragged = isinstance(value, list | tuple) and len({np.shape(item) for item in value}) > 1
+    if is_ragged:
+        return [_as_floats(tracer, item) for item in value]
+    is_array = isinstance(value, Traced) or (not isinstance(value, str) and np.ndim(value))
+    return tracer.floats(value) if is_array else value
+
+
+def _numpys_result(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """What NumPy gives for numbers of these types. None if that depends on their values."""
+    options = {name: _example(value) for name, value in kwargs.items()}
+    try:
+        result = function(*_example(args), **options)
+    except (np.linalg.LinAlgError, ZeroDivisionError, IndexError):
+        return None
+    except (TypeError, ValueError) as error:
+        raise as_on_numbers(error) from None
+    if isinstance(result, np.ndarray) and type(result) is not np.ndarray:
+        raise foreign(result)
+    return result
+
+
+def _example(value: Any) -> Any:
+    """Plain numbers of the same type and shape. A constant is itself."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.array(_example(value.tolist()))
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_example, value))
+    if isinstance(value, Traced):
+        return value.sample() if is_live(value) else value.known()
+    return value
+
+
+def _into(tracer: Tracer, out: Any, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    target, *others = out if isinstance(out, tuple) else (out,)
+    is_ufunc = isinstance(function, np.ufunc)
+    wanted = kwargs.pop("where", None) if is_ufunc or function is np.clip else None
+    result = dispatch(tracer, function, args, kwargs)
+    if is_ufunc and wanted is None and target is args[0] and not np.ndim(target):
+        # `y += 1` on a scalar rebinds y.
+        return result
+    if others or not np.ndim(target):
+        raise Untraceable("this `out` cannot take a signal. Use the function's result")
+    if isinstance(target, Traced) or is_live([result, wanted]):
+        indexing.stored(tracer, target, result)
+    if not np.can_cast(dtype_of(result), target.dtype, "same_kind"):
+        message = f"cannot cast the result from {dtype_of(result)} to {target.dtype}"
+        raise as_on_numbers(TypeError(f"{message}. Give the array dtype=float"))
+    if dtype_of(result) != target.dtype:
+        result = casts.cast(tracer, result, target.dtype)
+    target[...] = result if wanted is None else np.where(wanted, result, target)
+    return target

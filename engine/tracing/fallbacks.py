@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..block import assemble
+from ..block import Block, assemble
 from ..context import Context, Shape
 from . import arrays
 from .branches import Outcome
 from .graph import ONE, Refs
+from .refusals import FAILURES
+from .surroundings import Surroundings
 from .template import Template, Tracing
-from .traced import FAILURES, Traced
+from .traced import FLOAT, INT, DType, Traced
 from .unknown import Unknown
 
 
@@ -42,14 +44,26 @@ class Sampling(Tracing):
     """Finds the shapes and the feedthrough of a block that only runs on numbers."""
 
     live_input = ""
+    is_mistraced = False
+    """Whether tracing it is known to give a wrong graph, which then says nothing of feedthrough."""
 
     def run(self, grown: Mapping[str, Shape]) -> Template:
         traceable = self.block
         self.fields = self.instance.values(self.owner.model.settings)
         self.block, self.time = assemble(self.instance.kind, self.fields), 0.0
+        self.is_tunable, self.purity = False, None
+        # These calls are not the run's, so what they change is put back.
+        surroundings = Surroundings(self.owner.stand_ins.is_users)
+        surroundings.add(self.block)
+        try:
+            return self._sampled(grown, type(traceable))
+        finally:
+            surroundings.restore()
+
+    def _sampled(self, grown: Mapping[str, Shape], traceable: type[Block]) -> Template:
         template = super().run(grown)
         outputs = dict(template.outputs)
-        self.block = assemble(type(traceable), self.fields)
+        self.block = assemble(traceable, self.fields)
         for name, shape in self.shapes.items():
             if shape is not None:
                 self.live_input = name
@@ -66,8 +80,11 @@ class Sampling(Tracing):
         return template
 
     def _fed_outputs(self, outputs: Outcome) -> list[str]:
+        if self.is_mistraced:
+            return list(outputs)
         try:
-            self.trace("output")
+            with self.owner.stand_ins.handlers.watched():
+                self.trace("output")
         except FAILURES:
             return list(outputs)
         traced = self.template.outputs
@@ -76,11 +93,13 @@ class Sampling(Tracing):
     def value(self, op: str, name: str, shape: Shape) -> Any:
         if op == "own":
             initial = self.owner.graph.values(self.template.methods["initial_state"][name])
-            return np.full(shape, initial)[()]
+            return np.full(shape, initial, self.template.dtypes[name])[()]
         return super().value(op, name, shape) if name == self.live_input else _irregular(shape)
 
-    def must_be_pure(self, method: str) -> bool:
-        return False
+    def dtype(self, method: str, part: str, value: Any) -> DType:
+        # Among numbers, nothing would tell that an array of integers has cut a fraction off.
+        dtype = super().dtype(method, part, value)
+        return FLOAT if dtype == INT and np.ndim(value) else dtype
 
     def context(self, method: str) -> Context:
         return Context(step=float(self.owner.model.settings.step))

@@ -1,4 +1,8 @@
-"""NumPy's reductions, choices and searches on traced arrays. Each takes the tracer first."""
+"""NumPy's reductions, choices and searches on traced arrays. Each rule takes the tracer first.
+
+A rule gets its required arguments as floats, and its options by NumPy's names. An option that it
+does not name is refused.
+"""
 
 from __future__ import annotations
 
@@ -11,32 +15,34 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import arrays
+from .casts import cast, cast_number, check_dtype, computed_as
 from .graph import LARGE
-from .traced import Tracer, Untraceable, is_live, kind_of, plain
+from .indexing import stored
+from .python import PythonNumber, is_python_number
+from .refusals import Untraceable
+from .traced import INT, Traced, Tracer, check_order, dtype_of, is_live, plain
 from .ufuncs import Rule, select
 
+_IN_ANY_ORDER = (np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or)
 _MOST_CELLS = 4096
 """A larger index of a table would crowd the cache, and binary search is then as quick."""
 
 
 def reduction(combine: Any, start: Any = None) -> Rule:
-    def reduce(
-        tracer: Tracer, a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False
-    ) -> Any:
+    def reduce(tracer: Tracer, a: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+        a = tracer.array(a)
         axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
         kept = [1 if i in axes else size for i, size in enumerate(a.shape)]
         rest = [size for i, size in enumerate(a.shape) if i not in axes]
         terms = np.moveaxis(a, axes, range(len(axes))).reshape(-1, *rest)
-        if combine in (np.add, np.multiply):
-            terms = terms.astype(float)
         leftovers = [] if start is None else [start]
         # Halving keeps a long reduction to a few loops.
-        while len(terms) > 1 and terms.size >= LARGE:
+        while len(terms) > 1 and terms.size >= LARGE and combine in _IN_ANY_ORDER:
             half = len(terms) // 2
             leftovers += list(terms[2 * half :])
             terms = combine(terms[:half], terms[half : 2 * half])
         total = functools.reduce(combine, [*leftovers, *terms])
-        return np.reshape(total, kept) if keepdims else total
+        return np.copy(np.reshape(total, kept) if keepdims else total)[()]
 
     return reduce
 
@@ -54,7 +60,12 @@ def _var(tracer: Tracer, a: Any, axis: Any = None, ddof: int = 0, keepdims: bool
 def _where(tracer: Tracer, condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise Untraceable("the size of this result would depend on a signal. Use np.where(c, a, b)")
-    return select(tracer, condition, *choices)
+    # A Python number takes the width of the other choice.
+    dtype = np.result_type(
+        *(dtype_of(c).type().item() if is_python_number(c) else dtype_of(c) for c in choices)
+    )
+    check_dtype(dtype)
+    return computed_as(tracer, select(tracer, condition, *choices), dtype)
 
 
 def _clip(
@@ -64,7 +75,7 @@ def _clip(
         bound = other if bound is None else bound
         if bound is not None:
             a = limit(a, bound)
-    return a
+    return a.copy()
 
 
 def _select(tracer: Tracer, conditions: Any, choices: Any, default: Any = 0) -> Any:
@@ -82,24 +93,29 @@ def _position_of(extreme: Any) -> Rule:
     return position
 
 
-def _argsort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None) -> Any:
-    a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis])
+def _argsort(
+    tracer: Tracer, a: Any, axis: int = -1, kind: Any = None, stable: bool | None = None
+) -> Any:
+    if not stable and kind not in ("stable", "mergesort"):
+        tracer.breaks_ties = True
+    a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis], dtype=float)
     own, other, is_earlier = a[..., :, None], a[..., None, :], positions[:, None] > positions
     ties = (other == own) | (np.isnan(other) & np.isnan(own))
-    ranks = np.sum(np.where(ties, is_earlier, (other < own) | np.isnan(own)), axis=-1)
+    ranks = np.sum(np.where(ties, is_earlier, (other < own) | np.isnan(own)), axis=-1, dtype=float)
     order = np.sum((ranks[..., None, :] == positions[:, None]) * positions, axis=-1)
-    return np.moveaxis(order, -1, axis).astype(int)
+    return np.moveaxis(order, -1, axis)
 
 
-def _sort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None) -> Any:
+def _sort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None, stable: Any = None) -> Any:
     rows = np.moveaxis(a, axis, -1)
     starts = np.arange(0, a.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
-    return np.moveaxis(_take(tracer, rows, starts + _argsort(tracer, rows), mode="clip"), -1, axis)
+    order = _argsort(tracer, rows, stable=True)
+    return np.moveaxis(_take(tracer, rows, starts + order, mode="clip"), -1, axis)
 
 
 def _running(combine: Any) -> Rule:
     def running(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
-        totals = np.moveaxis(np.ravel(a) if axis is None else a, axis or 0, 0).astype(float)
+        totals = np.moveaxis(np.ravel(a) if axis is None else a, axis or 0, 0).copy()
         if totals.size < LARGE:
             totals = np.stack(list(itertools.accumulate(totals, combine)))
         else:
@@ -116,20 +132,23 @@ def _linspace(tracer: Tracer, start: Any, stop: Any, num: int = 50, endpoint: bo
 
 
 def _pad(
-    tracer: Tracer, a: Any, width: Any, mode: str = "constant", constant_values: Any = 0
+    tracer: Tracer, a: Any, width: Any, mode: str = "constant", *, constant_values: Any = 0
 ) -> Any:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise Untraceable(f"np.pad cannot be compiled in the mode '{mode}'. Use np.concatenate")
-    fill = {"constant_values": tracer.refs(constant_values)} if mode == "constant" else {}
-    padded: Any = np.pad
-    return tracer.wrap(padded(a.refs, np.asarray(width), mode, **fill))
+    fill = tracer.refs(cast(tracer, constant_values, dtype_of(a)))
+    options: Any = {"constant_values": fill} if mode == "constant" else {}
+    return tracer.wrap(np.pad(tracer.refs(a), plain(width), mode, **options))  # type: ignore[call-overload]
 
 
 def _average(tracer: Tracer, a: Any, axis: Any = None, weights: Any = None) -> Any:
-    weights = np.ones(a.shape) if weights is None else tracer.array(weights)
+    weights = np.ones(a.shape) if weights is None else tracer.floats(weights)
     if weights.shape != a.shape:
         a, axis = np.moveaxis(a, axis, -1), -1
-    return np.sum(a * weights, axis=axis) / np.sum(weights, axis=axis)
+    total = np.sum(weights, axis=axis)
+    if tracer.guarded:
+        tracer.raise_if(total == 0, ZeroDivisionError("the weights sum to zero"))
+    return np.sum(a * weights, axis=axis) / total
 
 
 def _median(tracer: Tracer, a: Any, axis: int | None = None) -> Any:
@@ -143,34 +162,52 @@ def _take(tracer: Tracer, a: Any, indices: Any, axis: Any = None, mode: str = "r
         fixed = np.asarray(plain(indices)).astype(int)
         return tracer.wrap(np.take(tracer.refs(a), fixed, axis, mode=mode))  # type: ignore[call-overload]
     a = tracer.array(a)
+    if dtype_of(indices).kind == "f" and tracer.guarded:
+        indices = np.trunc(indices)
     if axis is not None or mode == "raise":
         if axis or mode != "raise":
             raise Untraceable("np.take at a signal takes no axis. Index the array")
-        return (a.ravel() if axis is None else a)[indices]
+        return (a.ravel() if axis is None else a)[tracer.wrap(tracer.refs(indices), INT)].copy()
     return tracer.wrap(arrays.take(tracer.graph, a.refs, _inside(tracer, indices, a.size, mode)))
 
 
 def _put(tracer: Tracer, a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    flat = a.flatten()
+    values, flat = np.resize(tracer.refs(stored(tracer, a, v)), np.shape(ind)), a.flatten()
     if mode == "raise":
-        flat[ind] = v
+        flat[tracer.array(ind)] = a.like(values)
     else:
         indices = _inside(tracer, ind, a.size, mode)
-        values = np.resize(tracer.refs(v), indices.shape)
-        flat = tracer.wrap(arrays.put(tracer.graph, flat.refs, indices, values))
+        flat = a.like(arrays.put(tracer.graph, flat.refs, indices, values))
     a[...] = flat.reshape(a.shape)
 
 
 def _inside(tracer: Tracer, indices: Any, size: int, mode: str) -> Any:
     # `take` and `put` clamp by themselves.
+    indices = tracer.floats(indices)
     return tracer.refs(indices - size * np.floor(indices / size) if mode == "wrap" else indices)
 
 
+def _putmask(tracer: Tracer, a: Any, mask: Any, values: Any) -> None:
+    values = np.resize(stored(tracer, a, values), a.shape)
+    a[...] = np.where(np.reshape(mask, a.shape), values, a)
+
+
+def _check_sorted(tracer: Tracer, knots: Any) -> None:
+    """In a table that is out of order, what NumPy finds depends on how it searches."""
+    message = "the points of this table should rise. Sort them"
+    if not is_live(knots):
+        if np.any(np.diff(plain(knots)) < 0):
+            raise Untraceable(message)
+    elif tracer.guarded:
+        tracer.fail_if(knots[1:] < knots[:-1], ValueError(message))
+
+
 def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
-    a, size = tracer.array(a), len(a)
+    size = len(a)
+    _check_sorted(tracer, a)
 
     def is_before(position: Any) -> Any:
-        knot = np.take(a, position, mode="clip")
+        knot = tracer.wrap(arrays.take(tracer.graph, a.refs, tracer.refs(position)))
         return ~(v <= knot) if side == "left" else ~(v < knot)
 
     if size > 4 and not is_live(a):
@@ -187,7 +224,7 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
             cells = np.rint((knots - knots[0]) * scale)
             cell = np.fmax(np.fmin(np.rint((v - knots[0]) * scale), cells[-1]), 0)
             earlier = np.searchsorted(cells, np.arange(cells[-1] + 1)).astype(float)
-            first = np.take(tracer.array(earlier), cell, mode="clip")
+            first = tracer.wrap(arrays.take(tracer.graph, tracer.refs(earlier), tracer.refs(cell)))
             return first + is_before(first)
     if size <= 16:
         return sum(is_before(position) * 1.0 for position in range(size))
@@ -198,13 +235,24 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
 
 
 def _interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    xp, fp = tracer.array(xp), tracer.array(fp)
+    if not is_live(xp) and not np.isfinite(plain(xp)).all():
+        raise Untraceable("the points of this table should be finite. It is level past its ends")
     widths = xp[1:] - xp[:-1]
     slopes = np.append((fp[1:] - fp[:-1]) / np.where(widths == 0, 1.0, widths), 0.0)
     inside = np.clip(x, xp[0], xp[-1])
-    segment = np.searchsorted(xp, inside, side="right") - 1
-    start, slope, value = (_take(tracer, table, segment, mode="clip") for table in (xp, slopes, fp))
+    segment = tracer.refs(_searchsorted(tracer, xp, inside, side="right") - 1)
+    start, slope, value = (
+        tracer.wrap(arrays.take(tracer.graph, tracer.refs(table), segment))
+        for table in (xp, slopes, fp)
+    )
     y = slope * (inside - start) + value
+    if not is_live(fp) and not np.isfinite(plain(fp)).all():
+        # On a point its own value counts, whatever its neighbour's is.
+        y = np.where((inside == start) | np.isinf(value), value, y)
+    if left is None and len(xp) > 1:
+        # If the first point comes twice, the table has jumped by the time it gets there.
+        may_jump = tracer.guarded if is_live(xp) else xp[0] == xp[1]
+        left = fp[0] if may_jump else None
     y = y if left is None else np.where(x < xp[0], left, y)
     return y if right is None else np.where(x > xp[-1], right, y)
 
@@ -214,7 +262,7 @@ def _isclose(tracer: Tracer, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1
 
 
 def _nan_to_num(
-    tracer: Tracer, x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+    tracer: Tracer, x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     most = np.finfo(float).max
     x = np.where(x == np.inf, most if posinf is None else posinf, x)
@@ -223,36 +271,56 @@ def _nan_to_num(
 
 
 def _array(
-    tracer: Tracer, value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any
+    tracer: Tracer,
+    value: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = None,
+    ndmin: int = 0,
 ) -> Any:
-    if dtype is not None and np.dtype(dtype) != value.dtype:
-        value = value.astype(dtype)
+    check_order(order)
+    if dtype is not None and np.dtype(dtype) != dtype_of(value):
+        is_array = isinstance(value, Traced) and not isinstance(value, PythonNumber)
+        value = (cast if is_array else cast_number)(tracer, value, np.dtype(dtype))
+    value = tracer.array(value)
     value = np.reshape(value, (1,) * (ndmin - np.ndim(value)) + np.shape(value))
     return value.copy() if copy else value
 
 
+def _astype(tracer: Tracer, x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    return x if not copy and np.dtype(dtype) == x.dtype else cast(tracer, x, dtype)
+
+
 def _full(tracer: Tracer, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    full = tracer.wrap(np.full(shape, tracer.refs(fill_value)), kind_of(fill_value))
-    return full if dtype is None else full.astype(dtype)
+    fill = cast(tracer, fill_value, dtype_of(fill_value) if dtype is None else dtype)
+    return tracer.wrap(np.full(plain(shape), tracer.refs(fill)), dtype_of(fill))
 
 
 def _full_like(
     tracer: Tracer, a: Any, fill_value: Any, dtype: Any = None, shape: Any = None
 ) -> Any:
-    return _full(tracer, np.shape(a) if shape is None else shape, fill_value, dtype or a.dtype)
+    shape = np.shape(a) if shape is None else shape
+    return _full(tracer, shape, fill_value, dtype_of(a) if dtype is None else dtype)
 
 
 def _filled_like(value: float) -> Rule:
-    return lambda tracer, a, *args, **kwargs: _full_like(tracer, a, value, *args, **kwargs)
+    return lambda tracer, a, dtype=None, *, shape=None: _full_like(tracer, a, value, dtype, shape)
 
 
-def _diff(tracer: Tracer, a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
-    a = np.moveaxis(a, axis, 0)
-    if ends:
-        a = np.hstack([ends.get("prepend", []), a, ends.get("append", [])])
+def _diff(
+    tracer: Tracer, a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
+) -> Any:
+    if not n:
+        return a
+    edge = np.take(a, [0], axis).shape
+    parts = [part for part in (prepend, a, append) if part is not None]
+    parts = [part if np.ndim(part) else np.broadcast_to(part, edge) for part in parts]
+    joined = tracer.array(np.concatenate(parts, axis))
+    values = np.moveaxis(tracer.floats(joined), axis, 0)
     for _ in range(n):
-        a = a[1:] - a[:-1]
-    return np.moveaxis(a, 0, axis)
+        values = tracer.floats(computed_as(tracer, values[1:] - values[:-1], joined.dtype))
+    return np.moveaxis(values, 0, axis)
 
 
 def _polyval(tracer: Tracer, p: Any, x: Any) -> Any:
@@ -266,7 +334,16 @@ def _sinc(tracer: Tracer, x: Any) -> Any:
 
 
 def _round(tracer: Tracer, a: Any, decimals: int = 0) -> Any:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals
+    scale = 10.0 ** abs(decimals)
+    return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
+
+
+def _std(tracer: Tracer, a: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(_var(tracer, a, axis, ddof, keepdims))
+
+
+def _allclose(tracer: Tracer, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return np.all(_isclose(tracer, a, b, rtol, atol)).item()
 
 
 FUNCTIONS: dict[Any, Rule] = {
@@ -280,8 +357,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.ptp: lambda _, a, axis=None: np.max(a, axis=axis) - np.min(a, axis=axis),
     np.mean: _mean,
     np.var: _var,
-    np.std: lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
-    np.where: _where,
+    np.std: _std,
     np.clip: _clip,
     np.select: _select,
     np.argmin: _position_of(np.min),
@@ -293,7 +369,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.searchsorted: _searchsorted,
     np.interp: _interp,
     np.isclose: _isclose,
-    np.allclose: lambda *args, **kwargs: np.all(_isclose(*args, **kwargs)),
+    np.allclose: _allclose,
     np.nan_to_num: _nan_to_num,
     **dict.fromkeys((np.round, np.around), _round),
     np.fix: lambda _, x: np.trunc(x),
@@ -301,18 +377,7 @@ FUNCTIONS: dict[Any, Rule] = {
     np.sinc: _sinc,
     np.diff: _diff,
     np.polyval: _polyval,
-    np.array: _array,
-    **dict.fromkeys(
-        (np.asarray, np.asanyarray, np.ascontiguousarray), functools.partial(_array, copy=False)
-    ),
-    np.full: _full,
-    np.full_like: _full_like,
-    **dict.fromkeys((np.zeros_like, np.empty_like), _filled_like(0)),
-    np.ones_like: _filled_like(1),
-    np.putmask: lambda _, a, mask, values: a.__setitem__(
-        ..., np.where(mask, np.resize(values, a.shape), a)
-    ),
-    np.isscalar: lambda _, a: not a.ndim,
+    np.putmask: _putmask,
     np.argsort: _argsort,
     np.cumsum: _running(np.add),
     np.cumprod: _running(np.multiply),
@@ -320,3 +385,18 @@ FUNCTIONS: dict[Any, Rule] = {
     np.pad: _pad,
     np.average: _average,
 }
+ON_ANY_TYPE = (np.any, np.all, np.select, np.take, np.put, np.putmask, np.pad, np.diff, np.real)
+"""The functions whose rules get their arguments as they are."""
+
+CONSTRUCTORS: dict[Any, Rule] = {
+    np.array: _array,
+    **dict.fromkeys((np.asarray, np.asanyarray), functools.partial(_array, copy=False)),
+    np.ascontiguousarray: functools.partial(_array, copy=False, ndmin=1),
+    np.astype: _astype,
+    np.where: _where,
+    np.full: _full,
+    np.full_like: _full_like,
+    **dict.fromkeys((np.zeros_like, np.empty_like), _filled_like(0)),
+    np.ones_like: _filled_like(1),
+}
+"""The rules that also choose their result's dtype."""

@@ -54,7 +54,7 @@ def run_of(start: Ref, size: int) -> Refs:
 
 def nodes_of(refs: Refs) -> list[int]:
     indices = np.ravel(refs) >> SHIFT
-    found: list[int] = (np.unique(indices) if indices.size > LARGE else indices).tolist()
+    found: list[int] = (np.unique(indices) if indices.size >= LARGE else indices).tolist()
     return found
 
 

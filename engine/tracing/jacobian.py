@@ -13,9 +13,10 @@ from .derivatives import PARTIALS, Differentiator, Dual, Nudge
 from .dispatch import dispatch
 from .graph import ELEMENT, SHIFT, ZERO, Node, Ref, Refs, run_of
 from .ops import COMPARISONS, ELEMENTWISE
+from .refusals import Untraceable
 from .rewrite import rebuild
 from .standins import StandIns
-from .traced import Traced, Tracer, Untraceable
+from .traced import Traced, Tracer
 
 Function = Callable[[Any], Any]
 _STEEP = ("sqrt", "cbrt", "pow", "atan2", "asin", "acos", "acosh")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import arrays
-from .traced import Tracer, Untraceable, is_live
+from .refusals import Untraceable
+from .traced import Tracer, is_live
 from .ufuncs import Rule
 
 MAX_SYSTEM = 30
@@ -20,7 +21,7 @@ def _matmul(tracer: Tracer, a: Any, b: Any) -> Any:
     if right.ndim > 2:
         return np.sum(a[..., None] * (b[..., None, :, :] if left.ndim > 1 else b), axis=-2)
     if left.ndim == right.ndim == 1:
-        return np.sum(a * 1.0 * b)
+        return np.sum(a * b)
     inner = left.shape[-1]
     product = arrays.matmul(tracer.graph, left.reshape(-1, inner), right.reshape(inner, -1))
     return tracer.wrap(product.reshape(left.shape[:-1] + right.shape[1:]))
@@ -56,12 +57,6 @@ def _convolve(tracer: Tracer, a: Any, v: Any, mode: str = "full") -> Any:
         mode, (0, len(full))
     )
     return full[first : first + count]
-
-
-def _fail_if(condition: Any, message: str) -> None:
-    # A real branch, so that the block's own `except LinAlgError` works.
-    if condition:
-        raise np.linalg.LinAlgError(message)
 
 
 def _cross(tracer: Tracer, a: Any, b: Any) -> Any:
@@ -116,7 +111,7 @@ def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     rows, _ = _eliminate(a, b)
     size = len(rows)
     singular = np.any(tracer.array([rows[k][k] == 0 for k in range(size)]))
-    _fail_if(singular, "Singular matrix")
+    tracer.raise_if(singular, np.linalg.LinAlgError("Singular matrix"))
     solution: list[Any] = [None] * size
     for k in reversed(range(size)):
         known = sum(rows[k][j] * solution[j] for j in range(k + 1, size))
@@ -133,7 +128,7 @@ def _cholesky(tracer: Tracer, a: Any) -> Any:
     factor = tracer.array(np.zeros(a.shape))
     for j in range(len(a)):
         column = a[j:, j] - factor[j:, :j] @ factor[j, :j]
-        _fail_if(column[0] <= 0, "Matrix is not positive definite")
+        tracer.raise_if(column[0] <= 0, np.linalg.LinAlgError("Matrix is not positive definite"))
         factor[j:, j] = column / np.sqrt(column[0])
     return factor
 
@@ -144,7 +139,7 @@ LINALG: dict[Any, Rule] = {
     np.vdot: lambda _, a, b: np.ravel(a) @ np.ravel(b),
     np.inner: lambda _, a, b: np.dot(a, np.transpose(b)),
     np.outer: lambda _, a, b: np.reshape(a, (-1, 1)) @ np.reshape(b, (1, -1)),
-    np.trace: lambda _, a: np.sum(np.diagonal(a)),
+    np.trace: lambda _, a, offset=0: np.sum(np.diagonal(a, offset), axis=-1),
     np.cross: _cross,
     np.einsum: _einsum,
     np.convolve: _convolve,

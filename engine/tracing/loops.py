@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from . import arrays
-from .graph import SHIFT, ZERO, Graph, Node, Ref, run_of
-from .traced import Traced, Tracer, Untraceable
+from .graph import SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from .python import PythonNumber
+from .refusals import Untraceable
+from .traced import INT, DType, Tracer, dtype_of
 
 Body = Callable[..., tuple[Sequence[Any], Sequence[Any]]]
 """From the count so far and the carried values, to the next ones and the values to collect."""
@@ -31,9 +33,15 @@ def scan(tracer: Tracer, label: object, body: Body, count: int, *carried: Any) -
     counter = graph.add(Node("counter", data=label))
     leaf = graph.add(Node("carried", size=size, data=label))
     before = len(tracer.path.taken), len(tracer.failures)
-    following, values = body(
-        Traced(tracer, np.array(counter), "i"), *_split(tracer, run_of(leaf, size), start)
-    )
+    guarded, tracer.guarded = tracer.guarded, False
+    dtypes: list[DType] | None = None
+    grown = [dtype_of(value) for value in carried]
+    # A sum that starts from 0 is a float from the second pass on.
+    while dtypes != grown:
+        dtypes, k = grown, PythonNumber(tracer, np.array(counter), INT)
+        following, values = body(k, *_split(tracer, run_of(leaf, size), start, dtypes))
+        grown = list(map(np.promote_types, dtypes, map(dtype_of, following)))
+    tracer.guarded = guarded
     if (len(tracer.path.taken), len(tracer.failures)) != before:
         raise Untraceable(
             "a loop's body cannot branch on a signal, or index with a check. "
@@ -53,15 +61,16 @@ def scan(tracer: Tracer, label: object, body: Body, count: int, *carried: Any) -
     result = run_of(graph.add(node), node.size)
     if any(graph.nodes[index].op == "loop" for index in inside(graph, node)[0]):
         raise Untraceable("a loop cannot hold another. Write the inner one as a plain `for`")
-    stacked = _split(tracer, result[size:].reshape(count, width), rows)
-    return (*_split(tracer, result[:size], start), *stacked)
+    collected = result[size:].reshape(count, width)
+    stacked = _split(tracer, collected, rows, [dtype_of(value) for value in values])
+    return (*_split(tracer, result[:size], start, grown), *stacked)
 
 
-def _split(tracer: Tracer, refs: np.ndarray, like: list[np.ndarray]) -> list[Any]:
+def _split(tracer: Tracer, refs: Refs, like: list[Refs], dtypes: list[DType]) -> list[Any]:
     parts = np.split(refs, np.cumsum([part.size for part in like]), axis=-1)
     return [
-        tracer.wrap(p.reshape(refs.shape[:-1] + q.shape).copy())
-        for p, q in zip(parts, like, strict=False)
+        tracer.wrap(p.reshape(refs.shape[:-1] + q.shape).copy(), dtype)
+        for p, q, dtype in zip(parts, like, dtypes, strict=False)
     ]
 
 

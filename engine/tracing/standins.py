@@ -10,11 +10,12 @@ import abc
 import builtins
 import collections
 import functools
+import io
 import operator
 import sys
 import time
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,42 +23,50 @@ import numpy as np
 from ..block import Block, assemble, field_values
 from ..installed import is_local
 from .dispatch import assignable, dispatch
-from .python import BUILTINS, INDEXABLE, cast
-from .traced import Traced, Tracer, Untraceable, is_live
+from .frames import Globals, has_handler
+from .python import BUILTINS, INDEXABLE, as_numbers, impostor, number_type
+from .refusals import Handlers, Untraceable
+from .surroundings import Surroundings, slots_of
+from .traced import Traced, Tracer, dtype_of, is_live
 
 T = TypeVar("T")
 _ENGINE = __name__.rsplit(".", 2)[0]
-
-
-class Globals(dict[str, Any]):
-    """A module's globals as its copied functions see them."""
-
-    def __init__(self, real: dict[str, Any], stand_ins: StandIns) -> None:
-        # The import machinery reads these without `__missing__`.
-        identity = {key: real.get(key) for key in ("__name__", "__package__", "__spec__")}
-        super().__init__(identity, __builtins__=stand_ins.builtins)
-        self.real = real
-        self.stand_ins = stand_ins
-
-    def __missing__(self, name: str) -> Any:
-        self[name] = self.stand_ins.of(self.real[name])
-        return self[name]
 
 
 class _Proxy:
     """An object whose attributes are replaced by their stand-ins."""
 
     def __init__(self, real: Any, stand_in: Callable[[Any], Any], call: Any = None) -> None:
-        self.__wrapped__, self._stand_in, self._call = real, stand_in, call
+        vars(self).update(__wrapped__=real, _stand_in=stand_in, _call=call)
 
     def __getattr__(self, name: str) -> Any:
         return self._stand_in(getattr(self.__wrapped__, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise hidden_state(f"the variable '{name}' of a module")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         return self._call(key)
+
+
+class _Exhaustible:
+    """An iterator that outlives the method's call, and so is a state."""
+
+    def __iter__(self) -> _Exhaustible:
+        return self
+
+    def __next__(self) -> Any:
+        raise hidden_state("an iterator")
+
+
+def hidden_state(place: str) -> Untraceable:
+    return Untraceable(
+        f"it changes {place}, which compiled code would forget. Keep what changes in the state x, "
+        "and what is derived from parameters in a functools.cached_property"
+    )
 
 
 class StandIns:
@@ -71,10 +80,47 @@ class StandIns:
         self._originals: dict[int, Any] = {}
         self._types: dict[type, Any] = {}
         self._globals: dict[int, Globals] = {}
+        self.handlers = Handlers()
+        self.surroundings: Surroundings | None = None
+        """Where to note what the running method reaches."""
+        self.has_printed = False
         self.builtins = vars(builtins) | BUILTINS
-        self.builtins["__import__"] = lambda *args: self.of(builtins.__import__(*args))
+        self.builtins |= {
+            "__import__": lambda *args: self.reached(builtins.__import__(*args)),
+            "isinstance": lambda value, kinds: isinstance(as_numbers(value), self._real(kinds)),
+            "type": impostor(type, self._type_of),
+            "print": self._print,
+        }
         if quiet:
             self.builtins |= dict.fromkeys(("print", "breakpoint"), lambda *_, **__: None)
+
+    def _print(self, *args: Any, **kwargs: Any) -> None:
+        self.has_printed = True
+        print(*args, **kwargs)
+
+    def _real(self, kinds: Any) -> Any:
+        """Classes without their stand-ins, of which an object from outside is no instance."""
+        if isinstance(kinds, types.UnionType):
+            kinds = kinds.__args__
+        if isinstance(kinds, tuple):
+            return tuple(map(self._real, kinds))
+        return self._originals.get(id(kinds), kinds)
+
+    def _type_of(self, value: Any, *definition: Any) -> Any:
+        """`type`, which gives what the class's name means in traced code."""
+        if definition:
+            return type(value, *definition)
+        kind = type(as_numbers(value))
+        if kind in INDEXABLE.values():
+            return kind.__base__
+        return BUILTINS[kind.__name__] if kind in (float, int) else self.reached(kind)
+
+    def reached(self, value: Any) -> Any:
+        """The stand-in for something that a running method has got hold of."""
+        copy = self.of(value)
+        if self.surroundings:
+            self.surroundings.add(copy)
+        return copy
 
     def of(self, value: Any) -> Any:
         if isinstance(value, float | int | str | None):
@@ -94,13 +140,11 @@ class StandIns:
             return getattr(self.original(copy.__self__), copy.__name__)
         if isinstance(copy, types.FunctionType) and isinstance(copy.__globals__, Globals):
             real, name = copy.__globals__.real, copy.__name__
-            return types.FunctionType(
-                copy.__code__, real, name, copy.__defaults__, copy.__closure__
-            )
+            defaults = tuple(map(self.original, copy.__defaults__ or ()))
+            cells = tuple(_converted_cell(cell, self.original) for cell in copy.__closure__ or ())
+            return types.FunctionType(copy.__code__, real, name, defaults, cells)
         if type(copy) in self._types.values():
-            instance: Any = object.__new__(type(copy).__bases__[0])
-            vars(instance).update({name: self.original(item) for name, item in vars(copy).items()})
-            return instance
+            return _converted(copy, type(copy).__bases__[0], self.original)
         return copy
 
     def block_type(self, kind: type[Block]) -> type[Block]:
@@ -138,14 +182,14 @@ class StandIns:
         return (
             is_plain
             and kind not in self._types.values()
-            and self._is_users(vars(module) if module else {})
+            and self.is_users(vars(module) if module else {})
         )
 
     def _member(self, member: Any) -> Any:
         if isinstance(member, staticmethod | classmethod):
             return type(member)(self.of(member.__func__))
         if isinstance(member, functools.cached_property):
-            return functools.cached_property(functools.partial(self._derive, member.func))
+            return functools.cached_property(lambda owner: self._derive(member.func, owner))
         if isinstance(member, property):
             return property(self.of(member.fget), self.of(member.fset))
         return self.of(member)
@@ -154,8 +198,11 @@ class StandIns:
         """A cached property. Of plain parameters it is plain Python, so anything works in it."""
         fields = {name: value for name, value in vars(owner).items() if name != "context"}
         if not isinstance(owner, Block) or any(map(is_live, fields.values())):
-            return self.of(function)(owner)
-        return self.of(function(self.original(owner)))
+            derived = self.reached(function)(owner)
+            if self.surroundings:
+                self.surroundings.add(derived)
+            return derived
+        return self.reached(function(self.original(owner)))
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -167,7 +214,9 @@ class StandIns:
             return _Proxy(value, lambda member: _refuse_impure, _refuse_impure)
         if isinstance(value, types.ModuleType):
             is_open = value.__name__.split(".")[0] in ("numpy", "random")
-            return _Proxy(value, self.of) if is_open or self._is_users(vars(value)) else value
+            if is_open:
+                return _Proxy(value, self.of)
+            return _Proxy(value, self.reached) if self.is_users(vars(value)) else value
         if (getattr(value, "__module__", None) or "").startswith("numpy") or isinstance(
             value, np.ufunc
         ):
@@ -175,14 +224,16 @@ class StandIns:
         if isinstance(value, type):
             return self._class(value) if self._is_users_class(value) else value
         if isinstance(function := getattr(value, "py_func", value), types.FunctionType):
-            return self._function(function) if self._is_users(function.__globals__) else value
+            return self._function(function) if self.is_users(function.__globals__) else value
         return self._container(value)
 
     def _of_numpy(self, value: Any) -> Any:
         if value is np.r_ or value is np.c_:
             return _Proxy(value, self.of, functools.partial(self._stack, value))
-        if value is np.float64:
-            return cast(np.float64)
+        if _is_number_type(value):
+            return number_type(value)
+        if value is np.errstate or value is np.seterr:
+            return functools.partial(_without_traps, value)
         if getattr(value, "__module__", "").startswith("numpy.random") and callable(value):
             return lambda seed=None: _refuse_impure() if seed is None else value(seed)
         if not hasattr(value, "__name__") or isinstance(value, type):
@@ -208,12 +259,10 @@ class StandIns:
             return self.of(kind)._make(map(self.of, value))
         if kind in INDEXABLE:
             return INDEXABLE[kind](map(self.of, value)) if _is_data(value) else value
-        if all(base is object or self._is_users_class(base) for base in kind.__mro__) and hasattr(
-            value, "__dict__"
-        ):
-            instance: Any = object.__new__(self._class(kind))
-            vars(instance).update({name: self.of(item) for name, item in vars(value).items()})
-            return instance
+        if kind is not object and all(map(self._is_users_class, kind.__mro__[:-1])):
+            return _converted(value, self._class(kind), self.of)
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            return _Exhaustible()
         return value
 
     def _call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -223,9 +272,10 @@ class StandIns:
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, slice | str) for part in parts):
             return joiner[key]
-        return self.tracer.wrap(joiner[tuple(self.tracer.refs(part) for part in parts)])
+        return self.tracer.wrap(joiner[tuple(map(self.tracer.refs, parts))], dtype_of(parts))
 
-    def _is_users(self, namespace: dict[str, Any]) -> bool:
+    def is_users(self, namespace: dict[str, Any]) -> bool:
+        """Whether the functions of a module, given by its globals, are traced as copies."""
         name = namespace.get("__name__", "")
         if isinstance(namespace, Globals) or name.startswith(_ENGINE):
             return False
@@ -233,24 +283,52 @@ class StandIns:
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         real = function.__globals__
-        namespace = self._globals.setdefault(id(real), Globals(real, self))
+        namespace = self._globals.setdefault(id(real), Globals(real, self.reached, self.builtins))
+        if namespace.is_users and has_handler(function.__code__):
+            self.handlers.notice()
         defaults = tuple(map(self.of, function.__defaults__ or ()))
-        cells = tuple(map(self._cell, function.__closure__ or ()))
+        cells = tuple(_converted_cell(cell, self.of) for cell in function.__closure__ or ())
         copy = types.FunctionType(function.__code__, namespace, None, defaults, cells)
-        copy.__kwdefaults__ = function.__kwdefaults__
+        copy.__kwdefaults__ = self.of(function.__kwdefaults__)
+        vars(copy).update(vars(function))
         return copy
 
-    def _cell(self, cell: types.CellType) -> types.CellType:
-        try:
-            content = cell.cell_contents
-        except ValueError:
-            return cell
-        copy = self.of(content)
-        return cell if copy is content else types.CellType(copy)
+
+def _converted_cell(cell: types.CellType, convert: Callable[[Any], Any]) -> types.CellType:
+    try:
+        content = cell.cell_contents
+    except ValueError:
+        return cell
+    copy = convert(content)
+    return cell if copy is content else types.CellType(copy)
+
+
+def _converted(instance: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """An instance of another class, with the attributes of this one converted."""
+    copy: Any = object.__new__(kind)
+    for name in slots_of(type(instance)):
+        if hasattr(instance, name):
+            object.__setattr__(copy, name, convert(getattr(instance, name)))
+    for name, item in getattr(instance, "__dict__", {}).items():
+        vars(copy)[name] = convert(item)
+    return copy
+
+
+def _is_number_type(value: Any) -> bool:
+    is_scalar_type = any(value is kind for kind in np.sctypeDict.values())
+    return is_scalar_type and np.dtype(value).kind in "biuf"
+
+
+def _without_traps(function: Any, **settings: Any) -> Any:
+    if any(setting in ("raise", "call") for setting in settings.values()):
+        raise Untraceable(
+            "compiled code does not trap floating-point errors. Test the operands with an `if`"
+        )
+    return function(**settings)
 
 
 def _is_data(items: Sequence[Any]) -> bool:
-    """An empty list, or one of a single number, is rather a log or a counter that is written to."""
+    """An empty list, or one of a single number, is rather a log or a counter of a Callback's."""
     return len(items) > 1 or any(isinstance(item, np.ndarray) for item in items)
 
 

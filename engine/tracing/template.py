@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..block import Trait, assemble, is_library, same
+from ..block import Block, Trait, assemble, is_library
 from ..calls import Call, Calls
 from ..context import Context, Shape
 from ..frontend.model import Instance, Model
@@ -21,8 +21,11 @@ from .branches import Outcome, explore
 from .dispatch import dispatch
 from .graph import ZERO, Node, Ref, Refs, run_of
 from .loops import scan
+from .purity import Purity
+from .python import PythonNumber, is_python_number
+from .refusals import FAILURES
 from .standins import StandIns
-from .traced import FAILURES, Traced, Tracer, Untraceable, is_boolean, is_live
+from .traced import BOOL, FLOAT, INT, DType, Traced, Tracer, dtype_of, is_live
 
 SEED = "$seed"
 MAX_ELEMENTS = 30_000_000
@@ -33,12 +36,18 @@ InputShapes = Mapping[str, Shape | None]
 class Template:
     """A block's methods as graphs of the leaves `input`, `own`, `continuous` and `enabled`."""
 
+    on_numbers: Callable[[], Block]
+    """Makes the block that the graphs stand for."""
     state: dict[str, Shape] = field(default_factory=dict)
+    dtypes: dict[str, DType] = field(default_factory=dict)
+    """Of the state's parts: float, unless they only ever hold booleans or integers."""
     methods: dict[str, Outcome] = field(default_factory=dict)
     failures: list[tuple[str, Ref, BaseException]] = field(default_factory=list)
     """Each with the method that raises it, and its condition."""
     pinned: Collection[str] = ()
     """The fields that were traced as their values, though they depend on parameters."""
+    breaks_ties: set[str] = field(default_factory=set)
+    """The methods that make a choice which NumPy leaves open."""
 
     @property
     def outputs(self) -> Outcome:
@@ -54,25 +63,27 @@ class BlockTracer:
         self.graph = self.tracer.graph
         self.stand_ins = StandIns(self.tracer, quiet)
         self.parameters: dict[str, Refs] = {}
+        self.first_values: dict[str, Any] = {}
+        """Those of the parameters."""
         self.calls: list[Call] = []
         self._call_numbers: dict[object, int] = {}
-        self._shape_of = calls.shape_of
+        self.shape_of = calls.shape_of
         self._reader = Reader(model.definitions, self._parameter)
-        self._seed = self._parameter(SEED, 0)
-        self._tick = self.leaf("tick", ())
+        self._seed = self._parameter(SEED, model.settings.seed)
+        self._tick = PythonNumber(self.tracer, self.graph.leaf("tick", ()), INT)
         self._tick_time = model.settings.time(self._tick)
-        self._stage = self.leaf("stage", ())
-        self.time = model.settings.time(self._tick + self._stage)
+        self._stage = PythonNumber(self.tracer, self.graph.leaf("stage", ()))
+        self.time = self.tracer.floats(model.settings.time(self._tick + self._stage))
         self._enabled = int(self.graph.leaf("enabled", ()))
 
-    def leaf(self, op: str, shape: Shape, data: Any = None) -> Traced:
-        return Traced(self.tracer, self.graph.leaf(op, shape, data))
+    def leaf(self, op: str, shape: Shape, data: Any = None, dtype: DType = FLOAT) -> Traced:
+        return Traced(self.tracer, self.graph.leaf(op, shape, data), dtype)
 
     def _parameter(self, name: str, value: Any) -> Any:
         if name in self.model.structural or not is_numeric(value):
             return value
         leaf = self.leaf("parameter", np.shape(value), name)
-        self.parameters[name] = leaf.refs
+        self.parameters[name], self.first_values[name] = leaf.refs, value
         return leaf
 
     def tunable(self, instance: Instance) -> list[str]:
@@ -88,7 +99,14 @@ class BlockTracer:
         """Trace with as few fields pinned as compiling needs. `state` has shapes to start from."""
 
         def attempt(fields: Collection[str]) -> Template:
-            return Tracing(self, instance, shapes, fields).run(state or {})
+            tracing = Tracing(self, instance, shapes, fields)
+            try:
+                return tracing.run(state or {})
+            except FAILURES:
+                # The 0 that a state starts from may be meant as a float.
+                if INT not in tracing.template.dtypes.values():
+                    raise
+            return Tracing(self, instance, shapes, fields, keeps_integers=False).run(state or {})
 
         try:
             return attempt(pinned)
@@ -120,7 +138,7 @@ class BlockTracer:
             return type(value)(map(self._shaped_like, live, value))
         refs = self.tracer.refs(live).copy()
         refs.flags.writeable = False
-        return Traced(self.tracer, refs)
+        return (PythonNumber if is_python_number(value) else Traced)(self.tracer, refs)
 
     def context(self, instance: Instance, method: str, shapes: InputShapes) -> Context:
         numbers, loops = itertools.count(), itertools.count()
@@ -160,7 +178,7 @@ class BlockTracer:
         # A call that `output` and `update` both make is one node, and so runs once.
         number = self._call_numbers.setdefault((call.key, call.input_shapes), len(self.calls))
         self.calls[number : number + 1] = [call]
-        shape = self._shape_of(call)
+        shape = self.shape_of(call)
         flat = np.concatenate([refs.ravel() for refs in inputs] or [run_of(ZERO, 1)])
         wanted = self.graph.scalar("select", self._enabled, self.tracer.condition(), ZERO)
         wanted = self.graph.scalar("select", when, wanted, ZERO)
@@ -169,25 +187,50 @@ class BlockTracer:
         return Traced(self.tracer, run_of(start, size).reshape(shape))
 
 
+def widened(dtype: DType, value: Any) -> DType:
+    """The dtype of a part of a state that must also hold `value`."""
+    if dtype == FLOAT:
+        return dtype
+    wide: DType = np.result_type(dtype, 0 if type(value) is int else dtype_of(value))
+    return wide if wide.kind in "biu" else FLOAT
+
+
+def has_users_code(instance: Instance) -> bool:
+    return not is_library(instance.kind) or any(map(callable, vars(instance.block).values()))
+
+
 class Tracing:
     """One attempt to trace a block."""
 
     def __init__(
-        self, owner: BlockTracer, instance: Instance, shapes: InputShapes, pinned: Collection[str]
+        self,
+        owner: BlockTracer,
+        instance: Instance,
+        shapes: InputShapes,
+        pinned: Collection[str],
+        keeps_integers: bool = True,
     ) -> None:
         self.owner = owner
         self.tracer = owner.tracer
         self.instance = instance
         self.shapes = shapes
-        self.template = Template(pinned=pinned)
-        self.tracer.strict_shapes = False
+        self.keeps_integers = keeps_integers and instance.methods != ("derivative",)
+        self.tracer.strict_shapes = self.tracer.guarded = False
         self.tracer.drop_zero_products = instance.in_loop
         self.fields = owner.fields(instance, pinned)
         self.tracer.strict_shapes = Trait.STRICT_SHAPES in instance.kind.traits
         self.block = assemble(owner.stand_ins.block_type(instance.kind), self.fields)
         self.time: Any = owner.time
-        self._flags: set[str] = set()
-        """The parts of the state that have only ever been booleans."""
+        self.is_tunable = bool(instance.sources) and is_live(self.fields)
+        self.template = Template(self._on_numbers, pinned=pinned)
+        self.purity = Purity(owner.stand_ins, self.block) if has_users_code(instance) else None
+
+    def _on_numbers(self) -> Block:
+        if self.is_tunable:
+            return assemble(self.instance.kind, self.instance.values(self.owner.model.settings))
+        # This one keeps the cached properties, which may have been slow to find.
+        block: Block = self.owner.stand_ins.original(self.block)
+        return block
 
     def run(self, grown: Mapping[str, Shape]) -> Template:
         template = self.template
@@ -207,9 +250,9 @@ class Tracing:
     def _dynamics_grow_state(self) -> bool:
         state = self.template.state
         for method in self.instance.methods:
-            flags = len(self._flags)
+            dtypes = dict(self.template.dtypes)
             self.trace(method)
-            if len(self._flags) < flags:
+            if self.template.dtypes != dtypes:
                 return True
             for part, refs in self.template.methods.get(method, {}).items():
                 if refs.shape and not state[part]:
@@ -231,11 +274,13 @@ class Tracing:
 
     def value(self, op: str, name: str, shape: Shape) -> Any:
         """What the block gets for an input or a part of its state."""
-        leaf = self.owner.leaf(op, shape, name)
-        return leaf != 0 if op == "own" and name in self._flags else leaf
+        dtype = self.template.dtypes[name] if op == "own" else FLOAT
+        if dtype == BOOL:
+            return self.owner.leaf(op, shape, name) != 0
+        return self.owner.leaf(op, shape, name, dtype)
 
     def trace(self, method: str) -> None:
-        self.tracer.failures = []
+        self.tracer.failures, self.tracer.breaks_ties = [], False
         changed: set[str] = set()
         with np.errstate(all="ignore"):
             outcome = explore(self.tracer, functools.partial(self._path, method, changed))
@@ -243,25 +288,17 @@ class Tracing:
         failures = [failure for failure in self.template.failures if failure[0] != method]
         found = [(method, *failure) for failure in self.tracer.failures if failure[0] != ZERO]
         self.template.failures = failures + found
+        if self.tracer.breaks_ties:
+            self.template.breaks_ties.add(method)
 
     def _path(self, method: str, changed: set[str]) -> Outcome:
-        if self.instance.sources:
+        if self.is_tunable:
             # A cached property may have branched on a parameter.
             self.block = assemble(type(self.block), self.fields)
-        outcome = self._call(method, changed)
-        if not self.tracer.path.script and self.must_be_pure(method):
-            known = len(self.tracer.failures)
-            if not same(self._call(method, changed), outcome):
-                raise Untraceable(
-                    f"two calls of {method} with the same arguments differ, and it is compiled "
-                    "only once. Keep what changes in the state x, and draw with "
-                    "self.context.normal()"
-                )
-            del self.tracer.failures[known:]
-        return outcome
-
-    def must_be_pure(self, method: str) -> bool:
-        return method != "initial_state" and not is_library(self.instance.kind)
+            self.purity = self.purity and Purity(self.owner.stand_ins, self.block)
+        if not self.purity:
+            return self._call(method, changed)
+        return self.purity.checked(method, functools.partial(self._call, method, changed))
 
     def _call(self, method: str, changed: set[str]) -> Outcome:
         block, shapes = self.block, self.shapes.items()
@@ -279,11 +316,17 @@ class Tracing:
                 if part not in returned:
                     unchanged[part] = self.value("own", part, shape) if method == "update" else 0.0
         changed.update(returned)
-        if method == "initial_state":
-            self._flags = {part for part, value in returned.items() if is_boolean(value)}
-        elif method != "output":
-            self._flags -= {part for part, value in returned.items() if not is_boolean(value)}
-        return {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
+        outcome = {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
+        for part, value in returned.items() if method != "output" else ():
+            self.template.dtypes[part] = self.dtype(method, part, value)
+        return outcome
+
+    def dtype(self, method: str, part: str, value: Any) -> DType:
+        """That of a part of the state, now that a method has returned `value` for it."""
+        dtype = widened(self.template.dtypes.get(part, BOOL), value)
+        return (
+            FLOAT if method == "derivative" or (dtype == INT and not self.keeps_integers) else dtype
+        )
 
     def context(self, method: str) -> Context:
         return self.owner.context(self.instance, method, self.shapes)

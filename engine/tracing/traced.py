@@ -1,7 +1,12 @@
-"""The value that a block's methods get in place of an array while the diagram is compiled."""
+"""The value that a block's methods get in place of an array while the diagram is compiled.
+
+In the graph every number is a float64. A traced value also has the dtype that NumPy would give it.
+"""
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,21 +14,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from . import arrays
+from . import arrays, frames
 from .graph import ONE, ZERO, Graph, Ref, Refs
+from .refusals import Untraceable, as_on_numbers
 
 MAX_DECISIONS = 300
-_TYPES = {"b": np.bool_, "i": np.int64, "f": np.float64}
+DType = np.dtype[Any]
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(int), np.dtype(float)
+PYTHON_NUMBERS: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 
-
-class Untraceable(BaseException):
-    """Something that works on numbers, but cannot be compiled.
-
-    It is no Exception, or a block's own `except` would catch it and its fallback be compiled.
-    """
-
-
-FAILURES = (Exception, Untraceable)
+_MOVING_METHODS = "reshape ravel flatten transpose squeeze swapaxes copy".split()
+_METHODS = """
+    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod put
+    repeat round searchsorted std sum take trace var
+""".split()
+"""Those that take the arguments of NumPy's function of the same name."""
 
 
 @dataclass
@@ -54,18 +59,27 @@ class Tracer:
         self.path = Path()
         self.failures: list[tuple[Ref, BaseException]] = []
         """What the method being traced raises, each with its condition."""
+        self.raised: BaseException | None = None
+        """The last error that `raise_if` has raised."""
         self.strict_shapes = False
         self.drop_zero_products = False
+        self.guarded = False
+        """Whether the run checks for values that it cannot compute as Python does.
+
+        The library's blocks are written to need no such checks, and a loop's body can hold none.
+        """
+        self.breaks_ties = False
+        """Whether the graph has made a choice that NumPy leaves open."""
 
     def refs(self, value: Any) -> Refs:
         """Refs to anything that NumPy could make an array of numbers of."""
         if isinstance(value, Traced):
             return value.refs if value.tracer is self else self.refs(value.known())
-        if isinstance(value, np.matrix):
-            raise Untraceable("np.matrix cannot be compiled. Use np.array, and @ for products")
         if isinstance(value, float | int):
             return np.array(self.graph.constant(float(value)))
         if isinstance(value, np.ndarray) and value.dtype == object:
+            if type(value) is not np.ndarray:
+                raise foreign(value)
             return self.refs(value.tolist())
         if isinstance(value, list | tuple) and not all(type(v) in (int, float) for v in value):
             return np.array([self.refs(item) for item in value], dtype=np.int64)
@@ -74,17 +88,23 @@ class Tracer:
             raise Untraceable(f"signals are real numbers, but this is {value!r}")
         return self.graph.lift(array.astype(float))
 
-    def wrap(self, refs: Any, kind: str = "f") -> Any:
+    def wrap(self, refs: Any, dtype: DType = FLOAT) -> Any:
         """The value that a method sees. A constant scalar is a plain number."""
         refs = np.asarray(refs)
         if not refs.ndim and (value := self.graph.value(int(refs))) is not None:
-            return _TYPES[kind](value)
-        return Traced(self, refs, kind)
+            return dtype.type(value)
+        return Traced(self, refs, dtype)
 
     def array(self, value: Any) -> Any:
-        return self.wrap(self.refs(value), kind_of(value))
+        if isinstance(value, Traced) and value.ndim and value.tracer is self:
+            return value
+        return self.wrap(self.refs(value), dtype_of(value))
 
-    def apply(self, op: str, *values: Any, kind: str = "f") -> Any:
+    def floats(self, value: Any) -> Any:
+        """The same numbers as float64, on which the graph's operations are NumPy's."""
+        return self.wrap(self.refs(value))
+
+    def apply(self, op: str, *values: Any, dtype: DType = FLOAT) -> Any:
         operands = [self.refs(value) for value in values]
         shapes = {operand.shape for operand in operands} - {()}
         if self.strict_shapes and len(shapes) > 1:
@@ -94,7 +114,7 @@ class Tracer:
             )
         if op == "mul" and self.drop_zero_products and any(map(is_zero, values)):
             return self.wrap(np.full(np.broadcast_shapes(*shapes), ZERO))
-        return self.wrap(arrays.elementwise(self.graph, op, *operands), kind)
+        return self.wrap(arrays.elementwise(self.graph, op, *operands), dtype)
 
     def condition(self) -> Ref:
         """1 if the run takes the present path, else 0."""
@@ -105,32 +125,59 @@ class Tracer:
         return reached
 
     def fail_if(self, condition: Any, error: BaseException) -> None:
-        fails = self.graph.scalar("select", int(self.refs(condition)), self.condition(), ZERO)
-        self.failures.append((fails, error))
+        """End the run where any element of `condition` holds. No handler can prevent that."""
+        holds = int(self.refs(np.any(condition) if np.ndim(condition) else condition))
+        if holds != ZERO:
+            fails = self.graph.scalar("select", holds, self.condition(), ZERO)
+            self.failures.append(
+                (fails, error if error.__traceback__ else frames.at_users_line(error))
+            )
+
+    def raise_if(self, condition: Any, error: Exception) -> None:
+        """Raise as Python would. That takes a branch only if the block's code might catch it."""
+        if is_live(condition) and not frames.may_be_caught():
+            self.fail_if(condition, error)
+        elif np.any(condition):
+            self.raised = error
+            raise as_on_numbers(error)
 
 
-def kind_of(value: Any) -> str:
-    """`b` for booleans, `i` for integers, else `f`. In the graph all are floats."""
+def foreign(value: Any) -> Untraceable:
+    """The refusal of a kind of array that has its own arithmetic."""
+    return Untraceable(
+        f"a {type(value).__name__} cannot be combined with a signal. Make it a plain array first, "
+        "with np.array"
+    )
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype of the array that NumPy would make of a value."""
+    if isinstance(value, Traced):
+        return value.dtype
+    if type(value) in PYTHON_NUMBERS:
+        return PYTHON_NUMBERS[type(value)]
     if isinstance(value, list | tuple):
-        return max(map(kind_of, value), key="bif".index, default="f")
-    if isinstance(value, int):
-        return "b" if isinstance(value, bool) else "i"
-    return {"b": "b", "i": "i", "u": "i"}.get(getattr(value, "dtype", np.dtype(float)).kind, "f")
+        return functools.reduce(np.promote_types, set(map(dtype_of, value)) or {FLOAT})
+    array = np.asarray(value)
+    holds_numbers = array.dtype == object and isinstance(value, np.ndarray)
+    return dtype_of(array.tolist()) if holds_numbers else array.dtype
 
 
 def is_boolean(value: Any) -> bool:
-    return kind_of(value) == "b"
+    return dtype_of(value) == BOOL
 
 
 def is_live(value: Any) -> bool:
     """Whether a value depends on something that is not known until the run."""
+    if isinstance(value, Traced):
+        return value.tracer.graph.values(value.refs) is None
     if isinstance(value, list | tuple):
         return any(map(is_live, value))
     if isinstance(value, dict):
         return any(map(is_live, value.values()))
     if isinstance(value, np.ndarray) and value.dtype == object:
         return is_live(value.ravel().tolist())
-    return isinstance(value, Traced) and value.tracer.graph.values(value.refs) is None
+    return False
 
 
 def is_zero(value: Any) -> bool:
@@ -153,27 +200,24 @@ def plain(value: Any) -> Any:
 class Traced(NDArrayOperatorsMixin):
     """An array of refs that behaves like an array of numbers."""
 
-    __slots__ = ("kind", "refs", "tracer", "write_back")
+    __slots__ = ("dtype", "refs", "tracer")
 
-    def __init__(self, tracer: Tracer, refs: Refs, kind: str = "f") -> None:
+    def __init__(self, tracer: Tracer, refs: Refs, dtype: DType = FLOAT) -> None:
         self.tracer = tracer
         self.refs = refs
-        self.kind = kind
-        self.write_back: Callable[[], None] | None = None
-        """For a row at a computed index, which in NumPy is a view: passes a write on."""
+        self.dtype = dtype
 
     shape = property(lambda self: self.refs.shape)
     ndim = property(lambda self: self.refs.ndim)
     size = property(lambda self: self.refs.size)
-    dtype = property(lambda self: np.dtype(_TYPES[self.kind]))
-    T = property(lambda self: self._like(self.refs.T))
+    T = property(lambda self: self.like(self.refs.T))
+    mT = property(lambda self: self.like(self.refs.mT))
     real = property(lambda self: self)
+    imag = property(lambda self: np.zeros_like(self))
 
-    def _like(self, refs: Any) -> Any:
-        like = self.tracer.wrap(refs, self.kind)
-        if self.write_back and np.may_share_memory(refs, self.refs):
-            like.write_back = self.write_back
-        return like
+    def like(self, refs: Any) -> Any:
+        """Elements of this array, in another arrangement."""
+        return self.tracer.wrap(refs, self.dtype)
 
     def sample(self) -> Any:
         """Zeros of the type that this stands for."""
@@ -185,6 +229,9 @@ class Traced(NDArrayOperatorsMixin):
             raise Untraceable(f"a signal has no value while the block is compiled. {remedy}")
         return values.astype(self.dtype)
 
+    def _dispatch(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.tracer.dispatch(self.tracer, function, (self, *args), kwargs)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.tracer.dispatch(self.tracer, function, args, kwargs)
@@ -194,15 +241,17 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if not is_live(self) or dtype not in (None, object):
-            return self.known().astype(dtype or self.dtype)
+            return self.known().astype(self.dtype if dtype is None else dtype)
         items = np.empty(self.size, dtype=object)
         for position, ref in enumerate(self.refs.ravel().tolist()):
-            items[position] = self._like(ref)
+            items[position] = self.like(ref)
         return items.reshape(self.shape)
 
     def __bool__(self) -> bool:
         if self.size != 1:
-            raise ValueError("an array is neither true nor false. Use np.where, np.any or np.all")
+            raise as_on_numbers(
+                ValueError("an array is neither true nor false. Use np.where, np.any or np.all")
+            )
         if not is_live(self):
             return bool(self.known())
         return self.tracer.path.decide(int(self.refs.flat[0]))
@@ -216,70 +265,38 @@ class Traced(NDArrayOperatorsMixin):
 
     def __index__(self) -> int:
         remedy = "Sizes, slices and ranges must be fixed; to index a list, make it an np.array"
-        return int(self.known(remedy).item())
+        return operator.index(self.known(remedy))
 
-    def __round__(self, digits: int = 0) -> Any:
-        return np.round(self, digits)
+    def __hash__(self) -> int:
+        return hash(self.known("It cannot be a key of a dict, a set or a cache. Index an array"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self._dispatch(round, digits)
 
     def __len__(self) -> int:
         if not self.ndim:
-            raise TypeError("a scalar has no elements. Wire a vector to it")
+            raise as_on_numbers(TypeError("a scalar has no elements. Wire a vector to it"))
         return len(self.refs)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self._like(self.refs[position]) for position in range(len(self)))
+        return (self.like(self.refs[position]) for position in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
 
     def __getitem__(self, key: Any) -> Any:
-        if not is_live(key):
-            return self._like(self.refs[_plain_index(key)])
-        picked = self._like(arrays.take(self.tracer.graph, self.refs, self._flat_index(key)))
-        if np.ndim(picked) and not any(np.ndim(part) for part in _axes(key)):
-            picked.write_back = lambda: self.__setitem__(key, picked)
-        return picked
+        if is_live(key):
+            return self._dispatch(operator.getitem, key)
+        try:
+            return self.like(self.refs[plain_index(key)])
+        except IndexError as error:
+            raise as_on_numbers(error) from None
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not self.refs.flags.writeable:
-            raise ValueError("parameters and global arrays are read-only. Assign into a copy")
-        if "bif".index(kind_of(value)) > "bif".index(self.kind):
-            if self.kind == "i" and is_live(value):
-                raise Untraceable(
-                    "an array of integers would cut a signal short. Give it dtype=float"
-                )
-            value = self.tracer.array(value).astype(self.dtype)
-        refs = self.tracer.refs(value)
-        if not is_live(key):
-            self.refs[_plain_index(key)] = refs
-        elif is_boolean(key) and not refs.ndim:
-            self.refs[...] = self.tracer.refs(np.where(key.T, value, self.T)).T
-        else:
-            flat = self._flat_index(key)
-            spread = np.broadcast_to(refs, flat.shape)
-            self.refs[...] = arrays.put(self.tracer.graph, self.refs, flat, spread)
-        if self.write_back:
-            self.write_back()
+        self._dispatch(operator.setitem, key, value)
 
-    def _flat_index(self, key: Any) -> Refs:
-        """The positions in the flattened array that an index with signals in it picks."""
-        parts = [self.tracer.array(p) if is_live(p) else p for p in _axes(key)]
-        if any(is_live(part) and is_boolean(part) for part in parts):
-            raise Untraceable("the size of x[mask] would depend on a signal. Use np.where")
-        fixed = [np.zeros(part.shape, int) if is_live(part) else part for part in parts]
-        base = np.arange(self.size).reshape(self.shape)[_plain_index(tuple(fixed))]
-        index: Any = base
-        picked = max(np.ndim(part) for part in fixed if not isinstance(part, slice))
-        for axis, part in enumerate(parts):
-            if not is_live(part):
-                continue
-            before = [p for p in parts[:axis] if p is None or isinstance(p, slice | type(...))]
-            if any(not isinstance(p, slice) or picked for p in before):
-                raise Untraceable("put an index that is a signal before the other axes")
-            length = self.shape[axis]
-            inside = (part >= -length) & (part < length)
-            self.tracer.fail_if(~np.all(inside), IndexError(f"an index left its axis of {length}"))
-            offset = np.where(part < 0, part + length, part) * np.prod(self.shape[axis + 1 :])
-            trailing = (1,) * (np.ndim(base) - picked) if part.ndim else ()
-            index = self.tracer.apply("add", index, offset.reshape(part.shape + trailing))
-        return self.tracer.refs(index)
+    def written(self) -> None:
+        """Called after its refs have changed."""
 
     def __format__(self, spec: str) -> str:
         return "<signal>" if is_live(self) else format(self.known(), spec)
@@ -290,33 +307,45 @@ class Traced(NDArrayOperatorsMixin):
         return repr(self.known())
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name in ("reshape", "ravel", "flatten", "transpose", "squeeze", "swapaxes", "copy"):
-            return lambda *args, **kwargs: self._like(getattr(self.refs, name)(*args, **kwargs))
-        if name in ("partition", "resize", "flat"):
-            raise Untraceable(f"x.{name} cannot be compiled. Use NumPy's functions, or x.ravel()")
-        if not callable(getattr(np, name, None)):
-            return getattr(plain(self), name) if hasattr(np.ndarray, name) else getattr(0.0, name)
+        if name in _MOVING_METHODS:
+            return functools.partial(self._moved, name)
         # NumPy applies a ufunc to an array of objects by calling their method of that name.
-        return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        is_ufunc = not name.startswith("_") and isinstance(vars(np).get(name), np.ufunc)
+        if name in _METHODS or (is_ufunc and not self.ndim):
+            return functools.partial(self._dispatch, getattr(np, name))
+        if name.startswith("_") or not hasattr(self.sample(), name):
+            raise as_on_numbers(AttributeError(f"a signal has no attribute '{name}'"))
+        if is_live(self) or name in ("flat", "partition", "resize", "base", "data"):
+            raise Untraceable(f"x.{name} cannot be compiled. Use NumPy's functions, or x.ravel()")
+        return getattr(plain(self), name)
 
-    def astype(self, dtype: Any, **_: Any) -> Any:
-        kind = kind_of(np.zeros((), dtype))
-        changed = self != 0 if kind == "b" else np.trunc(self * 1.0) if kind == "i" else self
-        return self.tracer.wrap(self.tracer.refs(changed).copy(), kind)
+    def _moved(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        check_order(kwargs.get("order", args[0] if args and isinstance(args[0], str) else "C"))
+        return self.like(getattr(self.refs, method)(*plain(args), **kwargs))
 
-    def sort(self, axis: int = -1) -> None:
-        self[...] = np.sort(self, axis)
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self._dispatch(np.astype, dtype, copy=copy)
+
+    def conjugate(self) -> Any:
+        return self
+
+    conj = conjugate
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
 
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def is_integer(self) -> Any:
+        return ((np.floor(self * 1.0) == self) & np.isfinite(self)).item()
+
     def item(self, *index: int) -> Any:
-        return self._like(self.refs.item(*index))
+        element = Traced(self.tracer, np.array(self.refs.item(*index)), self.dtype)
+        return element._dispatch(np.generic.item)
 
     def tolist(self) -> Any:
-        return [item.tolist() for item in self] if self.ndim else self
+        return [item.tolist() for item in self] if self.ndim else self.item()
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -325,13 +354,12 @@ class Traced(NDArrayOperatorsMixin):
         return self.copy()
 
 
-def _axes(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)
+def check_order(order: Any) -> None:
+    if order not in ("C", "F", None):
+        raise Untraceable(f"a signal has no layout in memory for order={order!r}. Use 'C' or 'F'")
 
 
-def _plain_index(key: Any) -> Any:
+def plain_index(key: Any) -> Any:
     if isinstance(key, tuple):
-        return tuple(map(_plain_index, key))
-    if isinstance(key, Traced):
-        return key.known() if is_boolean(key) else key.known().astype(int)
-    return key
+        return tuple(map(plain_index, key))
+    return key.known() if isinstance(key, Traced) else key

@@ -1,25 +1,102 @@
-"""NumPy's ufuncs in terms of the graph's operations. Each takes the tracer first."""
+"""NumPy's ufuncs in terms of the graph's operations. Each rule takes the tracer first."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from . import casts
 from .ops import COMPARISONS, ELEMENTWISE, EXACT, MATH
-from .traced import Tracer, Untraceable, is_boolean, is_live, kind_of
+from .python import is_python_number
+from .refusals import Untraceable, as_on_numbers
+from .traced import BOOL, FLOAT, DType, Traced, Tracer, dtype_of, foreign, is_boolean, is_live
 
 Rule = Callable[..., Any]
+_MAY_GROW = (np.multiply, np.square, np.power, np.matmul)
+_MAY_GIVE_MINUS_ZERO = (*_MAY_GROW, np.negative, np.floor_divide, np.fmod, np.reciprocal)
+_INTEGER_DIVISIONS = (np.floor_divide, np.remainder, np.fmod)
+
+
+def apply_ufunc(
+    tracer: Tracer, ufunc: np.ufunc, rule: Rule, operands: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """Apply a rule, which is written for floats, in the dtype that NumPy chooses."""
+    for name, value in options.items():
+        if name != "dtype" or value is None or np.dtype(value) != FLOAT:
+            raise Untraceable(
+                f"{ufunc.__name__} of a signal cannot be compiled with this `{name}`. Leave it out"
+            )
+    if options:
+        operands = [tracer.floats(value) for value in operands]
+    given = tuple(map(_promotion_type, operands))
+    loop, result = _dtypes(ufunc, given)
+    if ufunc is np.divmod:
+        return np.floor_divide(*operands), np.remainder(*operands)
+    if loop == BOOL and ufunc in _ON_BOOLEANS:
+        return _ON_BOOLEANS[ufunc](tracer, *map(tracer.array, operands))
+    numbers = [_as_floats(tracer, value) for value in operands]
+    if result.kind not in "iu":
+        return casts.computed_as(tracer, rule(tracer, *numbers), result)
+    for value in filter(is_python_number, operands):
+        casts.cast_number(tracer, value, result)
+    return casts.computed_as(tracer, _on_integers(tracer, ufunc, rule, numbers), result)
+
+
+def _promotion_type(value: Any) -> Any:
+    """What NumPy's promotion sees. A Python number takes the other operand's width."""
+    is_array = isinstance(value, Traced | np.generic) or type(value) in (np.ndarray, np.memmap)
+    if not is_array and hasattr(value, "__array_priority__"):
+        raise foreign(value)
+    dtype = dtype_of(value)
+    if is_python_number(value) and dtype != BOOL:
+        return float if dtype == FLOAT else int
+    return dtype
+
+
+def _dtypes(ufunc: np.ufunc, given: tuple[Any, ...]) -> tuple[DType, DType]:
+    """The dtype that NumPy computes in, and that of its result."""
+    try:
+        dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
+    except TypeError as error:
+        raise as_on_numbers(error) from None
+    # Two of Python's integers are compared as objects.
+    loop = dtypes[-1] if given == (int, int) else dtypes[0]
+    casts.check_dtype(loop)
+    return loop, dtypes[-1]
+
+
+def _as_floats(tracer: Tracer, value: Any) -> Any:
+    is_ready = type(value) in (Traced, np.float64) and value.dtype == FLOAT
+    return value if is_ready else tracer.floats(value)
+
+
+def _on_integers(tracer: Tracer, ufunc: np.ufunc, rule: Rule, numbers: list[Any]) -> Any:
+    if ufunc is np.power and (tracer.guarded or not is_live(numbers[1])):
+        tracer.raise_if(numbers[1] < 0, ValueError("integers have no negative powers"))
+    value = rule(tracer, *numbers)
+    if ufunc is np.power:
+        value = np.rint(value)
+    elif ufunc is np.reciprocal:
+        value = np.trunc(value)
+    elif ufunc in _INTEGER_DIVISIONS:
+        value = np.where(numbers[1] == 0, 0.0, value)
+    # A counter that adds a small constant cannot get far.
+    is_counting = any(not is_live(n) and np.all(abs(n) < 2**32) for n in numbers)
+    if ufunc in _MAY_GROW or (ufunc in (np.add, np.subtract, np.remainder) and not is_counting):
+        casts.check_exact(tracer, value)
+    return casts.unsigned_zero(tracer, value) if ufunc in _MAY_GIVE_MINUS_ZERO else value
 
 
 def _direct(op: str) -> Rule:
-    return lambda tracer, *values: tracer.apply(op, *values, kind="b" if op in COMPARISONS else "f")
+    dtype = BOOL if op in COMPARISONS else FLOAT
+    return lambda tracer, *values: tracer.apply(op, *values, dtype=dtype)
 
 
 def select(tracer: Tracer, condition: Any, a: Any, b: Any) -> Any:
-    return tracer.apply("select", condition, a, b, kind=kind_of([a, b]))
+    return tracer.apply("select", condition, a, b, dtype=BOOL if is_boolean([a, b]) else FLOAT)
 
 
 def _truth(value: Any) -> Any:
@@ -34,30 +111,11 @@ def _or(tracer: Tracer, a: Any, b: Any) -> Any:
     return select(tracer, a, True, _truth(b))
 
 
-def _add(tracer: Tracer, a: Any, b: Any) -> Any:
-    # Two scalar comparisons count, as Python's do; in arrays NumPy takes + for `or`.
-    if is_boolean([a, b]) and (np.ndim(a) or np.ndim(b)):
-        return _or(tracer, a, b)
-    return tracer.apply("add", a, b, kind="f" if kind_of([a, b]) == "f" else "i")
-
-
-def _multiply(tracer: Tracer, a: Any, b: Any) -> Any:
-    return (
-        _and(tracer, a, b)
-        if is_boolean([a, b])
-        else tracer.apply("mul", a, b, kind=kind_of([a, b]))
+def _refuse_bits(*_: Any) -> Any:
+    raise Untraceable(
+        "& | ^ << >> compile on comparisons only. Put each in brackets: (a > 0) & (b > 0). "
+        "For the bits of an integer, write n % 256 and n // 256"
     )
-
-
-def _bitwise(rule: Rule) -> Rule:
-    def on_booleans(tracer: Tracer, *values: Any) -> Any:
-        if not all(map(is_boolean, values)):
-            raise Untraceable(
-                "& | ^ ~ work on comparisons. Put each in brackets: (a > 0) & (b > 0)"
-            )
-        return rule(tracer, *values)
-
-    return on_booleans
 
 
 def _extreme(beats: np.ufunc) -> Rule:
@@ -77,8 +135,8 @@ def _power(tracer: Tracer, base: Any, exponent: Any) -> Any:
         return np.sqrt(base)
     if not (float(exponent).is_integer() and 1 <= abs(exponent) <= 8):
         return tracer.apply("pow", base, exponent)
-    product = functools.reduce(np.multiply, [base * 1.0] * int(abs(exponent)))
-    return product if exponent > 0 else 1 / product
+    product = functools.reduce(np.multiply, [base] * int(abs(exponent)))
+    return product.copy() if exponent > 0 else 1 / product
 
 
 def _remainder(tracer: Tracer, a: Any, b: Any) -> Any:
@@ -87,18 +145,33 @@ def _remainder(tracer: Tracer, a: Any, b: Any) -> Any:
 
 
 def _floor_divide(tracer: Tracer, a: Any, b: Any) -> Any:
-    return np.where(b == 0, a / b, np.rint((a - a % b) / b))
+    rest = np.fmod(a, b)
+    is_below = (rest != 0) & ((rest < 0) != (b < 0))
+    return np.where(b == 0, a / b, np.rint((a - rest) / b) - is_below)
 
 
 def _logaddexp(tracer: Tracer, a: Any, b: Any) -> Any:
     return np.where(a == b, a + np.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
 
 
-_PRIMITIVES = (*MATH, *EXACT, *COMPARISONS, "sub", "div", "neg")
+_PRIMITIVES = (*MATH, *EXACT, *COMPARISONS, "add", "sub", "mul", "div", "neg")
+_LOGICAL: dict[Any, Rule] = {
+    np.logical_and: _and,
+    np.logical_or: _or,
+    np.logical_xor: lambda _, a, b: _truth(a) != _truth(b),
+    np.logical_not: lambda _, a: a == 0,
+}
+_ON_BOOLEANS: dict[Any, Rule] = {
+    **_LOGICAL,
+    np.bitwise_and: _and,
+    np.multiply: _and,
+    np.bitwise_or: _or,
+    np.add: _or,
+    np.bitwise_xor: _direct("ne"),
+    np.invert: lambda _, a: a == 0,
+}
 UFUNCS: dict[Any, Rule] = {
     **{ELEMENTWISE[op]: _direct(op) for op in _PRIMITIVES},
-    np.add: _add,
-    np.multiply: _multiply,
     np.power: _power,
     np.float_power: _power,
     np.remainder: _remainder,
@@ -126,12 +199,8 @@ UFUNCS: dict[Any, Rule] = {
     np.rad2deg: lambda _, a: a * (180 / np.pi),
     np.degrees: lambda _, a: a * (180 / np.pi),
     np.logaddexp: _logaddexp,
-    np.logical_and: _and,
-    np.logical_or: _or,
-    np.logical_xor: lambda _, a, b: _truth(a) != _truth(b),
-    np.logical_not: lambda _, a: a == 0,
-    np.bitwise_and: _bitwise(_and),
-    np.bitwise_or: _bitwise(_or),
-    np.bitwise_xor: _bitwise(_direct("ne")),
-    np.invert: _bitwise(lambda _, a: a == 0),
+    np.invert: lambda _, a: -1 - a,
+    **dict.fromkeys((np.bitwise_and, np.bitwise_or, np.bitwise_xor), _refuse_bits),
+    **dict.fromkeys((np.left_shift, np.right_shift), _refuse_bits),
+    **_LOGICAL,
 }

@@ -44,7 +44,7 @@ class Unknown(Traced):
         code, position = caller.f_back.f_code.co_code, caller.f_back.f_lasti
         return iter([self] * (code[position + 1] if code[position] == _UNPACK else 1))
 
-    def _like(self, refs: Any) -> Any:
+    def like(self, refs: Any) -> Any:
         return self
 
     def reshape(self, *shape: Any) -> Unknown:

@@ -1,0 +1,117 @@
+"""Computes a part of the graph with NumPy, at several points at once.
+
+A node's values have a row for each of its elements, and a column for each point. A value that is
+the same at all points may have one column.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from .graph import ELEMENT, SHIFT, Graph, Node, Refs, nodes_of
+from .loops import inside, reads
+from .ops import COMPARISONS, ELEMENTWISE, random
+
+PASSES = 2
+"""How often a loop is gone round. The last pass stands for all later ones."""
+_EXACT = (*COMPARISONS, "select", "copy", "neg", "fabs", "random", "join", "take", "put", "call")
+
+
+def needed(graph: Graph, roots: list[int]) -> list[int]:
+    """The nodes that `roots` need, in order, without those inside loops."""
+    found, waiting = set(roots), list(roots)
+    while waiting:
+        for ref in reads(graph, graph.nodes[waiting.pop()]):
+            if (index := ref >> SHIFT) not in found:
+                found.add(index)
+                waiting.append(index)
+    return sorted(found)
+
+
+def mock_call(inputs: np.ndarray, size: int) -> np.ndarray:
+    """What stands for the result of a call into Python, which must not really be made."""
+    return np.outer(np.sqrt(np.arange(1, size + 1)), np.sin(1 + np.sum(inputs, axis=0)))
+
+
+class Evaluation:
+    """`leaf` gives the values of each leaf. `noise` is a relative error that each operand gets."""
+
+    def __init__(
+        self, graph: Graph, points: int, leaf: Callable[[Node], np.ndarray], noise: float = 0
+    ) -> None:
+        self.graph, self.points, self.leaf, self.noise = graph, points, leaf, noise
+        self.values: dict[int, np.ndarray] = {}
+
+    def run(self, order: Iterable[int]) -> None:
+        for index in order:
+            self.values[index] = self._compute(index, self.graph.nodes[index])
+
+    def of(self, refs: Refs) -> np.ndarray:
+        """A row for each ref."""
+        flat, rows = refs.ravel(), np.empty((refs.size, self.points))
+        for index in set(nodes_of(refs)):
+            own = flat >> SHIFT == index
+            rows[own] = self.values[index][flat[own] & ELEMENT]
+        return rows
+
+    def operand(self, ref: int, span: int) -> np.ndarray:
+        return self.values[ref >> SHIFT][ref & ELEMENT : (ref & ELEMENT) + span]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(values, (len(values), self.points))
+
+    def _compute(self, index: int, node: Node) -> np.ndarray:
+        if node.op == "constant":
+            return np.array([[self.graph.constants[index << SHIFT]]])
+        if node.op == "table":
+            return self.graph.tables[index][:, None]
+        if node.op == "loop":
+            return self._loop(node)
+        if not node.args:
+            return self.leaf(node)
+        parts = [self.operand(ref, span) for ref, span in node.operands()]
+        if self.noise and node.op not in _EXACT:
+            parts = [self._shaken(part, index + i / 4) for i, part in enumerate(parts)]
+        if node.op in ELEMENTWISE:
+            values: np.ndarray = ELEMENTWISE[node.op](*parts).astype(float, copy=False)
+            return values if len(values) == node.size else np.repeat(values, node.size, axis=0)
+        if node.op == "matmul":
+            rows, inner, columns = node.data
+            product = parts[0].T.reshape(-1, rows, inner) @ parts[1].T.reshape(-1, inner, columns)
+            return np.reshape(product, (-1, node.size)).T
+        return self._moved(node, [self.spread(part) for part in parts])
+
+    def _moved(self, node: Node, parts: list[np.ndarray]) -> np.ndarray:
+        def clamped(indices: np.ndarray) -> np.ndarray:
+            return np.asarray(np.fmin(np.fmax(indices, 0), node.spans[0] - 1), dtype=int)
+
+        if node.op == "join":
+            return np.concatenate(parts)
+        if node.op == "take":
+            return np.take_along_axis(parts[0], clamped(parts[1]), axis=0)
+        if node.op == "call":
+            return np.where(parts[0], mock_call(parts[1], node.size), 0.0)
+        written = parts[0].copy()
+        for indices, values in zip(parts[1::2], parts[2::2], strict=True):
+            np.put_along_axis(written, clamped(indices), values, axis=0)
+        return written
+
+    def _loop(self, node: Node) -> np.ndarray:
+        count, counter, leaf = node.data
+        start, following, collected = node.operands()
+        carried, rows, body = self.operand(*start), [], inside(self.graph, node)[0]
+        for k in range(min(count, PASSES)):
+            self.values[counter >> SHIFT] = np.full((1, 1), float(k))
+            self.values[leaf >> SHIFT] = carried
+            self.run(body)
+            carried = self.operand(*following)
+            rows.append(self.spread(self.operand(*collected)))
+        later = np.tile(rows[-1], (count - len(rows), 1))
+        return np.concatenate([self.spread(carried), *rows, later])
+
+    def _shaken(self, values: np.ndarray, seed: float) -> np.ndarray:
+        elements = np.arange(len(values) * self.points, dtype=float).reshape(-1, self.points)
+        shaken: np.ndarray = values * (1 + self.noise * (2 * random(elements, seed) - 1))
+        return shaken

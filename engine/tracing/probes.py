@@ -1,0 +1,94 @@
+"""Numbers to try a block's methods on: always the same, and of many sorts."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..context import Shape
+from .evaluation import Evaluation
+from .graph import SHIFT
+from .ops import random
+
+_LAST_TICK = 2.0**40
+_LEAST_POINTS, _MOST_POINTS = 5, 10
+
+
+class Probes:
+    """`count` points. Many lie at or near `thresholds`, the constants in comparisons."""
+
+    def __init__(self, count: int, thresholds: Sequence[float]) -> None:
+        self.count = count
+        self._thresholds = np.array([0.0, *thresholds])
+        self._known: dict[object, np.ndarray] = {}
+
+    def of(self, key: object, shape: Shape, dtype: Any = float) -> np.ndarray:
+        """An argument's values: a row for each of its elements, and a column for each point."""
+        if key not in self._known:
+            values = self._draw(math.prod(shape), float(len(self._known)))
+            if np.dtype(dtype).kind == "b":
+                values = values > 0
+            elif np.dtype(dtype).kind != "f":
+                values = np.minimum(np.rint(abs(values)), np.iinfo(dtype).max)
+            self._known[key] = values.astype(float)
+        return self._known[key]
+
+    def ticks(self, step: float) -> np.ndarray:
+        """The ticks at the times that an argument would take."""
+        return np.minimum(np.rint(abs(self.of("time", ())) / step), _LAST_TICK)
+
+    def _draw(self, size: int, seed: float) -> np.ndarray:
+        share = random(np.arange(size * self.count, dtype=float), seed).reshape(size, self.count)
+        signed = 2 * share - 1
+        # The later digits of a random number are further random numbers.
+        pick, closeness = share * 2**10 % 1, share * 2**20 % 1
+        near = self._thresholds[(pick * len(self._thresholds)).astype(int)]
+        reach = np.where(near == 0, 3, abs(near)) * 10 ** (1 - 3 * closeness)
+        values: np.ndarray = near + np.where(closeness < 0.85, signed * reach, 0)
+        # Positive, of either sign, whole, zero and large. Few digits read better in a message.
+        first = (0.1 + share, 3 * signed, np.rint(3 * signed), 0 * share, 1e5 * signed)
+        for point, sort in enumerate(first[: self.count]):
+            values[:, point] = np.round(sort[:, point], 3) + 0.0
+        return values
+
+
+def telling_points(
+    evaluation: Evaluation, order: list[int], roots: list[int], usable: np.ndarray
+) -> list[int]:
+    """The first few usable points, and then each time the one that takes most new branches."""
+    points: list[int] = np.flatnonzero(usable)[:_LEAST_POINTS].tolist()
+    branches = _branches(evaluation, order, roots, _bits(usable))
+    while len(points) < _MOST_POINTS:
+        chosen = sum(1 << point for point in points)
+        branches = {taken for taken in branches if taken and not taken & chosen}
+        if not branches:
+            break
+        gains = [sum(taken >> p & 1 for taken in branches) for p in range(evaluation.points)]
+        points.append(gains.index(max(gains)))
+    return points
+
+
+def _branches(evaluation: Evaluation, order: list[int], roots: list[int], usable: int) -> set[int]:
+    """For each side of each select, the points at which a root takes its value from there."""
+    used = collections.defaultdict(int, dict.fromkeys(roots, usable))
+    found: set[int] = set()
+    for index in reversed(order):
+        node = evaluation.graph.nodes[index]
+        reads = [used[index]] * len(node.args)
+        if node.op == "select":
+            holds = evaluation.spread(evaluation.operand(*next(iter(node.operands())))) != 0
+            reads[1] &= _bits(holds.any(axis=0))
+            reads[2] &= ~_bits(holds.all(axis=0))
+            found.update(reads[1:])
+        for ref, points in zip(node.args, reads, strict=True):
+            used[ref >> SHIFT] |= points
+    return found
+
+
+def _bits(mask: np.ndarray) -> int:
+    """A set of points as the bits of an integer."""
+    return int.from_bytes(np.packbits(mask, bitorder="little"), "little")

@@ -1,0 +1,479 @@
+"""A compiled block does what its Python does, or is refused."""
+
+import collections
+import contextlib
+import dataclasses
+import decimal
+import functools
+import heapq
+import itertools
+import math
+import sys
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.interpolate
+import scipy.linalg
+import scipy.stats
+from helpers import M, block_of, close, diagram, response, run, samples
+
+import blockloop as bl
+from blockloop import blocks as b
+from blockloop.engine.tracing import dispatch, functions
+
+TABLE = np.array([3.0, 1.0, 4.0])
+CURVE = scipy.interpolate.interp1d([0, 1, 2], [0, 10, 40])
+GAIN, CONFIG, OPTIONS = 2.0, {"gain": 1.0}, types.SimpleNamespace(gain=1.0)
+TOTAL = 0.0
+
+
+def refusal(block, values=(0, 1), **options):
+    with pytest.raises(bl.DiagramError) as refused:
+        bl.simulate(diagram(1, 1, u=samples(values), y=(block, "u")), **options)
+    return str(refused.value)
+
+
+def falling_back(function, errors, fallback=-1.0):
+    def guarded(u):
+        try:
+            return function(u)
+        except errors:
+            return fallback
+
+    return block_of(guarded)
+
+
+def clipped_in_place(u):
+    a = np.array([u, -u])
+    np.clip(a, -1, 1, a)
+    return a
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "wanted"),
+    [
+        (lambda u: (u / 2).is_integer(), [0, 1, 2, 3], [1, 0, 1, 0]),
+        (lambda u: np.array([u]).astype(np.int16)[0], [50_000, -1.5], [-15_536, -1]),
+        (lambda u: np.uint8(u) + np.uint8(200), [100, 1], [44, 201]),
+        (lambda u: (u > 0) + (u > 1), [2, 0], [1, 0]),
+        (lambda u: (float(u) > 0) + (float(u) > 1), [2, 0], [2, 0]),
+        (lambda u: np.diff(u * np.array([1, -1, 1, -1]) > 0).sum(), [1, 0], [3, 0]),
+        (clipped_in_place, [3, 0.5], [[1, -1], [0.5, -0.5]]),
+        (lambda u: np.interp(u, [0, 0, 1], [0, 1, 5]), [-1, 0, 0.5], [0, 1, 3]),
+        (lambda u: np.var([u, 0], None, None, None, 1), [2, 4], [2, 8]),
+        (lambda u: np.sum([u, u], dtype=int), [1.6, -2.5], [2, -4]),
+        (lambda u: np.insert(np.array([1, 2]), 0, u)[0], [1.6, 2.5], [1, 2]),
+        (lambda u: np.subtract.reduce(np.full(40, u)), [1, 2], [-38, -76]),
+        (lambda u: round(float(u), 2), [0.005, 2.675, 0.125], [0.01, 2.67, 0.12]),
+        (lambda u: np.arctan2(int(u), -1), [-0.5, 0.5], [math.pi, math.pi]),
+        (lambda u: np.int64(7) // np.int64(u), [0, 2], [0, 3]),
+        (lambda u: 2 ** int(u), [-1, 3], [0.5, 8]),
+        (lambda u: type(float(u)) is float and isinstance(int(u), int), [0, 1], [1, 1]),
+    ],
+)
+def test_types_and_arguments_mean_what_they_do_to_numpy(function, values, wanted):
+    assert response(block_of(function), values).tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda u: np.array([u], dtype=np.float32), "float32"),
+        (lambda u: np.sin(u > 0), "float16"),
+        (lambda u: (M * u).nbytes, "nbytes"),
+        (lambda u: np.sum(TABLE * u, where=TABLE > 1), "'where'"),
+        (lambda u: np.add(u, 1, dtype=int, casting="unsafe"), "dtype"),
+        (lambda u: np.nan_to_num(TABLE * u, copy=False), "'copy'"),
+        (lambda u: np.clip(u, 0, 1, out=np.zeros(())), "`out`"),
+        (lambda u: np.add(TABLE, u, out=np.zeros(3, int)), "dtype=float"),
+        (lambda u: (M * u).T.ravel("K"), "order"),
+        (lambda u: np.sum(u * np.ma.masked_less(TABLE, 2)), "MaskedArray"),
+        (lambda u: (TABLE * u * pd.Series(TABLE)).sum(), "Series"),
+        (lambda u: (u > 0) - (u > 1), "boolean subtract"),
+        (lambda u: TABLE[u], r"x\[int\(i\)\]"),
+        (lambda u: {0: 1.0}.get(u, 2.0), "key of a dict"),
+        (lambda u: np.interp(u, TABLE, TABLE), "should rise"),
+        (lambda u: np.linalg.norm(np.ones((2, 2, 2)) * u, 1, (1, 2)), "norm"),
+    ],
+)
+def test_what_is_not_modelled_is_refused_at_its_line(function, message):
+    with pytest.raises(bl.DiagramError, match=rf"(?s){message}.*test_faithful.*lambda u:"):
+        response(block_of(function), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("function", "errors", "values", "wanted"),
+    [
+        (lambda u: 1 / float(u), ZeroDivisionError, [0, 4], [-1, 0.25]),
+        (lambda u: 7 % int(u), ArithmeticError, [0.5, 4], [-1, 3]),
+        (lambda u: TABLE[int(u)], IndexError, [3, 2], [-1, 4]),
+        (lambda u: int(np.sqrt(u)), ValueError, [-1, 9], [-1, 3]),
+        (lambda u: 10 ** float(u), OverflowError, [400, 2], [-1, 100]),
+        (lambda u: np.int8(int(u)), OverflowError, [128, 127], [-1, 127]),
+        (lambda u: len(u), TypeError, [0, 1], [-1, -1]),
+    ],
+)
+def test_a_handler_runs_when_it_would_in_python(function, errors, values, wanted):
+    close(response(falling_back(function, errors), values), wanted)
+
+
+def test_a_parameter_that_is_set_to_zero_reaches_the_handler(compiled):
+    class Inverse(bl.Block):
+        tau: float
+
+        def output(self, t, x, u):
+            with contextlib.suppress(ZeroDivisionError):
+                return 1 / self.tau
+            return -1
+
+    sim = bl.Simulation(diagram(y=(Inverse(4), 1)), compiled=compiled)
+    sim.set("y.tau", 0)
+    assert sim["y"] == -1
+
+
+def test_what_python_raises_without_a_handler_ends_the_run(compiled):
+    d = diagram(1, 1, u=samples([1, 0]), y=(block_of(lambda u: min(1 / float(u), 9)), "u"))
+    with pytest.raises(bl.SimulationError, match="t = 1 s: ZeroDivisionError"):
+        bl.simulate(d, compiled=compiled)
+
+
+@pytest.mark.parametrize(
+    ("function", "errors"),
+    [
+        (lambda u: float(CURVE(u)), ValueError),
+        (lambda u: float(CURVE(u - 1e7)) if u > 1e7 else 0.0, Exception),
+        (lambda u: float(decimal.Decimal(u)), TypeError),
+        (math.sqrt, BaseException),
+    ],
+)
+def test_a_handler_cannot_hide_what_does_not_compile(function, errors):
+    assert "test_faithful.py" in refusal(falling_back(function, errors))
+    assert sys.gettrace() is None or "blockloop" not in sys.gettrace().__module__
+
+
+def test_the_interpreter_takes_no_handler_for_the_blocks_feedthrough():
+    table = falling_back(lambda u: float(CURVE(u)), ValueError)
+    d = diagram(1, 2, y=(table, "u"), u=samples([0.5, 1.5, 9]))
+    assert bl.simulate(d, compiled=False)["y"].tolist() == [5, 25, -1]
+
+
+def test_trapping_floating_point_errors_is_refused():
+    def inverse(u):
+        with np.errstate(divide="raise"):
+            return 1 / u
+
+    assert "does not trap" in refusal(falling_back(inverse, FloatingPointError))
+
+
+class Generator(bl.Block):
+    modulus: int
+
+    def initial_state(self):
+        return 1
+
+    def update(self, t, x, u):
+        return (1_103_515_245 * x + 12_345) % self.modulus
+
+
+def test_an_integer_is_exact_or_ends_the_run():
+    assert response(Generator(2**16), [0, 0, 0]).tolist() == [1, 32_422, 45_287]
+    d = diagram(1, 2, y=(Generator(2**31), 0))
+    assert bl.simulate(d, compiled=False)["y"][-1] == 377_401_575
+    with pytest.raises(bl.SimulationError, match=r"(?s)2\*\*53.*self.modulus"):
+        bl.simulate(d)
+
+
+def test_a_state_keeps_its_type_only_while_its_updates_do():
+    class Mixed(bl.Block):
+        def initial_state(self):
+            return {"sums": np.array([0, 0]), "encoder": np.int8(126), "on": False, "level": 0}
+
+        def output(self, t, x, u):
+            return np.array([x["sums"][0], x["encoder"], ~x["on"]])
+
+        def derivative(self, t, x, u):
+            return {"level": u}
+
+        def update(self, t, x, u):
+            x["sums"][0] += u
+            return {"sums": x["sums"], "encoder": x["encoder"] + 1, "on": ~x["on"]}
+
+    assert response(Mixed(), [0.5] * 3).tolist() == [[0, 126, 1], [0.5, 127, 0], [1, -128, 1]]
+
+
+def test_a_compiled_runs_counter_indexes_in_the_interpreter():
+    class Cycle(bl.Block):
+        def initial_state(self):
+            return 0
+
+        def output(self, t, x, u):
+            return TABLE[x]
+
+        def update(self, t, x, u):
+            return (x + 1) % 3
+
+    d = diagram(1, 3, y=(Cycle(), 0))
+    first, second = bl.Simulation(d), bl.Simulation(d, compiled=False)
+    first.advance()
+    second.restore(first.snapshot())
+    assert second.run()["y"].tolist() == [1, 4, 3]
+
+
+class Helper:
+    shared = 0.0
+
+    def __init__(self):
+        self.total, self.history, self.inner = 0.0, [], types.SimpleNamespace(seen=set())
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: float = 0.0
+
+
+def adds_after_an_early_return(helper, u):
+    if u > 0:
+        return
+    helper.total += u  # here
+
+
+def writes_a_global(helper, u):
+    global TOTAL
+    TOTAL = u  # here
+
+
+def keeps_a_static_variable(helper, u):
+    keeps_a_static_variable.last = 1  # here
+
+
+def writes_the_class(helper, u):
+    Helper.shared += 1  # here
+
+
+def appends(helper, u):
+    helper.history.append(1)  # here
+
+
+def pushes(helper, u):
+    heapq.heappush(helper.history, 0)  # here
+
+
+def writes_deep_inside(helper, u):
+    helper.inner.seen.add("on")  # here
+
+
+def writes_a_global_dict(helper, u):
+    CONFIG["gain"] = u  # here
+
+
+def writes_a_default(helper, u, memory=collections.defaultdict(float)):  # noqa: B006
+    memory["sum"] += u  # here
+
+
+def writes_a_slot(helper, u, slotted=Slotted()):  # noqa: B008
+    slotted.total = u  # here
+
+
+def advances(helper, u, counter=itertools.count()):  # noqa: B008
+    next(counter)  # here
+
+
+def with_a_closure():
+    count = 0
+
+    def counts(helper, u):
+        nonlocal count
+        count += 1  # here
+
+    return counts
+
+
+WRITES = [
+    *(adds_after_an_early_return, writes_a_global, keeps_a_static_variable, writes_the_class),
+    *(appends, pushes, writes_deep_inside, writes_a_global_dict, writes_a_default, writes_a_slot),
+    *(advances, with_a_closure()),
+]
+
+
+@pytest.mark.parametrize("method", ["output", "update", "derivative"])
+@pytest.mark.parametrize("write", WRITES)
+def test_hidden_state_is_refused_on_any_path_and_nothing_is_changed(write, method):
+    helper = Helper()
+
+    def rarely_writes(self, t, x, u):
+        if u < 1e9:
+            return u
+        write(helper, u - 2e9)
+        return u
+
+    message = refusal(type("Hiding", (bl.Block,), {method: rarely_writes})())
+    assert "state x" in message
+    assert message.endswith("# here")
+    assert (helper.total, helper.history, helper.inner.seen) == (0, [], set())
+    assert (TOTAL, CONFIG, Helper.shared) == (0, {"gain": 1}, 0)
+
+
+def test_a_write_past_the_frozen_block_is_refused():
+    class Sneaking(bl.Block):
+        def initial_state(self):
+            object.__setattr__(self, "calls", 1)
+            return 0.0
+
+    assert "an attribute of a Sneaking" in refusal(Sneaking())
+
+
+def test_a_draw_by_a_library_is_refused_on_any_path():
+    noisy = block_of(lambda u: u if u < 1e13 else scipy.stats.norm.rvs())
+    assert "two calls" in refusal(noisy)
+
+
+def test_the_interpreter_starts_hidden_state_where_it_stood():
+    helper = Helper()
+
+    class Summing(bl.Block):
+        def update(self, t, x, u):
+            helper.total += u
+            return helper.total
+
+    d = diagram(1, 3, y=(Summing(), 1))
+    assert bl.simulate(d, compiled=False)["y"].tolist() == [0, 1, 2, 3]
+
+
+def test_caches_and_objects_of_the_call_itself_may_be_written():
+    class Design:
+        @functools.cached_property
+        def gain(self):
+            return 3.0
+
+    design, factorial = Design(), functools.cache(math.factorial)
+
+    def function(u):
+        helper = Helper()
+        helper.history.append(u)
+        return sum(helper.history) * design.gain * factorial(2)
+
+    assert response(block_of(function), [1, 2]).tolist() == [6, 12]
+
+
+def test_a_callback_may_keep_state():
+    seen, counter = [], itertools.count()
+
+    class Calling(bl.Block):
+        def output(self, t, x, u):
+            return self.context.call(lambda v: seen.append(v) or next(counter), (), 2 * u)
+
+    d = diagram(1, 2, t=b.Clock(), y=(Calling(sample_time=1), "t"))
+    assert bl.simulate(d)["y"].tolist() == [0, 1, 2]
+    assert seen == [0, 2, 4]
+
+
+def through_an_alias(u):
+    y = np.array(u)
+    alias = y
+    y += 1
+    return alias
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (through_an_alias, r"u = 0.382, output gives 1.382\d* in Python, but 0.382 when compiled"),
+        (lambda u: (float(u) > 0) is True, "gives True in Python, but 0.0"),
+        (lambda u: len(str(u)) if 70.2 < u < 80.5 else 0, r"u = 7\d"),
+        (lambda u: [1, 2] * u, "raises TypeError"),
+    ],
+)
+def test_a_graph_that_differs_from_its_python_is_refused_with_both_values(function, message):
+    with pytest.raises(bl.DiagramError, match=rf"(?s){message}.*helpers.py.*def output"):
+        response(block_of(function), [0, 1])
+
+
+def test_the_interpreter_runs_a_block_whose_graph_differs():
+    d = diagram(1, 1, y=(block_of(lambda u: (float(u) > 0) is True), "u"), u=samples([1, -1]))
+    assert bl.simulate(d, compiled=False)["y"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("method", ["output", "update", "derivative"])
+@pytest.mark.parametrize("place", ["plain", "long", "scan", "call"])
+def test_a_wrong_rule_of_the_tracer_does_not_get_through(method, place, monkeypatch):
+    def wrong(self, t, x, u):
+        if place == "scan":
+            return self.context.scan(lambda k, a: ([np.sinc(a + k * u)], []), 1000, u)[0]
+        if place == "call":
+            return self.context.call(abs, (), np.sinc(u))
+        return np.sum(np.sinc(u * np.ones((40, 40)) @ np.arange(40) if place == "long" else u))
+
+    if method == "derivative" and place in ("scan", "call"):
+        place = "plain"
+    timing = {} if method == "derivative" else {"sample_time": 1}
+    block = type("Wrong", (bl.Block,), {method: wrong})(**timing)
+    assert np.isfinite(response(block, [0.3, 0.4])).all()
+    monkeypatch.setitem(dispatch._RULES, np.sinc, lambda t, x: functions._sinc(t, x) * 1.001)
+    assert f"{method} gives" in refusal(block)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u: np.sum(u * np.sin(np.arange(500.0))) - u * np.sum(np.sin(np.arange(500.0))),
+        lambda u: np.floor(np.sum(np.full(100, u / 100))),
+        lambda u: np.linalg.solve(scipy.linalg.hilbert(11) + 0 * u, np.ones(11)),
+        lambda u: np.fmax(np.eye(2) @ np.sqrt(np.array([u, -u])), 0),
+        lambda u: np.argsort(np.round(u * np.sin(np.arange(20)))),
+        lambda u: 1 / max(u, 0),
+    ],
+)
+def test_rounding_and_open_choices_are_no_difference(function):
+    assert np.isfinite(bl.simulate(diagram(y=(block_of(function), "u"), u=b.Input(0.7)))["y"]).all()
+
+
+def test_what_a_block_prints_of_trial_numbers_is_not_shown(capsys):
+    bl.Simulation(diagram(t=b.Clock(), y=(block_of(lambda u: print(f"{u:.1f}") or u), "t")))
+    assert set(capsys.readouterr().out.split()) == {"<signal>"}
+
+
+class Scaled(bl.Block):
+    offset: float = 0.0
+    factor = 1.0
+
+    @functools.cached_property
+    def design(self):
+        return TABLE[0] * OPTIONS.gain
+
+    def output(self, t, x, u):
+        return u * GAIN * CONFIG["gain"] * self.factor + self.design + self.offset
+
+
+def test_compiling_again_sees_variables_as_they_first_stood(monkeypatch):
+    sim = bl.Simulation(diagram(u=b.Constant(1), y=(Scaled(), "u")))
+    start = sim.snapshot()
+    monkeypatch.setitem(globals(), "GAIN", 50.0)
+    monkeypatch.setitem(CONFIG, "gain", 60.0)
+    monkeypatch.setattr(OPTIONS, "gain", 70.0)
+    monkeypatch.setattr(Scaled, "factor", 80.0)
+    TABLE[0] = 90
+    try:
+        sim.set("u.value", 2)
+        sim.set("y.offset", 0.5)
+        assert sim["y"] == 2 * 2 + 3 + 0.5
+        sim.restore(start)
+        assert sim["y"] == 2 + 3
+        assert (GAIN, CONFIG["gain"], OPTIONS.gain, Scaled.factor, TABLE[0]) == (50, 60, 70, 80, 90)
+    finally:
+        TABLE[0] = 3
+
+
+def test_compiling_again_does_not_take_in_a_changed_file(tmp_path, compiled):
+    (log := tmp_path / "log.csv").write_text("time,u\n0,1\n1,1\n")
+    d = diagram(u=b.FromFile(log, "u"), y=(b.Gain(2), "u"))
+    d.add("z", b.Gain(d.parameter("k", 1.0)), "u")
+    sim = bl.Simulation(d, compiled=compiled)
+    assert sim["y"] == 2
+    log.write_text("time,u\n0,50\n1,50\n")
+    sim.set("k", 3)
+    assert sim["z"] == 3
+    with pytest.raises(bl.DiagramError, match=r"log\.csv' has changed"):
+        sim.set("y.gain", 3)
+    assert run(d)["y"][0] == 100
