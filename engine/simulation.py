@@ -220,9 +220,16 @@ class Simulation:
         tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
         with self._outside.as_at_first():
             self._build(overrides, tunable)
+        if tick == 0:
+            # The run can still gain a state that a fixed 0 left out, such as a PID's filter.
+            self._runner.restart()
+            memory = self._runner.dump() | memory
         if self.survey.shapes.of != before["survey"].shapes.of or not self._fits(memory):
             vars(self).update(before)
-            raise DiagramError(f"'{tunable}' would change a shape. Give it to a new Simulation")
+            raise DiagramError(
+                f"'{tunable}' would change a shape or add a state. Give it to a new Simulation, "
+                "or make it a diagram parameter"
+            )
         self._runner.load(tick, memory)
         self._rows.room = -1
 

@@ -82,8 +82,10 @@ class Interpreter:
 
     def _start(self, instance: Instance) -> None:
         name = instance.name
-        for part, value in self._call(instance, "initial_state", 0.0, {}).items():
-            self.memory[name, part] = value
+        initial = self._call(instance, "initial_state", 0.0, {})
+        # A block may leave out a part while a parameter is 0, though that can be set later.
+        for part, shape in self.survey.templates[name].state.items():
+            self.memory[name, part] = initial.get(part, np.zeros(shape))
         for port in (Port(name, output) for output in instance.outputs):
             before, fed = np.zeros(self.survey.shapes.of[port]), self.survey.fed_elements(port)
             is_needed = instance.latched or (instance.held and instance.clock.offset)

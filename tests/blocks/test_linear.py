@@ -240,3 +240,27 @@ def test_an_mpcs_gain_is_set_to_and_from_zero_in_a_run(gain, first):
             simulation.advance(1)
             simulation.set("g" if first else f"mpc.{gain}", value)
     close(runs[0].run()["mpc"], runs[1].run()["mpc"], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("field", "rate"), [("kd", None), ("kd", 0.02), ("ki", None), ("lower", 0.02)]
+)
+@pytest.mark.parametrize("first", [0, "$g"])
+def test_a_pids_number_is_set_to_and_from_zero_in_a_run(field, rate, first):
+    pid = b.PID(**{"kp": 2, "ki": 1, "sample_time": rate, field: first})
+    d = diagram(0.01, 0.4, e=b.Sine(), y=(pid, "e"))
+    d.parameter("g", 0.0)
+    runs = [bl.Simulation(d, compiled=compiled) for compiled in (True, False)]
+    for simulation in runs:
+        for value in (0.0, 0.3, 0.0, 0.5):
+            simulation.set("g" if first else f"y.{field}", value)
+            simulation.advance(0.1)
+    close(runs[0].run()["y"], runs[1].run()["y"], atol=1e-10)
+
+
+def test_a_pids_filter_cannot_start_in_the_middle_of_a_run(compiled):
+    simulation = bl.Simulation(diagram(y=(b.PID(kp=2), 1)), compiled=compiled)
+    simulation.advance(0.1)
+    with pytest.raises(bl.DiagramError, match="add a state"):
+        simulation.set("y.kd", 0.3)
+    assert simulation.run()["y"][-1] == 2
