@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import io
-import itertools
 import math
 from collections.abc import Mapping
 from types import CodeType
@@ -16,24 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, is_library
-from ..calls import Call
-from ..context import Context, Shape
+from ..block import Block, field_values, is_library
 from ..errors import shown
 from ..frontend.model import WHOLE, Instance
+from ..parameters import is_numeric
 from . import frames
-from .evaluation import PASSES, Evaluation, mock_call, needed
-from .graph import SHIFT, Node, nodes_of
-from .loops import scan_numbers
+from .evaluation import Evaluation, needed
+from .graph import SHIFT, Node, Ref, nodes_of
 from .ops import COMPARISONS
 from .probes import Probes, telling_points
 from .refusals import Untraceable
 from .template import BlockTracer, InputShapes, Template
+from .trial import Arguments, Trial
 
-_CANDIDATES, _MOST_VALUES = 32, 200_000
+_CANDIDATES, _MOST_VALUES = 32, 100_000
 """The graph is computed at so many points, or at fewer if that would make too many values."""
 _TOLERANCE = 1e-9
 _NOISE, _SHAKES = 1e-12, 16
+"""To learn what rounding can do at a point, the graph is computed again with this noise."""
 
 
 class CrossCheck:
@@ -43,20 +42,18 @@ class CrossCheck:
 
     def __call__(self, instance: Instance, shapes: InputShapes, template: Template) -> None:
         """Raise Untraceable where they differ. Blocks that differ only in numbers count as one."""
-        graph = self.tracer.graph
-        for method, outcome in template.methods.items():
+        values = field_values(instance.block).values()
+        settings = tuple(v if isinstance(v, str) else id(v) for v in values if not is_numeric(v))
+        for method in template.methods:
             if _runs_library_code(instance.kind, method) or method in template.breaks_ties:
                 continue
-            conditions = [ref for name, ref, _ in template.failures if name == method]
-            roots = [index for refs in outcome.values() for index in nodes_of(refs)]
-            order = needed(graph, roots + [ref >> SHIFT for ref in conditions])
-            operations = tuple(graph.nodes[index].op for index in order)
-            key = instance.kind, method, tuple(shapes.items()), operations
-            if key in self._passed:
-                continue
-            with np.errstate(all="ignore"), self._quiet():
-                _Comparison(self.tracer, instance, shapes, template, method, order).run(conditions)
-            self._passed.add(key)
+            comparison = _Comparison(self.tracer, instance, shapes, template, method)
+            operations = tuple(node.op for node in comparison.nodes)
+            key = instance.kind, settings, method, tuple(shapes.items()), operations
+            if key not in self._passed:
+                with np.errstate(all="ignore"), self._quiet():
+                    comparison.run()
+                self._passed.add(key)
 
     def _quiet(self) -> contextlib.AbstractContextManager[Any]:
         """What a block prints of these numbers would pass for its run's."""
@@ -67,8 +64,10 @@ class CrossCheck:
 def _runs_library_code(kind: type[Block], method: str) -> bool:
     """Whether a method is a library block's or extends one. Those may trace a shorter way."""
     owners = [base for base in kind.__mro__ if method in vars(base) and base is not Block]
+    if not owners or is_library(owners[0]):
+        return True
     uses_super = "__class__" in getattr(_code(kind, method), "co_freevars", ())
-    return any(map(is_library, owners if uses_super else owners[:1])) or not owners
+    return uses_super and any(map(is_library, owners))
 
 
 def _code(kind: type[Block], method: str) -> CodeType | None:
@@ -85,38 +84,37 @@ class _Comparison:
         shapes: InputShapes,
         template: Template,
         method: str,
-        order: list[int],
     ) -> None:
         self.tracer, self.graph, self.settings = tracer, tracer.graph, tracer.model.settings
-        self.instance, self.shapes, self.template = instance, shapes, template
-        self.method, self.order = method, order
-        nodes = [self.graph.nodes[index] for index in order]
-        size = sum(node.size for node in nodes if node.op != "table")
-        size += sum(map(math.prod, template.state.values()))
-        count = 1 if method == "initial_state" else min(_CANDIDATES, _MOST_VALUES // (size + 1) + 2)
-        compared = (ref for node in nodes if node.op in COMPARISONS for ref in node.args)
-        thresholds = {value for ref in compared if (value := self.graph.value(ref)) is not None}
-        self.probes = Probes(count, sorted(value for value in thresholds if abs(value) < 1e12))
-        self.block: Block = template.on_numbers()
-        self._is_dear = False
-        """Whether a call of the method costs as much as tracing it."""
+        self.instance, self.shapes, self.template, self.method = instance, shapes, template, method
+        self.outcome = template.methods[method]
+        self.failures: list[Ref] = [ref for name, ref, _ in template.failures if name == method]
+        self.roots = [index for refs in self.outcome.values() for index in nodes_of(refs)]
+        self.order = needed(self.graph, self.roots + [ref >> SHIFT for ref in self.failures])
+        self.nodes = [self.graph.nodes[index] for index in self.order]
 
-    def run(self, conditions: list[int]) -> None:
-        compiled = self._evaluated(slice(None), self.probes.count)
-        fails = compiled.of(np.array(conditions, dtype=np.int64)).sum(axis=0) != 0
-        results = {name: compiled.of(refs) for name, refs in self._outcome.items()}
-        roots = [index for refs in self._outcome.values() for index in nodes_of(refs)]
+    def run(self) -> None:
+        self.probes = self._probes()
+        evaluation = self._evaluated(slice(None), self.probes.count)
+        results = {name: evaluation.of(refs) for name, refs in self.outcome.items()}
         # Where the graph fails, so would a run. That is no silent difference.
-        for point in telling_points(compiled, self.order, roots, ~fails):
-            difference = self._difference(point, {k: v[:, point] for k, v in results.items()})
-            if difference:
+        usable = evaluation.of(np.array(self.failures, dtype=np.int64)).sum(axis=0) == 0
+        trial = Trial(self.tracer, self.instance, self.shapes, self.template, self.method)
+        for point in telling_points(evaluation, self.order, self.roots, usable):
+            if difference := self._difference(trial, point, results):
                 raise self._refusal(point, difference)
-            if self._is_dear:
+            if trial.is_dear:
                 break
 
-    @property
-    def _outcome(self) -> Mapping[str, np.ndarray]:
-        return self.template.methods[self.method]
+    def _probes(self) -> Probes:
+        if self.method == "initial_state":
+            return Probes(1, ())
+        size = sum(node.size for node in self.nodes if node.op != "table")
+        size += sum(map(math.prod, self.template.state.values()))
+        compared = (ref for node in self.nodes if node.op in COMPARISONS for ref in node.args)
+        constants = filter(None, map(self.graph.value, compared))
+        count = min(_CANDIDATES, _MOST_VALUES // (size + 1) + 1)
+        return Probes(count, (value for value in constants if abs(value) < 1e12))
 
     def _evaluated(self, points: slice, count: int, noise: float = 0) -> Evaluation:
         def leaf(node: Node) -> np.ndarray:
@@ -134,42 +132,59 @@ class _Comparison:
         if op == "own":
             return self.probes.of((op, name), self.template.state[name], self.template.dtypes[name])
         if op == "tick":
-            return self.probes.ticks(float(self.settings.step))
+            return self.probes.ticks(self.settings.time(1))
         if op == "parameter":
             return np.array(self.tracer.first_values[name], dtype=float).reshape(-1, 1)
         size = math.prod(self.shapes[name] or ()) if op == "continuous" else 1
         return np.full((size, 1), 1.0 if op == "enabled" else 0.0)
 
-    def _difference(self, point: int, compiled: dict[str, np.ndarray]) -> str | None:
+    def _arguments(self, point: int) -> Arguments:
+        def value(op: str, name: str, shape: tuple[int, ...], dtype: Any = float) -> Any:
+            return self._leaf(op, name)[:, point].astype(dtype).reshape(shape)[()]
+
+        if self.method == "initial_state":
+            zeros = [s if s is None else np.zeros(s)[()] for s in self.shapes.values()]
+            return Arguments(0, {}, zeros)
+        dtypes = self.template.dtypes
+        state = {n: value("own", n, shape, dtypes[n]) for n, shape in self.template.state.items()}
+        inputs = [s if s is None else value("input", port, s) for port, s in self.shapes.items()]
+        return Arguments(int(self._leaf("tick", "")[0, point]), state, inputs)
+
+    def _difference(self, trial: Trial, point: int, results: Mapping[str, Any]) -> str | None:
         """What Python does otherwise at a point."""
-        exceptions: list[str] = []
         try:
-            with np.errstate(all="call", under="ignore", call=lambda e, _: exceptions.append(e)):
-                returned = self._on_numbers(point)
+            returned = trial.call(self._arguments(point))
         except (ZeroDivisionError, OverflowError, np.linalg.LinAlgError):
             return None
         except Exception as error:
-            is_sure = not exceptions and not self._is_delicate(point)
+            is_sure = not trial.met_nan and not self._is_delicate(point)
             return f"raises {error!r} in Python, but not when compiled" if is_sure else None
-        if exceptions:
+        if trial.met_nan:
             # Compiled code leaves out products with zero, so a NaN need not spread as far in it.
             return None
+        for part in results.keys() - returned.keys() if self.method != "initial_state" else ():
+            returned[part] = self._arguments(point).state[part] if self.method == "update" else 0
         for name, value in returned.items():
-            ours = compiled.get(name, np.array([np.nan]))
-            theirs = np.ravel(np.asarray(value, dtype=float))
-            if theirs.size not in (1, ours.size) or not self._is_close(point, name, theirs, ours):
-                part = f" for '{name}'" if len(compiled) > 1 else ""
+            if name not in results:
+                return f"returns '{name}' in Python, but not when compiled"
+            ours = results[name][:, point]
+            if not self._is_close(point, name, np.asarray(value, dtype=float).ravel(), ours):
+                part = f" for '{name}'" if len(results) > 1 else ""
                 got = shown(ours if np.ndim(value) or ours.size > 1 else ours[0])
                 return f"gives {shown(value)}{part} in Python, but {got} when compiled"
         return None
 
     def _is_close(self, point: int, name: str, theirs: np.ndarray, ours: np.ndarray) -> bool:
-        error = np.where(theirs == ours, 0, abs(theirs - ours) - _TOLERANCE * abs(theirs))
-        agrees = (error <= 0) | (np.isnan(theirs) & np.isnan(ours))
-        if agrees.all() or name not in self._outcome:
-            return bool(agrees.all())
+        if theirs.size not in (1, ours.size):
+            return False
+        if (is_equal := theirs == ours).all():
+            return True
+        error = abs(theirs - ours) - _TOLERANCE * abs(theirs)
+        agrees = is_equal | (error <= 0) | (np.isnan(theirs) & np.isnan(ours))
+        if agrees.all():
+            return True
         # Sums are rounded in another order. Could that explain it?
-        spread = abs(self._shaken(point).of(self._outcome[name]) - ours[:, None]).max(axis=1)
+        spread = abs(self._shaken(point).of(self.outcome[name]) - ours[:, None]).max(axis=1)
         return bool(np.all(agrees | (error <= 10 * spread) | (np.isnan(spread) & ~np.isnan(ours))))
 
     def _is_delicate(self, point: int) -> bool:
@@ -180,66 +195,6 @@ class _Comparison:
 
     def _shaken(self, point: int) -> Evaluation:
         return self._evaluated(slice(point, point + 1), _SHAKES, _NOISE)
-
-    def _arguments(self, point: int) -> tuple[int, dict[str, Any], list[Any]]:
-        """The tick, the state and the inputs."""
-
-        def value(op: str, name: str, shape: Shape, dtype: Any = float) -> Any:
-            return self._leaf(op, name)[:, point].astype(dtype).reshape(shape)[()]
-
-        dtypes = self.template.dtypes
-        state = {n: value("own", n, shape, dtypes[n]) for n, shape in self.template.state.items()}
-        inputs = [s if s is None else value("input", port, s) for port, s in self.shapes.items()]
-        return int(value("tick", "", ())), state, inputs
-
-    def _on_numbers(self, point: int) -> dict[str, Any]:
-        if self.method == "initial_state":
-            self.block.__dict__["context"] = self._context(0)
-            zeros = [s if s is None else np.zeros(s)[()] for s in self.shapes.values()]
-            return self.instance.start(self.block, zeros)
-        tick, state, inputs = self._arguments(point)
-        self.block.__dict__["context"] = self._context(tick)
-        time = np.float64(self.settings.time(tick))
-        returned = self.instance.call(self.block, self.method, time, state, inputs)
-        if self.method == "output" or returned.keys() == state.keys():
-            return returned
-        untouched = (
-            self._arguments(point)[1] if self.method == "update" else dict.fromkeys(state, 0)
-        )
-        return {part: untouched[part] for part in self._outcome} | returned
-
-    def _context(self, tick: int) -> Context:
-        instance, numbers = self.instance, itertools.count()
-
-        def call(function: Any, shape: Any, *values: Any, when: Any = True) -> Any:
-            made = Call.of(instance.name, self.method, next(numbers), function, shape, ())
-            shape = self.tracer.shape_of(made)
-            inputs = np.concatenate([[0.0], *map(np.ravel, values)])[:, None]
-            return (mock_call(inputs, math.prod(shape)) * bool(when)).reshape(shape)[()]
-
-        def scan(body: Any, count: int, *carried: Any) -> tuple[Any, ...]:
-            found = scan_numbers(body, min(count, PASSES), *carried)
-            passes = np.minimum(np.arange(count), PASSES - 1)
-            return (*found[: len(carried)], *(rows[passes] for rows in found[len(carried) :]))
-
-        def jacobian(function: Any, point: Any) -> tuple[Any, Any]:
-            self._is_dear = True
-            return np.ravel(function(point.copy())), Context().jacobian(function, point)[1]
-
-        return Context(
-            name=instance.name,
-            method=self.method,
-            step=float(self.settings.step),
-            tick=tick,
-            tick_time=self.settings.time(tick),
-            clock=instance.clock,
-            seed=self.settings.seed,
-            moving=lambda port: np.zeros(self.shapes[port] or ())[()],
-            in_loop=instance.in_loop,
-            call=call,
-            scan=scan,
-            jacobian=jacobian,
-        )
 
     def _refusal(self, point: int, difference: str) -> Untraceable:
         where = ""

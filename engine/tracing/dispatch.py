@@ -21,7 +21,7 @@ from .linalg import LINALG
 from .moves import MOVES, move, named
 from .refusals import Untraceable, as_on_numbers
 from .traced import FLOAT, Traced, Tracer, dtype_of, foreign, is_live, plain
-from .ufuncs import UFUNCS, Rule, apply_ufunc
+from .ufuncs import ON_FLOATS, UFUNCS, Rule, apply_ufunc
 from .unknown import Unknown
 
 _OF_TRACED: dict[Any, Rule] = {
@@ -64,6 +64,10 @@ _RULES = (
 
 
 def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in ON_FLOATS and not kwargs and _are_float_signals(function, args):
+        # Most calls are of this kind, which needs none of the questions below.
+        with np.errstate(all="ignore"):
+            return UFUNCS[function](tracer, *args)
     if function in _OF_TRACED:
         return _OF_TRACED[function](tracer, *args)
     is_ufunc = isinstance(function, np.ufunc)
@@ -93,6 +97,17 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
             _check_options(function, rule, args, kwargs)
             return rule(tracer, *args, **kwargs)
         return _apply_function(tracer, function, rule, args, kwargs)
+
+
+def _are_float_signals(ufunc: np.ufunc, args: Sequence[Any]) -> bool:
+    """Whether the operands are a float64 signal, and otherwise float64 values or plain numbers."""
+    has_signal = False
+    for value in args:
+        if type(value) is Traced and value.dtype is FLOAT:
+            has_signal = has_signal or is_live(value)
+        elif type(value) not in (float, int, np.float64):
+            return False
+    return has_signal and len(args) == ufunc.nin
 
 
 def assignable(tracer: Tracer, value: Any) -> Any:

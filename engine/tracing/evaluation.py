@@ -50,9 +50,12 @@ class Evaluation:
 
     def of(self, refs: Refs) -> np.ndarray:
         """A row for each ref."""
-        flat, rows = refs.ravel(), np.empty((refs.size, self.points))
+        flat = refs.ravel()
+        if flat.size == 1 or (flat.size and (np.diff(flat) == 1).all()):
+            return self.spread(self.operand(int(flat[0]), flat.size))
+        rows, indices = np.empty((flat.size, self.points)), flat >> SHIFT
         for index in set(nodes_of(refs)):
-            own = flat >> SHIFT == index
+            own = indices == index
             rows[own] = self.values[index][flat[own] & ELEMENT]
         return rows
 
@@ -60,6 +63,9 @@ class Evaluation:
         return self.values[ref >> SHIFT][ref & ELEMENT : (ref & ELEMENT) + span]
 
     def spread(self, values: np.ndarray) -> np.ndarray:
+        """Values with a column for each point."""
+        if values.shape[1] == self.points:
+            return values
         return np.broadcast_to(values, (len(values), self.points))
 
     def _compute(self, index: int, node: Node) -> np.ndarray:

@@ -54,7 +54,10 @@ def run_of(start: Ref, size: int) -> Refs:
 
 def nodes_of(refs: Refs) -> list[int]:
     indices = np.ravel(refs) >> SHIFT
-    found: list[int] = (np.unique(indices) if indices.size >= LARGE else indices).tolist()
+    if indices.size >= LARGE:
+        # A large array is mostly a few long runs.
+        indices = np.unique(np.append(indices[:-1][indices[:-1] != indices[1:]], indices[-1]))
+    found: list[int] = indices.tolist()
     return found
 
 

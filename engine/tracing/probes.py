@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,47 +13,55 @@ from ..context import Shape
 from .evaluation import Evaluation
 from .graph import SHIFT
 from .ops import random
+from .traced import FLOAT, DType
 
 _LAST_TICK = 2.0**40
 _LEAST_POINTS, _MOST_POINTS = 5, 10
+_PERIOD = 1009
+"""The elements of a larger argument repeat."""
 
 
 class Probes:
     """`count` points. Many lie at or near `thresholds`, the constants in comparisons."""
 
-    def __init__(self, count: int, thresholds: Sequence[float]) -> None:
+    def __init__(self, count: int, thresholds: Iterable[float]) -> None:
         self.count = count
-        self._thresholds = np.array([0.0, *thresholds])
+        self._thresholds = tuple(sorted({0.0, *thresholds}))
         self._known: dict[object, np.ndarray] = {}
 
-    def of(self, key: object, shape: Shape, dtype: Any = float) -> np.ndarray:
+    def of(self, key: object, shape: Shape, dtype: DType = FLOAT) -> np.ndarray:
         """An argument's values: a row for each of its elements, and a column for each point."""
         if key not in self._known:
-            values = self._draw(math.prod(shape), float(len(self._known)))
-            if np.dtype(dtype).kind == "b":
-                values = values > 0
-            elif np.dtype(dtype).kind != "f":
+            size = math.prod(shape)
+            values = _draw(min(size, _PERIOD), self.count, len(self._known), self._thresholds)
+            if dtype.kind == "b":
+                values = 1.0 * (values > 0)
+            elif dtype.kind != "f":
                 values = np.minimum(np.rint(abs(values)), np.iinfo(dtype).max)
-            self._known[key] = values.astype(float)
+            self._known[key] = np.resize(values, (size, self.count)) if size > _PERIOD else values
         return self._known[key]
 
     def ticks(self, step: float) -> np.ndarray:
         """The ticks at the times that an argument would take."""
-        return np.minimum(np.rint(abs(self.of("time", ())) / step), _LAST_TICK)
+        if "tick" not in self._known:
+            self._known["tick"] = np.minimum(np.rint(abs(self.of("time", ())) / step), _LAST_TICK)
+        return self._known["tick"]
 
-    def _draw(self, size: int, seed: float) -> np.ndarray:
-        share = random(np.arange(size * self.count, dtype=float), seed).reshape(size, self.count)
-        signed = 2 * share - 1
-        # The later digits of a random number are further random numbers.
-        pick, closeness = share * 2**10 % 1, share * 2**20 % 1
-        near = self._thresholds[(pick * len(self._thresholds)).astype(int)]
-        reach = np.where(near == 0, 3, abs(near)) * 10 ** (1 - 3 * closeness)
-        values: np.ndarray = near + np.where(closeness < 0.85, signed * reach, 0)
-        # Positive, of either sign, whole, zero and large. Few digits read better in a message.
-        first = (0.1 + share, 3 * signed, np.rint(3 * signed), 0 * share, 1e5 * signed)
-        for point, sort in enumerate(first[: self.count]):
-            values[:, point] = np.round(sort[:, point], 3) + 0.0
-        return values
+
+@functools.lru_cache(maxsize=64)
+def _draw(size: int, count: int, seed: int, thresholds: tuple[float, ...]) -> np.ndarray:
+    share = random(np.arange(size * count, dtype=float), seed).reshape(size, count)
+    signed = 2 * share - 1
+    # The later digits of a random number are further random numbers.
+    pick, closeness = share * 2**10 % 1, share * 2**20 % 1
+    near = np.take(thresholds, (pick * len(thresholds)).astype(int))
+    reach = np.where(near == 0, 3, abs(near)) * 10 ** (1 - 3 * closeness)
+    values: np.ndarray = near + np.where(closeness < 0.85, signed * reach, 0)
+    # Positive, of either sign, whole, zero and large. Few digits read better in a message.
+    first = (0.1 + share, 3 * signed, np.rint(3 * signed), 0 * share, 1e5 * signed)
+    for point, sort in enumerate(first[:count]):
+        values[:, point] = np.round(sort[:, point], 3) + 0.0
+    return values
 
 
 def telling_points(

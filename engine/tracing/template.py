@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, Trait, assemble, is_library
+from ..block import Block, Trait, assemble, defines, is_library
 from ..calls import Call, Calls
 from ..context import Context, Shape
 from ..frontend.model import Instance, Model
@@ -296,7 +296,7 @@ class Tracing:
             # A cached property may have branched on a parameter.
             self.block = assemble(type(self.block), self.fields)
             self.purity = self.purity and Purity(self.owner.stand_ins, self.block)
-        if not self.purity:
+        if not self.purity or not defines(self.instance.kind, method):
             return self._call(method, changed)
         return self.purity.checked(method, functools.partial(self._call, method, changed))
 

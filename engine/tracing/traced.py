@@ -170,7 +170,8 @@ def is_boolean(value: Any) -> bool:
 def is_live(value: Any) -> bool:
     """Whether a value depends on something that is not known until the run."""
     if isinstance(value, Traced):
-        return value.tracer.graph.values(value.refs) is None
+        graph, refs = value.tracer.graph, value.refs
+        return (graph.values(refs) if refs.ndim else graph.value(int(refs))) is None
     if isinstance(value, list | tuple):
         return any(map(is_live, value))
     if isinstance(value, dict):

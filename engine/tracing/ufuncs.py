@@ -170,7 +170,7 @@ _ON_BOOLEANS: dict[Any, Rule] = {
     np.bitwise_xor: _direct("ne"),
     np.invert: lambda _, a: a == 0,
 }
-UFUNCS: dict[Any, Rule] = {
+ON_FLOATS: dict[Any, Rule] = {
     **{ELEMENTWISE[op]: _direct(op) for op in _PRIMITIVES},
     np.power: _power,
     np.float_power: _power,
@@ -199,8 +199,14 @@ UFUNCS: dict[Any, Rule] = {
     np.rad2deg: lambda _, a: a * (180 / np.pi),
     np.degrees: lambda _, a: a * (180 / np.pi),
     np.logaddexp: _logaddexp,
-    np.invert: lambda _, a: -1 - a,
-    **dict.fromkeys((np.bitwise_and, np.bitwise_or, np.bitwise_xor), _refuse_bits),
-    **dict.fromkeys((np.left_shift, np.right_shift), _refuse_bits),
     **_LOGICAL,
+}
+UFUNCS: dict[Any, Rule] = {
+    **ON_FLOATS,
+    np.invert: lambda _, a: -1 - a,
+    np.bitwise_and: _refuse_bits,
+    np.bitwise_or: _refuse_bits,
+    np.bitwise_xor: _refuse_bits,
+    np.left_shift: _refuse_bits,
+    np.right_shift: _refuse_bits,
 }
