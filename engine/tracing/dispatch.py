@@ -36,7 +36,9 @@ _QUESTIONS = named("shape ndim size isscalar iterable iscomplexobj isrealobj")
 _ALSO_ON_CONSTANTS = named("put putmask astype asarray asanyarray ascontiguousarray")
 """They write into their first argument, or may return it."""
 _SUMS = named("sum prod cumsum cumprod trace")
-_MAY_GROW = named("prod cumprod dot vdot inner outer cross einsum convolve polyval kron tensordot")
+_MAY_GROW = named("""
+    prod cumprod dot vdot inner outer cross einsum convolve polyval kron tensordot round around
+""")
 
 
 def _on_objects(function: Any) -> Rule:
@@ -179,6 +181,7 @@ def _apply_function(
     casts.check_dtype(dtype)
     if dtype.kind in "iu" and function in _MAY_GROW:
         casts.check_exact(tracer, result)
+        result = casts.unsigned_zero(tracer, result)
     return casts.computed_as(tracer, result, dtype)
 
 

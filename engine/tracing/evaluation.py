@@ -51,7 +51,9 @@ class Evaluation:
     def of(self, refs: Refs) -> np.ndarray:
         """A row for each ref."""
         flat = refs.ravel()
-        if flat.size == 1 or (flat.size and (np.diff(flat) == 1).all()):
+        if flat.size and (flat == flat[0]).all():
+            return np.broadcast_to(self.operand(int(flat[0]), 1), (flat.size, self.points))
+        if flat.size and flat[-1] - flat[0] == flat.size - 1 and (flat[1:] > flat[:-1]).all():
             return self.spread(self.operand(int(flat[0]), flat.size))
         rows, indices = np.empty((flat.size, self.points)), flat >> SHIFT
         for index in set(nodes_of(refs)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,8 +36,6 @@ InputShapes = Mapping[str, Shape | None]
 class Template:
     """A block's methods as graphs of the leaves `input`, `own`, `continuous` and `enabled`."""
 
-    on_numbers: Callable[[], Block]
-    """Makes the block that the graphs stand for."""
     state: dict[str, Shape] = field(default_factory=dict)
     dtypes: dict[str, DType] = field(default_factory=dict)
     """Of the state's parts: float, unless they only ever hold booleans or integers."""
@@ -48,6 +46,8 @@ class Template:
     """The fields that were traced as their values, though they depend on parameters."""
     breaks_ties: set[str] = field(default_factory=set)
     """The methods that make a choice which NumPy leaves open."""
+    block: Block | None = None
+    """The user's block as it was traced, with its caches filled. None if it is tunable."""
 
     @property
     def outputs(self) -> Outcome:
@@ -222,15 +222,13 @@ class Tracing:
         self.block = assemble(owner.stand_ins.block_type(instance.kind), self.fields)
         self.time: Any = owner.time
         self.is_tunable = bool(instance.sources) and is_live(self.fields)
-        self.template = Template(self._on_numbers, pinned=pinned)
-        self.purity = Purity(owner.stand_ins, self.block) if has_users_code(instance) else None
-
-    def _on_numbers(self) -> Block:
-        if self.is_tunable:
-            return assemble(self.instance.kind, self.instance.values(self.owner.model.settings))
-        # This one keeps the cached properties, which may have been slow to find.
-        block: Block = self.owner.stand_ins.original(self.block)
-        return block
+        self.template = Template(pinned=pinned)
+        self.purity: Purity | None = None
+        if has_users_code(instance):
+            self.purity = Purity(owner.stand_ins, self.block)
+            self.template.block = None if self.is_tunable else self.block
+        self._dtypes: dict[str, DType] = {}
+        """Those of the state's parts, with what the method being traced has returned so far."""
 
     def run(self, grown: Mapping[str, Shape]) -> Template:
         template = self.template
@@ -250,7 +248,7 @@ class Tracing:
     def _dynamics_grow_state(self) -> bool:
         state = self.template.state
         for method in self.instance.methods:
-            dtypes = dict(self.template.dtypes)
+            dtypes = self.template.dtypes
             self.trace(method)
             if self.template.dtypes != dtypes:
                 return True
@@ -285,6 +283,7 @@ class Tracing:
         with np.errstate(all="ignore"):
             outcome = explore(self.tracer, functools.partial(self._path, method, changed))
         self.template.methods[method] = {name: outcome[name] for name in outcome if name in changed}
+        self.template.dtypes = dict(self._dtypes)
         failures = [failure for failure in self.template.failures if failure[0] != method]
         found = [(method, *failure) for failure in self.tracer.failures if failure[0] != ZERO]
         self.template.failures = failures + found
@@ -318,15 +317,15 @@ class Tracing:
         changed.update(returned)
         outcome = {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
         for part, value in returned.items() if method != "output" else ():
-            self.template.dtypes[part] = self.dtype(method, part, value)
+            self._dtypes[part] = self.dtype(method, part, value)
         return outcome
 
     def dtype(self, method: str, part: str, value: Any) -> DType:
         """That of a part of the state, now that a method has returned `value` for it."""
-        dtype = widened(self.template.dtypes.get(part, BOOL), value)
-        return (
-            FLOAT if method == "derivative" or (dtype == INT and not self.keeps_integers) else dtype
-        )
+        dtype = widened(self._dtypes.get(part, BOOL), value)
+        if method == "derivative" or (dtype == INT and not self.keeps_integers):
+            return FLOAT
+        return dtype
 
     def context(self, method: str) -> Context:
         return self.owner.context(self.instance, method, self.shapes)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..block import assemble
 from ..calls import Call
 from ..context import Context
 from ..frontend.model import Instance
@@ -34,7 +35,11 @@ class Trial:
         method: str,
     ) -> None:
         self.tracer, self.instance, self.method = tracer, instance, method
-        self.settings, self.block = tracer.model.settings, template.on_numbers()
+        self.settings = tracer.model.settings
+        if template.block is None:
+            self.block = assemble(instance.kind, instance.values(self.settings))
+        else:
+            self.block = tracer.stand_ins.original(template.block)
         self.context = self.block.__dict__["context"] = Context(
             name=instance.name,
             method=method,

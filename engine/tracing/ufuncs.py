@@ -87,7 +87,10 @@ def _on_integers(tracer: Tracer, ufunc: np.ufunc, rule: Rule, numbers: list[Any]
     is_counting = any(not is_live(n) and np.all(abs(n) < 2**32) for n in numbers)
     if ufunc in _MAY_GROW or (ufunc in (np.add, np.subtract, np.remainder) and not is_counting):
         casts.check_exact(tracer, value)
-    return casts.unsigned_zero(tracer, value) if ufunc in _MAY_GIVE_MINUS_ZERO else value
+    by_negative = ufunc is np.remainder and (is_live(numbers[1]) or np.any(numbers[1] < 0))
+    if by_negative or ufunc in _MAY_GIVE_MINUS_ZERO:
+        return casts.unsigned_zero(tracer, value)
+    return value
 
 
 def _direct(op: str) -> Rule:
@@ -109,6 +112,10 @@ def _and(tracer: Tracer, a: Any, b: Any) -> Any:
 
 def _or(tracer: Tracer, a: Any, b: Any) -> Any:
     return select(tracer, a, True, _truth(b))
+
+
+def _complement(tracer: Tracer, integer: Any) -> Any:
+    return -1 - integer
 
 
 def _refuse_bits(*_: Any) -> Any:
@@ -203,7 +210,7 @@ ON_FLOATS: dict[Any, Rule] = {
 }
 UFUNCS: dict[Any, Rule] = {
     **ON_FLOATS,
-    np.invert: lambda _, a: -1 - a,
+    np.invert: _complement,
     np.bitwise_and: _refuse_bits,
     np.bitwise_or: _refuse_bits,
     np.bitwise_xor: _refuse_bits,
