@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..engine.backend.executable import Executable
+from ..engine.backend.interpreter import with_origin
 from ..engine.backend.lanes import Lanes
+from ..engine.backend.runner import Fault, Memory
 from ..engine.block import defines, fields_of, is_library
 from ..engine.c.card import Kernel
 from ..engine.c.text import Dialect
@@ -109,6 +112,17 @@ class Ensemble:
                 found = [validated_values(instance, block) for block in blocks]
                 varied |= {name: np.array([run[name] for run in found], float) for name in found[0]}
         return varied
+
+    def with_origin(self, fault: Fault, case: Cases, tick: int, memory: Memory) -> Fault:
+        """The fault of the one run in `case`, with the origin of its NaN."""
+        instances = dict(self.model.instances)
+        for instance, own in self._by_reader(self._free(case.values)).items():
+            block = self.tuner.try_out(instance, _one_run(own, 0))
+            instances[instance.name] = dataclasses.replace(instance, block=block)
+        settings = dataclasses.replace(self.settings, seed=int(case.seeds[0]))
+        survey = copy.copy(self._survey)
+        survey.model = dataclasses.replace(self.model, instances=instances, settings=settings)
+        return with_origin(fault, survey, self.columns, self._calls, tick, memory)
 
     def _by_reader(self, free: dict[str, np.ndarray]) -> dict[Instance, dict[str, np.ndarray]]:
         readers: dict[Instance, dict[str, np.ndarray]] = {}

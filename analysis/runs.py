@@ -49,8 +49,15 @@ class Runs:
 
     def refuse(self, run: int, reason: str) -> None:
         """Mark a run that could not start."""
-        self._which[run] = self._causes.setdefault(Cause("", reason, True), len(self._causes))
+        self.set_cause(run, Cause("", reason, True))
         self.rows[run] = np.nan
+
+    def set_cause(self, run: int, cause: Cause) -> None:
+        self._which[run] = self._causes.setdefault(cause, len(self._causes))
+
+    def failed_by_nan(self, runs: np.ndarray) -> np.ndarray:
+        is_nan = np.array([*(cause.is_nan for cause in self._causes), False])
+        return np.extract(is_nan[self._which[runs]], runs)
 
     def abandon(self) -> None:
         """Blank the runs that did not finish."""
@@ -84,7 +91,7 @@ class Runs:
         """Why each run ended early, or ""."""
         texts, causes = [""] * len(self), list(self._causes)
         for run in np.flatnonzero(self._which >= 0).tolist():
-            block, text, _ = causes[self._which[run]]
+            block, text, *_ = causes[self._which[run]]
             texts[run] = (
                 f"block '{block}' at t = {self.end_time[run]:.12g} s: " * bool(block) + text
             )
@@ -93,7 +100,7 @@ class Runs:
     def cause_counts(self) -> dict[str, int]:
         """How many runs each cause ended."""
         counts = np.bincount(self._which + 1, minlength=len(self._causes) + 1)[1:].tolist()
-        texts = (f"block '{block}': " * bool(block) + text for block, text, _ in self._causes)
+        texts = (f"block '{block}': " * bool(block) + text for block, text, *_ in self._causes)
         return {text: count for text, count in zip(texts, counts, strict=True) if count}
 
     @property

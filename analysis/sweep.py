@@ -18,6 +18,7 @@ from ..engine.settings import ENDLESS
 from .cases import Cases, column, make_cases
 from .ensemble import Ensemble
 from .gpu import run_on_card
+from .origins import name_origins
 from .runs import Runs
 from .workers import Chunk, core_count, interpret, run_locally
 
@@ -128,6 +129,8 @@ class Sweeper:
 
                 own, rows = (cases, results.rows) if is_whole else (cases[runs], None)
                 self._carry_out(ensemble, own, rows, deliver, report)
+            if not lenient:
+                name_origins(results, parts)
         except KeyboardInterrupt:
             results.abandon()
             raise Interrupted(results) from None

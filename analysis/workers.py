@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.backend.lanes import Lanes
+from ..engine.backend.runner import Fault
 from ..engine.c.card import Threads
 from ..engine.errors import SimulationError, StopRun
 from ..engine.interrupts import restoring_ctrl_c
+from ..engine.nan import NotFinite
 from ..engine.simulation import Simulation
 from .cases import Cases
 from .ensemble import Ensemble
@@ -28,6 +30,12 @@ class Cause(NamedTuple):
     block: str
     text: str
     is_failure: bool
+    is_nan: bool = False
+
+    @classmethod
+    def of(cls, fault: Fault) -> Cause:
+        is_failure = not isinstance(fault.error, StopRun)
+        return cls(fault.block, fault.describe(), is_failure, isinstance(fault.error, NotFinite))
 
 
 class Chunk(NamedTuple):
@@ -97,7 +105,7 @@ class Worker:
         )
         rows = np.empty(shape) if rows is None else rows
         lanes.copy_rows(rows, slice(-shape[1], None))
-        causes = [Cause(f.block, f.describe(), not isinstance(f.error, StopRun)) for f in faults]
+        causes = [Cause.of(fault) for fault in faults]
         if ensemble.last_only:
             if not ticks.all():
                 at_start = np.empty(shape)
@@ -118,14 +126,11 @@ def interpret(ensemble: Ensemble, cases: Cases, run: int) -> Chunk:
     simulation = Simulation(
         ensemble.diagram, ensemble.overrides | cases.of(run), compiled=False, **options
     )
-    causes, end = [], None
     try:
-        result = simulation.run()
+        result, end = simulation.run(), None
     except SimulationError as error:
         result, end = error.result, round(error.time / simulation.settings.step)
-        causes.append(Cause(error.block, str(error).partition(" s: ")[2], True))
-    if end is None and simulation.tick < simulation.settings.last_tick:
-        causes.append(Cause("", "a block stopped the run", False))
+    causes = [Cause.of(simulation.fault)] if simulation.fault else []
     rows = np.full((ensemble.rows, len(ensemble.columns.labels)), np.nan)
     kept = slice(-1, None) if ensemble.last_only else slice(None)
     for wire in ensemble.columns.wires if end is None or not ensemble.last_only else ():

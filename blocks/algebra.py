@@ -63,8 +63,6 @@ class Product(Elementwise):
 
     ops: str = "**"
 
-    traits = Trait.STRICT_SHAPES | Trait.MAY_GIVE_NAN
-
     def check_parameters(self) -> None:
         require(set(self.ops) in ({"*"}, {"/"}, {"*", "/"}), self, "ops", "use only * and /")
 
@@ -97,8 +95,6 @@ class Expression(Elementwise):
     expr: Annotated[str, VERBATIM]
     _values: dict[str, Array] = {}
     """The values of the `$names`."""
-
-    traits = Trait.STRICT_SHAPES | Trait.MAY_GIVE_NAN
 
     def __init__(self, expr: Any = None, **named: Any) -> None:
         given = named if expr is None else {"expr": expr, **named}
@@ -156,7 +152,7 @@ class Callback(Variadic):
     function: Callable[..., Any]
     shape: tuple[int, ...] | int | None = None
 
-    traits = Trait.SAMPLED | Trait.MAY_GIVE_NAN
+    traits = Trait.SAMPLED
 
     def _arguments(self) -> list[str]:
         """The function's required arguments."""

@@ -39,8 +39,6 @@ class Trait(enum.Flag):
     """It is refused without a `sample_time`."""
     CONSTANT = enum.auto()
     """It is a source that passes no rate on to the blocks that inherit one."""
-    MAY_GIVE_NAN = enum.auto()
-    """A library block that may give NaN for finite inputs. Any block of the user's may."""
     STRICT_SHAPES = enum.auto()
     """It works element by element: a scalar combines with any shape, and no other shapes mix."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,16 +45,37 @@ class ShapeFound(Exception):
 class Calls:
     shapes: dict[tuple[str, str, int], Shape] = field(default_factory=dict)
     _last: dict[tuple[str, str, int], tuple[int, bytes, np.ndarray]] = field(default_factory=dict)
+    _history: dict[tuple[tuple[str, str, int], int], np.ndarray] | None = None
+    """The results since `start_history`, by key and tick."""
+    _is_replaying: bool = False
 
     def shape_of(self, call: Call) -> Shape:
         return self.shapes.get(call.key, ()) if call.shape is None else call.shape
 
     def invoke(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
         """The function's result. It is not called again for the same tick and inputs."""
+        if self._is_replaying and self._history is not None:
+            return self._shaped(call, self._history[call.key, tick])
         asked = tick, b"".join(np.asarray(value).tobytes() for value in values)
         if call.key not in self._last or self._last[call.key][:2] != asked:
             self._last[call.key] = (*asked, _numbers(call.function(*values)))
-        return self._shaped(call, self._last[call.key][2])
+        result = self._last[call.key][2]
+        if self._history is not None:
+            self._history[call.key, tick] = result
+        return self._shaped(call, result)
+
+    def start_history(self) -> None:
+        """Keep the results from the present tick on, for `replaying`."""
+        self._history = {(key, tick): result for key, (tick, _, result) in self._last.items()}
+
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[None]:
+        """For going through ticks again: a function may have effects, so it is not called."""
+        self._is_replaying = True
+        try:
+            yield
+        finally:
+            self._is_replaying = False
 
     def invoke_anew(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
         return self._shaped(call, _numbers(call.function(*values)))

@@ -12,15 +12,12 @@ import numpy as np
 from .errors import fail_if
 
 
-class NaNInput(FloatingPointError):
-    """The run reports this at the block where the NaN arose, if that is known."""
+class NotFinite(FloatingPointError):
+    """NaN or infinity failed a run. The interpreter can tell in which block it arose."""
 
 
-def not_finite(what: str) -> FloatingPointError:
-    return FloatingPointError(
-        f"{what} became NaN or infinite. Look for a division by zero, the root or logarithm of a "
-        "negative number, an unstable loop, or a step that is too long"
-    )
+def not_finite(what: str) -> NotFinite:
+    return NotFinite(f"{what} became NaN or infinite")
 
 
 def keep_nan(signal: Any, decision: Any) -> Any:
@@ -30,4 +27,4 @@ def keep_nan(signal: Any, decision: Any) -> Any:
 
 def refuse_nan(signal: Any) -> None:
     """For a decision that acts on the run itself, and so cannot be passed on."""
-    fail_if(np.isnan(signal), NaNInput("its input is NaN. Look at the blocks that lead to it"))
+    fail_if(np.isnan(signal), NotFinite("its input is NaN"))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .backend.interpreter import Interpreter
+from .backend.executable import Executable
+from .backend.interpreter import Interpreter, with_origin
 from .backend.machine import Machine
 from .backend.runner import Fault, Memory, Runner
 from .calls import Calls, ShapeFound
@@ -20,6 +22,7 @@ from .frontend.outside import Outside
 from .frontend.program import link
 from .frontend.survey import Survey
 from .frontend.tuning import Tuner
+from .nan import NotFinite
 from .recording import Rows, choose_columns
 from .result import Result
 from .settings import ENDLESS
@@ -72,7 +75,7 @@ class Simulation:
             tuner.refuse_if_structural(tunable)
         runner: Runner
         if self._compiled:
-            runner = Machine(link(survey), columns, self._calls)
+            runner = Machine(Executable(link(survey), columns, self._calls, batched=False))
         else:
             runner = Interpreter(survey, columns, self._calls)
         runner.configure(tuner.values())
@@ -96,6 +99,11 @@ class Simulation:
     def finished(self) -> bool:
         """Whether the run has reached its stop, or a block has ended it."""
         return self._ended is not None or self.tick >= self.settings.last_tick
+
+    @property
+    def fault(self) -> Fault | None:
+        """Why the run ended before its stop, if it did."""
+        return self._ended
 
     def reset(self) -> None:
         """Go back to time 0, keeping what was set."""
@@ -160,13 +168,22 @@ class Simulation:
         if isinstance(fault.error, StopRun):
             self._runner.advance(self.tick, last=True)
         self._ended = fault
-        return self._conclude(fault)
+        if isinstance(fault.error, NotFinite) and isinstance(self._runner, Machine):
+            # If a file has changed since compiling, the fault stays where it showed.
+            with contextlib.suppress(DiagramError), self._outside.as_at_first():
+                self._ended = self._with_origin(fault, self._runner)
+        return self._conclude(self._ended)
+
+    def _with_origin(self, fault: Fault, machine: Machine) -> Fault:
+        with self._calls.replaying():
+            tick, memory = machine.before(fault)
+            return with_origin(fault, self.survey, self.columns, self._calls, tick, memory)
 
     def _conclude(self, fault: Fault) -> None:
         if not isinstance(fault.error, StopRun):
             when = float(self.settings.time(fault.tick))
             raise SimulationError(
-                fault.message(when), fault.block, when, self.result()
+                fault.message(when), fault.origin or fault.block, when, self.result()
             ) from fault.error
 
     def result(self) -> Result:

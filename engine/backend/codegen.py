@@ -15,7 +15,7 @@ from ..tracing.ops import MATH
 from .emit import Target, UnitWriter
 from .ir import Code, Module, Value
 from .plan import FAULT_CODE, Function, Plan
-from .schedule import ALWAYS, Guard, only_for_blame
+from .schedule import ALWAYS, Guard
 
 WORK = ("probe", "slope", "total")
 """The solver's scratch, each as large as the state."""
@@ -94,10 +94,7 @@ def _each_group(
 
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
-    function, nodes = plan.functions[name], []
-    for unit in function.units:
-        rare = only_for_blame(plan.graph, unit.nodes, function.stored)
-        nodes += [plan.graph.nodes[index] for index in unit.nodes if index not in rare]
+    nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
     return sum(map(_cost, nodes)), sum(node.op in MATH for node in nodes)
 
 

@@ -16,7 +16,7 @@ from ..tracing.loops import inside
 from .elementary import operation
 from .ir import Code, Value
 from .plan import FAULT_CODE, FAULT_POSITION, FAULT_TICK, Place, Plan
-from .schedule import STATEMENTS, is_loop, only_for_blame, steps
+from .schedule import STATEMENTS, is_loop, steps
 
 CALLBACK = "blockloop_call"
 """A pointer to `call(number, tick, memory, inputs, outputs)`, which returns 1 if it succeeds."""
@@ -55,11 +55,9 @@ class UnitWriter:
         self.stored = stored
         self.inline = inline
         self._registers: dict[Ref, Value] = {}
-        self._deferred: set[int] = set()
 
     def write(self, nodes: list[int]) -> None:
-        self._deferred = only_for_blame(self.graph, nodes, self.stored)
-        for step in steps(self.graph, [index for index in nodes if index not in self._deferred]):
+        for step in steps(self.graph, nodes):
             index, node = step[0], self.graph.nodes[step[0]]
             if is_loop(node):
                 self._fused_loop(step)
@@ -294,9 +292,7 @@ class UnitWriter:
     def _alive(self) -> Value:
         return self._load(Place("memory", FAULT_CODE)).compare("oeq", 0.0)
 
-    def _fail_if(
-        self, condition: Value, code: Value | int, position: Callable[[], Value | float]
-    ) -> None:
+    def _fail_if(self, condition: Value, code: int, position: Callable[[], Value | float]) -> None:
         """Record a fault in each lane where `condition` holds and none is recorded yet."""
         if self.lanes > 1:
             condition = condition & self._alive()
@@ -313,18 +309,6 @@ class UnitWriter:
 
     def _check(self, node: Node, _: None) -> None:
         self._fail_if(self._scalar(node.args[0]).compare("une", 0.0), node.data, lambda: 0.0)
-
-    def _blame(self, node: Node, _: None) -> None:
-        """Fail at the origin of a NaN. The search for it runs only once there is one."""
-        has_nan = self._scalar(node.args[0]).compare("une", 0.0)
-        with self.code.when(has_nan.any(), rare=True):
-            search = UnitWriter(self.code, self.plan, self.target, self.stored, inline=False)
-            search._registers = dict(self._registers)
-            needed = self.graph.ancestors([node.args[1] >> SHIFT])
-            search.write([index for index in needed if index in self._deferred])
-            origin = search._scalar(node.args[1])
-            is_known = has_nan & origin.compare("une", 0.0)
-            self._fail_if(is_known, origin + float(node.data), lambda: 0.0)
 
     def _scan(self, node: Node, _: None) -> None:
         start, size, code = node.data

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ from ..calls import Call, Calls
 from ..context import Context
 from ..errors import StopRun
 from ..frontend.model import Instance
-from ..frontend.origins import Origins, Search, Use, wires_of
 from ..frontend.survey import Survey
-from ..nan import NaNInput, not_finite
+from ..nan import NotFinite, not_finite
 from ..recording import Columns
-from ..signals import Port
+from ..signals import Port, Wire
 from ..tracing.template import widened
+from .origins import find_origin, wires_of
 from .runner import Fault, Memory
 
 # For each stage: how far into the step it is, and its weight.
@@ -31,8 +32,8 @@ _STAGES = {
 
 
 class _Failure(Exception):
-    def __init__(self, block: str, error: BaseException) -> None:
-        self.block, self.error = block, error
+    def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
+        self.block, self.error, self.origin = block, error, origin
 
 
 class Interpreter:
@@ -57,10 +58,10 @@ class Interpreter:
             for name, template in survey.templates.items()
             if any(method == "output" for method, *_ in template.failures)
         }
-        self._origins = Origins(survey)
-        self._watched = {key: self._origins.watched_parts(key) for key in ("derivative", "update")}
         self.stale = True
         self._stop: _Failure | None = None
+        self._step_origin: str | None = None
+        """Where NaN arose in the last step. As in compiled code, it fails the next tick."""
 
     def configure(self, values: Mapping[str, Any]) -> None:
         # A block that has not changed keeps what it has cached, such as the contents of a file.
@@ -119,7 +120,7 @@ class Interpreter:
                     self.stale = True
                     self.memory, self.tick = self._step(self._updated()), self.tick + 1
         except _Failure as failure:
-            return Fault(failure.block, failure.error, self.tick, recorded)
+            return Fault(failure.block, failure.error, self.tick, recorded, failure.origin)
 
     def _enabled(self, instance: Instance) -> bool:
         return instance.gate is None or bool(self.signals[instance.gate])
@@ -157,8 +158,8 @@ class Interpreter:
         try:
             return self._call(instance, "output", stage, memory)
         except _Failure as failure:
-            if self._enabled(instance) and isinstance(failure.error, NaNInput):
-                self._fail_at_origin([Use(np.nan, wires_of(instance))])
+            if isinstance(failure.error, NotFinite):
+                failure.origin = self._origin(wires_of(instance), memory)
             if self._enabled(instance) and not isinstance(failure.error, StopRun):
                 raise
             if self._enabled(instance):
@@ -184,42 +185,29 @@ class Interpreter:
                 self.signals, self.rows[-(-self.tick // every) - self.first_row]
             )
             for column in np.flatnonzero(~np.isfinite(row)):
-                self._fail_at_origin(self._origins.recorded(self.columns.wires, self._signal))
-                error = not_finite(f"'{self.columns.labels[column]}'")
-                raise _Failure(self.columns.port_of(int(column)).block, error)
+                port, label = self.columns.port_of(int(column)), self.columns.labels[column]
+                origin = self._origin([Wire(port, label)], self.memory)
+                raise _Failure(port.block, not_finite(f"'{label}'"), origin)
 
-    def _signal(self, port: Port) -> np.ndarray:
-        return self.signals[port]
-
-    def _fail_at_origin(self, uses: Sequence[Use]) -> None:
-        """Fail for a NaN in `uses`, if the output where it arose is known."""
-        has_nan = any(np.isnan(use.value).any() for use in uses)
-        if has_nan and (origin := int(Search(self._origins, self._signal).behind(uses))):
-            raise _Failure(*self._origins.blame(origin))
-
-    def _watch(self, method: str, results: Memory) -> None:
-        watched = (key for key in self._watched[method] if key in results)
-        self._fail_at_origin(
-            [Use(results[key], wires_of(self.instances[key[0]])) for key in watched]
-        )
+    def _origin(self, wires: list[Wire], memory: Memory) -> str:
+        return find_origin(self.survey, self.signals, wires, memory)
 
     def _updated(self) -> Memory:
-        memory, updates = dict(self.memory), {}
+        memory = dict(self.memory)
         due = {name: i for name, i in self.instances.items() if i.clock.is_due(self.tick)}
         for name, instance in due.items():
             for output in instance.outputs if instance.latched else ():
                 memory[name, f"last {output}"] = self.signals[Port(name, output)]
             if "update" in instance.methods and self._enabled(instance):
                 for part, value in self._call(instance, "update", 0.0, self.memory).items():
-                    updates[name, part] = value
-        self._watch("update", updates)
-        memory |= updates
+                    memory[name, part] = value
         for name in due:
             template = self.survey.templates[name]
             # The parts that flow are checked after the solver's step.
             for part in template.state.keys() - template.methods.get("derivative", {}).keys():
                 if not np.isfinite(memory[name, part]).all():
-                    raise _Failure(name, not_finite("its state"))
+                    origin = self._origin(wires_of(due[name]), self.memory)
+                    raise _Failure(name, not_finite("its state"), origin)
         return memory
 
     def _step(self, memory: Memory) -> Memory:
@@ -237,15 +225,18 @@ class Interpreter:
                 if "derivative" in instance.methods and self._enabled(instance)
                 for part, slope in self._call(instance, "derivative", stage, probe).items()
             }
-            self._watch("derivative", slopes)
+            for (name, _), slope in slopes.items():
+                if self._step_origin is None and not np.isfinite(slope).all():
+                    self._step_origin = self._origin(wires_of(self.instances[name]), probe)
             total |= {key: total[key] + weight * slope for key, slope in slopes.items()}
         scale = step / sum(weight for _, weight in stages)
         return memory | {key: memory[key] + scale * total[key] for key in self.flowing}
 
     def _check_states(self) -> None:
+        origin, self._step_origin = self._step_origin or "", None
         for key in self.flowing:
             if not np.isfinite(self.memory[key]).all():
-                raise _Failure(key[0], not_finite("its state"))
+                raise _Failure(key[0], not_finite("its state"), origin)
 
     def _call(
         self, instance: Instance, method: str, stage: float, memory: Memory
@@ -313,3 +304,19 @@ class Interpreter:
             for part, dtype in template.dtypes.items():
                 if np.array_equal(typed := memory[name, part].astype(dtype), memory[name, part]):
                     self.memory[name, part] = typed
+
+
+def with_origin(
+    fault: Fault, survey: Survey, columns: Columns, calls: Calls, tick: int, memory: Memory
+) -> Fault:
+    """A compiled run's fault, with the origin of its NaN. `memory` is from just before, at `tick`.
+
+    Compiled code only detects a NaN. The interpreter sees every signal, so it repeats the failure.
+    """
+    interpreter = Interpreter(survey, columns, calls)
+    interpreter.configure({})
+    interpreter.load(tick, memory)
+    first_row = -(-tick // survey.model.settings.record_every)
+    interpreter.record_into(np.empty((3, len(columns.labels))), first_row)
+    again = interpreter.advance(fault.tick + fault.recorded, last=not fault.recorded)
+    return dataclasses.replace(fault, origin=again.origin) if again else fault

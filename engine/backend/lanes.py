@@ -11,7 +11,7 @@ from ..recording import allocate
 from .emit import CALL_FAILED
 from .executable import Executable, Workspace
 from .plan import FAULT_CODE, HEADER
-from .runner import Fault
+from .runner import Fault, Memory
 from .schedule import FRESH, LAST
 
 UNUSED = -2
@@ -93,6 +93,19 @@ class Lanes:
         whole, recorded = self.count // self._width, np.moveaxis(self._rows[:, rows], -1, 1)
         into[: whole * self._width].reshape(recorded[:whole].shape)[...] = recorded[:whole]
         into[whole * self._width :] = recorded[-1, : self.count - whole * self._width]
+
+    def dump(self, run: int) -> Memory:
+        plan, (group, lane) = self.executable.plan, divmod(run, self._width)
+        areas = {
+            name: self._space.areas[name].reshape(self._groups, -1, self._width)[group, :, lane]
+            for name in ("memory", "x")
+            if plan.sizes[name]
+        }
+        variables = (*plan.program.states, *plan.program.holds)
+        return {
+            (v.block, v.name): np.array(areas[plan.area(v)][plan.offsets(v.refs)])
+            for v in variables
+        }
 
     def endings(self) -> Endings:
         header = self._memory[:, :HEADER].transpose(1, 0, 2).reshape(HEADER, -1)[:, : self.count]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..calls import Calls
-from ..frontend.program import Program, Variable
-from ..recording import Columns
+from ..frontend.program import Variable
 from ..signals import Port
 from . import codegen, jit
 from .executable import Executable, Workspace
@@ -18,19 +17,30 @@ from .runner import Fault, Memory
 from .schedule import FRESH, LAST
 
 _TICK, _FLAGS, _ROWS = map(codegen.CONTROL.index, ("tick", "flags", "rows"))
+_CHECKPOINT_SECONDS = 0.05
+_SECONDS_PER_FLOAT = 1e-7
+"""A large memory is copied less often, so that copying takes about 1 % of the time."""
+
+
+class _Checkpoint(NamedTuple):
+    """A recent state of the run, and what was set since then, on which tick."""
+
+    tick: int
+    areas: dict[str, np.ndarray]
+    changes: list[tuple[int, Mapping[str, Any]]]
 
 
 class Machine:
-    def __init__(self, program: Program, columns: Columns, calls: Calls) -> None:
-        self.program = program
-        self.executable = Executable(program, columns, calls, batched=False)
-        self.plan = self.executable.plan
+    def __init__(self, executable: Executable) -> None:
+        self.executable, self.program, self.plan = executable, executable.program, executable.plan
         self.stale = True
         self._space = Workspace(self.executable)
         self._areas, self._control = self._space.areas, self._space.control
         self._header = self._areas["memory"].data
         self._readers: dict[Port, tuple[str, Any]] = {}
         self._probed = False
+        self._checkpoint = _Checkpoint(0, {}, [])
+        self._next_checkpoint = 0.0
 
     @property
     def tick(self) -> int:
@@ -42,10 +52,11 @@ class Machine:
         for name, value in values.items():
             if name in offsets:
                 memory[offsets[name]] = value
+        self._checkpoint.changes.append((self._control[_TICK], values))
         self.stale = True
 
     def restart(self) -> Fault | None:
-        self._control[_TICK] = 0
+        self._control[_TICK], self._next_checkpoint = 0, 0.0
         self.executable.begin(self._space.address, 0)
         return self._take_fault()
 
@@ -54,11 +65,37 @@ class Machine:
         self._control[_ROWS] -= 8 * rows.shape[1] * first_row
 
     def advance(self, until: int, last: bool = False) -> Fault | None:
+        if time.perf_counter() > self._next_checkpoint:
+            self._keep_checkpoint()
         self._control[_FLAGS] = (FRESH | LAST) if last else FRESH if self.stale else 0
         self._probed = False
         self.executable.advance(self._space.address, until)
         self.stale = False
         return self._take_fault() if self._header[FAULT_CODE] else None
+
+    def _keep_checkpoint(self) -> None:
+        areas = {name: self._areas[name].copy() for name in ("memory", "x")}
+        self._checkpoint = _Checkpoint(self.tick, areas, [])
+        self.executable.calls.start_history()
+        pause = _CHECKPOINT_SECONDS + _SECONDS_PER_FLOAT * areas["memory"].size
+        self._next_checkpoint = time.perf_counter() + pause
+
+    def before(self, fault: Fault) -> tuple[int, Memory]:
+        """A tick just before the fault, and the memory then. It runs again from the checkpoint."""
+        start, areas, changes = self._checkpoint
+        twin, every = Machine(self.executable), self.program.settings.record_every
+        for name, saved in areas.items():
+            twin._areas[name][: saved.size] = saved
+        twin._control[_TICK], twin._next_checkpoint = start, float("inf")
+        rows = np.empty(((fault.tick - start) // every + 2, self.plan.sizes["row"]))
+        twin.record_into(rows, -(-start // every))
+        for tick, values in changes:
+            if tick > twin.tick:
+                twin.advance(tick)
+            twin.configure(values)
+        if fault.tick - 1 > twin.tick:
+            twin.advance(fault.tick - 1)
+        return twin.tick, twin.dump()
 
     def _take_fault(self) -> Fault | None:
         header = self._areas["memory"][:HEADER]
@@ -115,3 +152,4 @@ class Machine:
         for variable, area, offsets in self._variables():
             area[offsets] = memory[variable.block, variable.name]
         self._control[_TICK], self.stale = tick, True
+        self._next_checkpoint = 0.0

@@ -16,10 +16,10 @@ import numpy as np
 
 from ..errors import StopRun
 from ..frontend.program import Check, Program, Variable
-from ..nan import NaNInput, not_finite
+from ..nan import not_finite
 from ..recording import Columns
 from ..signals import Port
-from ..timing import EVERY_TICK, Clock
+from ..timing import Clock
 from ..tracing import arrays
 from ..tracing.graph import ELEMENT, LARGE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
 from .roll import Roller
@@ -36,9 +36,7 @@ from .schedule import (
 
 FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
 """The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
-_INSPECT, _OUTPUTS, _REFUSED, _SEARCHED, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(
-    -1, 8
-)
+_INSPECT, _OUTPUTS, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(-1, 6)
 
 
 class Place(NamedTuple):
@@ -71,7 +69,6 @@ class Plan:
         self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
         self.causes: list[Check | Place] = []
         """What each fault code means: a failed check, or NaN from that place on."""
-        self._origin_codes: dict[bool, int] = {}
         self.rests: dict[str, np.ndarray] = {}
         """In float32 C: where memory holds the further digits of parameters that need them."""
         self._tick: dict[int, Demand] = {}
@@ -139,20 +136,8 @@ class Plan:
         self._tick[self.graph.add(node) >> SHIFT] = demand
 
     def _check(self, check: Check) -> int:
-        if check.origin is not None:
-            args = check.condition, check.origin
-            return self.graph.add(Node("blame", args, data=self._origin_code(check))) >> SHIFT
         self.causes.append(check)
         return self.graph.add(Node("check", (check.condition,), data=len(self.causes))) >> SHIFT
-
-    def _origin_code(self, check: Check) -> int:
-        """What to add to the number of an origin, to get its fault code."""
-        if check.follows_row not in self._origin_codes:
-            self._origin_codes[check.follows_row] = len(self.causes)
-            for number in self.program.origins.numbers.values():
-                block, error = self.program.origins.blame(number)
-                self.causes.append(dataclasses.replace(check, block=block, error=error))
-        return self._origin_codes[check.follows_row]
 
     def _scan(self, start: Place, demand: Demand) -> None:
         """Fail at NaN or infinity from `start` to the present end of its area."""
@@ -270,18 +255,17 @@ class Plan:
             )
         for check in self.program.checks:
             if check.method in ("output", "update"):
+                phase = _OUTPUTS if check.method == "output" else _UPDATE
+                # A stop must not hide NaN in the last row.
+                phase = _STOP if isinstance(check.error, StopRun) else phase
                 on_tick = dataclasses.replace(check, in_stages=False)
-                self._tick[self._check(on_tick)] = Demand(_phase(check), frozenset([check.clock]))
+                self._tick[self._check(on_tick)] = Demand(phase, frozenset([check.clock]))
         every = frozenset([Clock(self.program.settings.record_every)])
         recording = ALWAYS if self.freezes_rows else either(every, frozenset([LAST]))
         for port, positions in columns.positions.items():
             recorded = positions >= 0
             stores = self._stores(self.program.signals[port][recorded], "row", positions[recorded])
             self._tick |= dict.fromkeys(stores, Demand(_OUTPUTS, recording))
-        program = self.program
-        if uses := program.origins.recorded(columns.wires, program.signal):
-            check = program.origin_check(uses, "output", EVERY_TICK)
-            self._tick[self._check(check)] = Demand(_SEARCHED, recording)
         self.sizes["row"] = len(columns.labels)
         self._scan(Place("row", 0), Demand(_RECORDED, recording))
 
@@ -344,15 +328,6 @@ class Plan:
             width += refs.size
         units = schedule(self.graph, dict.fromkeys(roots, Demand(0, ALWAYS)))
         return self._function(units), positions
-
-
-def _phase(check: Check) -> int:
-    if check.method == "update":
-        return _UPDATE
-    # A stop must not hide NaN in the last row, nor a block that refuses NaN hide its origin.
-    if isinstance(check.error, StopRun):
-        return _STOP
-    return _REFUSED if isinstance(check.error, NaNInput) and check.origin is None else _OUTPUTS
 
 
 def aligned_zeros(size: int) -> np.ndarray:

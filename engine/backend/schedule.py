@@ -19,23 +19,12 @@ Guard = frozenset[Clock | int]
 ALWAYS: Guard = frozenset([EVERY_TICK])
 UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
-STATEMENTS = (
-    "join",
-    "put",
-    "poke",
-    "accumulate",
-    "matmul",
-    "loop",
-    "call",
-    "check",
-    "blame",
-    "scan",
-)
+STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "call", "check", "scan")
 """The operations that a back end writes with a method of that name."""
 
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
-_EFFECTS = ("hold", "store", "poke", "accumulate", "check", "blame", "scan")
+_EFFECTS = ("hold", "store", "poke", "accumulate", "check", "scan")
 _LOOPED = {*ELEMENTWISE, "take", "hold", "store"}
 _LEAF_CHANGES: dict[str, Guard] = {
     **dict.fromkeys(("constant", "table", *LOOP_LEAVES), frozenset()),
@@ -169,19 +158,6 @@ def steps(graph: Graph, nodes: list[int]) -> list[list[int]]:
         if is_loop(node):
             fused.add(index)
     return found
-
-
-def only_for_blame(graph: Graph, nodes: list[int], stored: set[int]) -> set[int]:
-    """The scalars of a unit that nothing needs but the search for the origin of a NaN."""
-    if not any(graph.nodes[index].op == "blame" for index in nodes):
-        return set()
-    needed = set(stored)
-    for index in reversed(nodes):
-        node = graph.nodes[index]
-        if index in needed or node.size > 1 or node.op in STATEMENTS:
-            operands = node.args[:1] if node.op == "blame" else node.args
-            needed.update([index], (ref >> SHIFT for ref in operands))
-    return set(nodes) - needed
 
 
 def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:

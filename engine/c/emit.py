@@ -252,12 +252,6 @@ class UnitWriter:
     def _check(self, node: Node, _: None) -> None:
         self.code.add(f"if ({self._read(node.args[0])} != 0) fail(r, {node.data}, 0);")
 
-    def _blame(self, node: Node, _: None) -> None:
-        has_nan, origin = map(self._read, node.args)
-        self.code.add(
-            f"if ({has_nan} != 0 && {origin} != 0) fail(r, {node.data} + (int){origin}, 0);"
-        )
-
     def _scan(self, node: Node, _: None) -> None:
         code, (start, size, cause) = self.code, node.data
         # Zero times a number is NaN just if the number is NaN or infinite.

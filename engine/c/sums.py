@@ -162,8 +162,7 @@ class _Compensator(Rewriter):
         return dataclasses.replace(old, refs=self(old.refs), derivative=rate, next=following)
 
     def check(self, old: Check) -> Check:
-        origin = None if old.origin is None else int(self(np.array(old.origin)))
-        return dataclasses.replace(old, condition=int(self(np.array(old.condition))), origin=origin)
+        return dataclasses.replace(old, condition=int(self(np.array(old.condition))))
 
     def rest_of(self, refs: Refs) -> Refs:
         self(refs)

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..calls import Call
 from ..errors import StopRun
-from ..nan import NaNInput
 from ..settings import Settings
 from ..signals import Port
 from ..timing import EVERY_TICK, Clock
@@ -22,7 +17,6 @@ from ..tracing.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
 from ..tracing.loops import LOOP_LEAVES
 from ..tracing.rewrite import Rewriter
 from .model import Instance
-from .origins import Origins, Search, Use, wires_of
 from .survey import Survey
 
 
@@ -51,8 +45,6 @@ class Check:
     error: BaseException
     clock: Clock
     in_stages: bool
-    origin: Ref | None = None
-    """If given, the run fails only where this is not 0, for a NaN in the output of that number."""
 
     @property
     def follows_row(self) -> bool:
@@ -68,36 +60,16 @@ class Program:
     settings: Settings
     parameters: dict[str, Refs]
     calls: list[Call]
-    origins: Origins
     states: list[Variable] = field(default_factory=list)
     holds: list[Variable] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     signals: dict[Port, Refs] = field(default_factory=dict)
 
-    def traced(self, refs: Refs) -> Any:
-        return self.origins.survey.tracer.tracer.wrap(refs)
-
-    def signal(self, port: Port) -> Any:
-        return self.traced(self.signals[port])
-
-    def ref(self, traced: Any) -> Ref:
-        return int(self.origins.survey.tracer.tracer.refs(traced))
-
-    @functools.cached_property
-    def search(self) -> Search:
-        return Search(self.origins, self.signal)
-
-    def origin_check(self, uses: Sequence[Use], method: str, clock: Clock) -> Check:
-        """Fails the run for a NaN in `uses` at its origin. One sum tells whether to search."""
-        has_nan = self.ref(np.isnan(sum(np.sum(use.value) for use in uses)))
-        origin = self.ref(self.search.behind(uses))
-        return Check("", method, has_nan, NaNInput(), clock, method == "derivative", origin)
-
 
 def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
     """`given` stands for the outputs of blocks that are left out."""
-    tracer, settings = survey.tracer, survey.model.settings
-    program = Program(survey.graph, settings, tracer.parameters, tracer.calls, Origins(survey))
+    tracer = survey.tracer
+    program = Program(survey.graph, survey.model.settings, tracer.parameters, tracer.calls)
     program.signals |= given or {}
     instances = survey.model.instances
     links = {name: _Link(survey, program, instance) for name, instance in instances.items()}
@@ -105,20 +77,7 @@ def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
         program.signals[port] = links[port.block].output(port)
     for linked in links.values():
         linked.finish()
-    _watch_states(program, instances)
     return program
-
-
-def _watch_states(program: Program, instances: dict[str, Instance]) -> None:
-    states = {(state.block, state.name): state for state in program.states}
-    groups: dict[tuple[str, Clock], list[Use]] = collections.defaultdict(list)
-    for method in ("derivative", "update"):
-        for name, part in program.origins.watched_parts(method):
-            state, flows = states[name, part], method == "derivative"
-            refs: Any = state.derivative if flows else state.next
-            use = Use(program.traced(refs), wires_of(instances[name]))
-            groups[method, EVERY_TICK if flows else state.clock].append(use)
-    program.checks += [program.origin_check(uses, *key) for key, uses in groups.items()]
 
 
 class _Link:
@@ -209,14 +168,7 @@ class _Link:
             in_stages = not (timed or method == "initial_state" or isinstance(error, StopRun))
             check = Check(instance.name, method, int(condition), error, clock, in_stages)
             if condition != ZERO:
-                self.program.checks += [*self._origin_checks(check), check]
-
-    def _origin_checks(self, check: Check) -> list[Check]:
-        """Where the block refuses NaN, a check that comes first and names the origin."""
-        if not isinstance(check.error, NaNInput) or not self.program.origins.numbers:
-            return []
-        origin = self.program.ref(self.program.search.among(wires_of(self.instance)))
-        return [dataclasses.replace(check, origin=origin)]
+                self.program.checks.append(check)
 
 
 def _part(refs: Refs, leaf: Node) -> Refs:

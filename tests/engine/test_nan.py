@@ -1,5 +1,7 @@
 """A NaN that decides something fails the run at its origin, on every back end."""
 
+import re
+
 import numpy as np
 import pytest
 from c_code import exported
@@ -44,9 +46,7 @@ def failure(d, compiled):
 @pytest.mark.parametrize("name", DECIDERS)
 def test_a_decision_on_nan_fails_at_the_origin(name):
     d = failing(*DECIDERS[name])
-    # A reset is also read in the last stage of the step before.
-    assert failure(d, True) == failure(d, False)
-    assert failure(d, False) in [("root", 0.5, 5), ("root", 0.4, 5)]
+    assert failure(d, True) == failure(d, False) == ("root", 0.5, 5)
 
 
 @pytest.mark.parametrize("name", ["switch", "stop"])
@@ -54,18 +54,18 @@ def test_in_a_sweep_and_in_c(name, tmp_path):
     d = failing(*DECIDERS[name])
     runs = bl.sweep(d, {"end": [2, 0.47, 3]})
     assert runs.failed.tolist() == [False, True, False]
-    assert runs.causes[1].startswith("block 'root' at t = 0.5 s: 'root' became NaN")
+    assert re.match("block 'y' at t = 0.5 s: .*NaN.* arose in block 'root'", runs.causes[1])
+    assert runs.causes == bl.sweep(d, {"end": [2, 0.47, 3]}, compiled=False).causes
     np.testing.assert_allclose(
         exported(d, tmp_path, (9, len(d.record)), record=d.record)[4:, 0], [0.4, np.nan]
     )
-    assert "block 'root'" in (tmp_path / "model.c").read_text()
 
 
 def test_the_origin_is_found_inside_a_step_and_not_in_the_other_branch():
     d = failing(b.Switch(), ["other", "u", 2])
     d.add("other", b.Expression("log(0.2 - t) if t > 0.48 else 1"))
     d.record = [d.add("x", b.Integrator(), "y")]
-    assert failure(d, True) == failure(d, False) == ("root", 0.4, 5)
+    assert failure(d, True) == failure(d, False) == ("root", 0.5, 5)
 
 
 def test_nan_that_is_not_chosen_is_harmless():
@@ -89,3 +89,52 @@ def test_nan_in_a_discrete_state_is_reported_on_the_tick_of_its_update(start):
 
     d = diagram(0.1, 1, y=(Root(), 1))
     assert failure(d, True) == failure(d, False) == ("y", start, round(10 * start) + 1)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [b.Gain(np.ones(600)), b.Integrator(), b.Integrator(np.zeros(40)), b.Delay(50), b.UnitDelay()],
+    ids=lambda block: type(block).__name__,
+)
+def test_the_origin_is_named_whatever_it_reaches(reader):
+    d = failing(reader, "u")
+    assert failure(d, True) == failure(d, False)
+    assert failure(d, True)[0] == "root"
+
+
+def test_a_division_by_zero_is_named_but_not_a_chance_overflow():
+    d = failing(b.Integrator(), "u")
+    d.replace("root", b.Expression("1 / (t - 0.5)"))
+    assert failure(d, True) == failure(d, False) == ("root", 0.5, 5)
+    unstable = diagram(0.1, 100, y=(b.Integrator(1), "gain"), gain=(b.Gain(50), "y"))
+    unstable.record = ["y"]
+    assert failure(unstable, True)[0] == failure(unstable, False)[0] == "y"
+
+
+def test_the_origin_is_found_after_many_sets_without_calling_python_again():
+    called = []
+
+    def sensor(t, level):
+        called.append(t)
+        return level
+
+    d = diagram(1, 100, level=b.Input(1), read=(b.Callback(sensor, sample_time=1), "level"))
+    d.add("root", b.Expression("sqrt(3 - x)"), d.add("sum", b.DiscreteIntegrator(), "read"))
+    d.add("y", b.Integrator(), d.add("switch", b.Switch(), [1, "root", 2]))
+    simulation = bl.Simulation(d, record=["y"])
+    with pytest.raises(bl.SimulationError, match="arose in block 'root'"):
+        for level in [0, -1, 2, 0, 1, 2, 0, 0]:
+            simulation.set("level", level)
+            simulation.advance()
+            simulation.take_rows()
+    assert called == sorted(called)
+
+
+def test_a_sweep_names_each_runs_own_origin():
+    d = failing(b.Integrator(), "both")
+    d.parameter("other_end", 2)
+    d.add("other", b.Expression("log($other_end - t)"))
+    d.add("both", b.Sum(), ["u", "other"])
+    runs = bl.sweep(d, {"end": [0.8, 2, 2] * 4, "other_end": [2, 0.3, 2] * 4}, keep="last")
+    origins = [re.findall(r"arose in block '(\w+)'", cause) for cause in runs.causes]
+    assert origins == [["root"], ["other"], []] * 4
