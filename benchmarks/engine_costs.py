@@ -3,13 +3,15 @@
 import tempfile
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from models import chain, quadrotor
+from models import chain, double_pendulum, quadrotor
 from timing import best_times, process, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
+from blockloop.engine.tracing.crosscheck import CrossCheck
 
 WEIGHTS = [np.random.default_rng(0).normal(size=s) / 9 for s in ((128, 9), (128, 128), (3, 128))]
 
@@ -55,6 +57,14 @@ def ratios():
     delays = [after_a_sine(blocks.Delay(n), 0, 5_000_000) for n in (1_000_000, 100)]
     jobs = [rerun(bl.Simulation(d)) for d in delays]
     report("One step of a delay of 10⁶ samples", "a delay of 100", jobs, "ns", 200)
+
+    def unchecked(diagram):
+        with mock.patch.object(CrossCheck, "__call__", lambda *_: None):
+            bl.Simulation(diagram)
+
+    for name, d in (("the network", network), ("the double pendulum", double_pendulum())):
+        jobs = lambda d=d: bl.Simulation(d), lambda d=d: unchecked(d)
+        report(f"Compiling {name}", "the same, not compared with its Python", jobs, "ms", 1e3)
 
 
 def growth():
