@@ -43,8 +43,11 @@ def step_info(
     The step comes at `start`, and goes from `initial` to `final`: by default from the value before
     it to the last. Without one before it, a first value that may already hold a jump is refused.
     """
+    can_jump = True
     if isinstance(time, Result):
-        time, signal = time.time, time[signal]
+        result, name = time, signal
+        time, signal = result.time, result[name]
+        can_jump = result.columns.descriptions[result.columns.resolve(name).port].follows_source
     time, y = np.asarray(time, dtype=float), np.asarray(signal, dtype=float)
     if y.ndim != 1 or time.shape != y.shape or not np.all(np.diff(time) > 0):
         raise DiagramError("step_info needs times that rise, and then a number for each")
@@ -53,8 +56,13 @@ def step_info(
     if len(y) < 2 or not np.isfinite(y).all():
         raise DiagramError("step_info needs two or more finite values after `start`")
     final = float(y[-1] if final is None else final)
+    if initial is None and not first and can_jump and _may_have_jumped(y):
+        raise DiagramError(
+            f"the signal is at {y[0]:g} and moving from its first sample, so it may have jumped "
+            f"there. Give `initial`: {y[0]:g} if it stood there before the step, else 0"
+        )
     if initial is None:
-        initial = float(before[-1]) if first else _first_value(y, final, settling)
+        initial = float(before[-1] if first else y[0])
     if final == initial:
         raise DiagramError(
             f"the signal ends where it began, at {final:g}. Give `initial` or `final`"
@@ -91,17 +99,24 @@ def step_info(
     )
 
 
-def _first_value(y: np.ndarray, final: float, settling: float) -> float:
-    """y[0], unless it may be where a signal that stood at 0 has jumped to."""
-    step, changes = abs(final - y[0]), np.flatnonzero(np.diff(y)) + 1
-    # A sampled signal holds each value, so rest shows as a longer stay than the next.
-    rests = len(changes) < 2 or changes[0] > changes[1] - changes[0]
-    if not rests and settling * step < abs(y[0]) < 10 * step:
-        raise DiagramError(
-            f"the signal is at {y[0]:g} and moving from its first sample, so it may have jumped "
-            f"there. Give `initial`: {y[0]:g} if it stood there before the step, else 0"
-        )
-    return float(y[0])
+def _may_have_jumped(y: np.ndarray) -> bool:
+    """Whether y[0] may be where a signal that stood at 0 has jumped to."""
+    span = np.ptp(y)
+    little = 0.02 * span
+    if not little < abs(y[0]) < 10 * span:
+        return False
+    # From rest, a signal is slower to make its first move than its second.
+    first, second = _first_moves(y, 0)
+    if first > second:
+        return False
+    first, second = _first_moves(y, little)
+    return first <= 1.5 * second + 1
+
+
+def _first_moves(y: np.ndarray, distance: float) -> tuple[int, int]:
+    """The samples that a signal takes to move by over `distance`, and to do so again, or 0."""
+    first = int(np.argmax(abs(y - y[0]) > distance))
+    return first, int(np.argmax(abs(y[first:] - y[first]) > distance))
 
 
 def _stays(
@@ -113,12 +128,10 @@ def _stays(
     earlier_stays = np.diff(crossings)[::-1][1::2]
     if len(earlier_stays) > 1 and stay < 1.5 * earlier_stays[:2].min():
         return False
-    # A drift is followed to its end, as if it went on slowing as it has between two halves.
-    half = np.linspace(0, 1, max(int(np.sum(time >= entry)), 16))
-    first, second = (
-        np.polyfit(half, np.interp(entry + (k + half) * stay / 2, time, error), 1)[0]
-        for k in (0, 1)
-    )
-    if first * second <= 0 or abs(first + second) < band / 2:
+    # A drift is followed to its end, as if it went on slowing as it has from third to third.
+    times = np.linspace(entry, time[-1], 3 * max(int(np.sum(time >= entry)), 16))
+    means = np.interp(times, time, error).reshape(3, -1).mean(axis=1)
+    first, second = np.diff(means)
+    if first * second <= 0 or abs(first + second) < band / 3:
         return True
-    return bool(abs(second) < abs(first) and abs(error[-1] + second**2 / (first - second)) <= band)
+    return bool(abs(second) < abs(first) and abs(means[2] + second**2 / (first - second)) <= band)

@@ -28,11 +28,13 @@ class Display:
 
 @dataclass(frozen=True)
 class Description:
-    """What a plot needs to know of an output."""
+    """What plots and metrics need to know of an output."""
 
     unit: str
     elements: Sequence[str]
     continuous: bool
+    follows_source: bool
+    """Whether a source feeds through to it. If none does, a step at t = 0 cannot make it jump."""
 
 
 @dataclass
@@ -111,7 +113,10 @@ def choose_columns(survey: Survey, with_scopes: bool = True) -> Columns:
             columns.add(wire, survey.shapes.of[wire.port])
     except ValueError as error:
         raise model.origin.error(f"record: {error}", "record") from None
-    columns.descriptions = {port: _describe(survey, port) for port in columns.positions}
+    following = _following_sources(survey)
+    columns.descriptions = {
+        port: _describe(survey, port, port in following) for port in columns.positions
+    }
     return columns
 
 
@@ -130,10 +135,19 @@ def _everything(survey: Survey) -> list[Wire]:
     return [Wire(port, model.names.spell(port)) for port in ports]
 
 
-def _describe(survey: Survey, port: Port) -> Description:
+def _following_sources(survey: Survey) -> set[Port]:
+    found: set[Port] = set()
+    for port in survey.order:
+        is_source = not any(survey.model.instances[port.block].wires.values())
+        if is_source or not found.isdisjoint(survey.feeds(port)):
+            found.add(port)
+    return found
+
+
+def _describe(survey: Survey, port: Port, follows_source: bool) -> Description:
     kind = survey.model.instances[port.block].kind
     unit, elements = kind.output_units.get(port.name, ""), kind.output_elements.get(port.name, ())
-    return Description(unit, elements, port in survey.continuous)
+    return Description(unit, elements, port in survey.continuous, follows_source)
 
 
 def allocate(*shape: int, remedy: str = "") -> np.ndarray:
