@@ -55,6 +55,13 @@ class System:
     def with_matrix(self, matrix: np.ndarray) -> System:
         return self.of(matrix, len(self.A), self.sample_time, self.delays)
 
+    def scaled(self, factor: float) -> System:
+        """With its outputs times a factor."""
+        matrix, size = self.matrix, len(self.A) + self.channels
+        # Adding 0 keeps −0 out of the printed matrices.
+        matrix[size:] = factor * matrix[size:] + 0.0
+        return self.with_matrix(matrix)
+
     def closed(self) -> System:
         """With its outputs fed back negatively, which leaves it only its channels."""
         matrix, size = self.matrix, len(self.A) + self.channels
@@ -159,7 +166,9 @@ class System:
     def grid(self, beyond: float, count: int) -> np.ndarray:
         """Frequencies that reach a factor `beyond` past the poles and delays, dense near poles."""
         poles = in_s_plane(self.open_poles, self.sample_time)
-        poles = poles[abs(poles) > 1e-5]
+        speed = 1 / self.sample_time if self.sample_time else np.linalg.norm(self._triangular[0])
+        # Rounding parts the poles of integrators in series by this much.
+        poles = poles[abs(poles) > 1e-5 * min(speed, 1.0)]
         corners = np.append(abs(poles), 1 / self.delays)
         low, high = np.min(corners, initial=1), np.max(corners, initial=1)
         top = math.pi / self.sample_time if self.sample_time else high * beyond

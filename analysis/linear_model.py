@@ -13,7 +13,7 @@ import numpy as np
 from ..engine.errors import DiagramError, listed
 from ..engine.timing import format_time
 from .delayed import MAX_STATES, System, in_s_plane
-from .margins import Crossing, Margins, crossings
+from .margins import Crossing, Margins, by_nearness, crossings, stabilising
 from .operating import PAST
 from .stability import is_stable, round_trip
 
@@ -181,9 +181,7 @@ class LinearModel:
         return "\n".join([*lines, f"states: {listed(self.states) or 'none'}", *matrices])
 
     def as_loop_gain(self) -> LinearModel:
-        matrix = self.system.matrix
-        matrix[len(self.variables) :] = 0 - matrix[len(self.variables) :]
-        return dataclasses.replace(self, system=self.system.with_matrix(matrix), is_loop=True)
+        return dataclasses.replace(self, system=self.system.scaled(-1), is_loop=True)
 
     def to_scipy(self) -> Any:
         import scipy.signal
@@ -215,41 +213,55 @@ class LinearModel:
 
     def margins(self) -> Margins:
         """The smallest margins, with this model as the loop gain: see `linearize(loop=...)`."""
-        factors, phases = self.crossings()
         none = math.inf, math.nan
-        gain, gain_at = min(factors, key=_distance_from_one, default=none)
-        phase, phase_at = min(phases, key=lambda margin: abs(margin[0]), default=none)
-        return Margins(gain, phase, gain_at, phase_at, is_stable(self.system, closed=True))
+        gain, gain_at = next(iter(self._gain_margins), none)
+        phase, phase_at = min(self.crossings()[1], key=lambda margin: abs(margin[0]), default=none)
+        return Margins(gain, phase, gain_at, phase_at, self._closes_stably)
 
     def gain_margins(self) -> list[Crossing]:
         """The nearest factors below and above 1, of which an unstable plant's loop has both."""
-        factors = sorted(self.crossings()[0], key=_distance_from_one)
-        below, above = [m for m in factors if m[0] < 1], [m for m in factors if m[0] >= 1]
+        below = [margin for margin in self._gain_margins if margin[0] < 1]
+        above = [margin for margin in self._gain_margins if margin[0] >= 1]
         return below[:1] + above[:1]
+
+    @functools.cached_property
+    def _gain_margins(self) -> list[Crossing]:
+        """The nearest first. Of an unstable loop: those that make it stable, if any do."""
+        factors = self.crossings()[0]
+        if len(factors) > 1 and not self._closes_stably:
+            factors = stabilising(self.system, factors) or factors
+        return by_nearness(factors)
+
+    @functools.cached_property
+    def _closes_stably(self) -> bool:
+        return is_stable(self.system, closed=True)
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether no input moves any output."""
+        return not self.frequency_response(self.frequencies(count=20)).any()
 
     def crossings(self) -> tuple[list[Crossing], list[Crossing]]:
         """The gain margins, and the phase margins."""
-        if self.D.shape != (1, 1):
-            raise DiagramError("margins need one input and one output. Pick one element of each")
-        if not self.frequency_response(self.frequencies(count=20)).any():
-            cause = f"A slope of 0 cuts it at: {listed(self.cuts)}. " * bool(self.cuts)
-            raise DiagramError(
-                f"the response is zero here, so it has no margins. {cause}If a block is at its "
-                "limit or switched off, choose another operating point with `at`"
-            )
         return self._crossings
 
     @functools.cached_property
     def _crossings(self) -> tuple[list[Crossing], list[Crossing]]:
+        if self.D.shape != (1, 1):
+            raise DiagramError("margins need one input and one output. Pick one element of each")
+        self.require_response("margins")
         return crossings(self.system)
+
+    def require_response(self, purpose: str) -> None:
+        if self.is_zero:
+            cause = f"A slope of 0 cuts it at: {listed(self.cuts)}. " if self.cuts else ""
+            raise DiagramError(
+                f"the response is zero here, so it has no {purpose}. {cause}If a block is at its "
+                "limit or switched off, choose another operating point with `at`"
+            )
 
     def bode(self) -> Any:
         """A matplotlib figure."""
         from .plots import plot_bode
 
         return plot_bode(self, managed=True)
-
-
-def _distance_from_one(margin: Crossing) -> tuple[float, float]:
-    """Of margins that differ only by rounding, the one at the lowest frequency comes first."""
-    return round(abs(math.log(margin[0])), 9), margin[1]

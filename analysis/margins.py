@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .delayed import System, resolving
+from .stability import is_stable
 
 Crossing = tuple[float, float]
 """A margin, and its frequency in rad/s."""
@@ -34,6 +36,9 @@ def crossings(system: System) -> tuple[list[Crossing], list[Crossing]]:
     A delay makes endless gain margins. Those far above the least one above 1 are left out.
     """
     grid = system.grid(1e5, 4000)
+    grid = np.concatenate([_onward(system, grid[0], 0.1)[::-1], grid])
+    if not system.sample_time:
+        grid = np.concatenate([grid, _onward(system, grid[-1], 10)])
     factors, phases = _on_grid(system.quickest, grid)
     if system.channels:
         gains = abs(system.quickest.response(grid)[:, 0, 0])
@@ -43,6 +48,33 @@ def crossings(system: System) -> tuple[list[Crossing], list[Crossing]]:
         matters = (highest > 0.5 / least) & (highest > 1.0001 * lowest) & (lowest < 2)
         factors, phases = _on_grid(system.quickest, resolving(grid, system.delays.sum(), matters))
     return factors, phases
+
+
+def by_nearness(factors: list[Crossing]) -> list[Crossing]:
+    """Of gain margins that differ only by rounding, the one at the lowest frequency comes first."""
+    return sorted(factors, key=lambda margin: (round(abs(math.log(margin[0])), 9), margin[1]))
+
+
+def stabilising(system: System, factors: list[Crossing]) -> list[Crossing]:
+    """Those gain margins of an unstable loop beyond which it is stable.
+
+    Of the many that a delay makes, only the nearest and the least are tried.
+    """
+    tried = {*by_nearness(factors)[:6], *sorted(factors)[:3]}
+    return [
+        (factor, frequency)
+        for factor, frequency in tried
+        if any(is_stable(system.scaled(factor * side), closed=True) for side in (0.9999, 1.0001))
+    ]
+
+
+def _onward(system: System, start: float, ratio: float) -> np.ndarray:
+    """Frequencies beyond the poles, for as long as the gain there heads for 1."""
+    frequencies = start * ratio ** np.arange(16.0)
+    gains = abs(system.quickest.response(frequencies)[:, 0, 0])
+    distances = abs(np.log10(np.maximum(gains, 1e-12)))
+    decades = np.cumprod(np.diff(distances) < -0.5).sum()
+    return np.asarray(frequencies[1 : decades + 2])
 
 
 def _on_grid(system: System, grid: np.ndarray) -> tuple[list[Crossing], list[Crossing]]:
@@ -72,4 +104,4 @@ def _on_grid(system: System, grid: np.ndarray) -> tuple[list[Crossing], list[Cro
         if -1e7 < gain.real < -1e-12
     ]
     unit = zeros_of(lambda gain: abs(gain) - 1)
-    return factors, list(zip(np.angle(-respond(unit)).tolist(), unit.tolist(), strict=True))
+    return factors, list(zip((np.angle(-respond(unit)) + 0.0).tolist(), unit.tolist(), strict=True))

@@ -83,15 +83,10 @@ def _fan(axes: Any, time: np.ndarray, values: np.ndarray) -> None:
 def plot_bode(model: LinearModel, managed: bool) -> Any:
     if not model.D.size:
         raise DiagramError("a Bode plot needs an input and an output. Name both")
-    figure, frequencies = new_figure(9, 5.5, managed), model.frequencies()
+    model.require_response("Bode plot")
     has_margins = model.is_loop and model.D.shape == (1, 1)
-    # A delay's phase falls without end, so it is drawn for three turns, or up to the phase margin.
-    last_phase = math.inf
-    if model.system.channels:
-        crossings = model.crossings()[1] if has_margins else []
-        last_phase = max([20 / model.system.delays.max(), *(1.5 * at for _, at in crossings)])
-        wanted = frequencies[:-1] < last_phase
-        frequencies = resolving(frequencies, model.system.delays.sum(), wanted)
+    frequencies, last_phase = _bode_frequencies(model, has_margins)
+    figure = new_figure(9, 5.5, managed)
     response = model.frequency_response(frequencies)
     magnitude, phase = figure.subplots(2, sharex=True)
     paths = (path for path in np.ndindex(model.D.shape) if abs(response[:, *path]).max() > 1e-14)
@@ -117,6 +112,22 @@ def plot_bode(model: LinearModel, managed: bool) -> Any:
     if model.cuts:
         figure.suptitle(model.notes()[0], size=10, parse_math=False)
     return figure
+
+
+def _bode_frequencies(model: LinearModel, has_margins: bool) -> tuple[np.ndarray, float]:
+    """Frequencies that take in the margins, and the last one at which to draw the phase."""
+    frequencies, delays, marked = model.frequencies(), model.system.delays, []
+    if has_margins:
+        marked = [model.margins().phase_frequency, *(at for _, at in model.gain_margins())]
+        marked = [at for at in marked if at > 0]
+    for at in marked:
+        top = min(10 * at, math.pi / model.sample_time) if model.sample_time else 10 * at
+        frequencies = np.union1d(frequencies, np.geomspace(at / 10, top, 100))
+    if not len(delays):
+        return frequencies, math.inf
+    # A delay's phase falls without end, so it is drawn for one turn, or past the margins.
+    last_phase = max([2 * math.pi / delays.max(), *(1.5 * at for at in marked)])
+    return resolving(frequencies, delays.sum(), frequencies[:-1] < last_phase), last_phase
 
 
 def _mark_margins(magnitude: Any, phase: Any, model: LinearModel) -> None:

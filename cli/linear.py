@@ -71,15 +71,18 @@ def linearize(
     kind = f"Discrete at {format_time(model.sample_time)}" if model.sample_time else "Continuous"
     has_matrices = model.order <= MAX_STATES
     states = listed(model.states) if has_matrices else f"{model.order:,}, too many for poles"
-    print(f"{kind}{' and with the loop open' * bool(loop)}, with the states: {states or 'none'}")
+    if loop:
+        kind += " and with the loop open"
+    print(f"{kind}, with the states: {states or 'none'}")
     print(*model.notes(), "", sep="\n")
     if model.order <= MOST_PRINTED:
         _print_matrices(model)
     if has_matrices:
         _print_poles(model)
     if not loop:
-        print(f"The model is {'stable' if model.stable else 'NOT stable'}.")
-    if model.D.shape == (1, 1):
+        subject = "With that cut, the model" if model.cuts else "The model"
+        print(f"{subject} is {'stable' if model.stable else 'NOT stable'}.")
+    if model.D.shape == (1, 1) and (loop or not model.is_zero):
         _print_margins(model)
     if plot:
         from ..analysis.plots import plot_bode

@@ -32,9 +32,16 @@ def test_an_integrator_behind_a_delay_has_its_margins_at_any_step(delay, step):
     close([np.exp(1j * phase), phase_at], [1j * np.exp(-1j * delay), 1], atol=1e-9)
     assert stable == (edge > 1)
     assert model.crossings()[0][0] == pytest.approx((edge, edge), rel=1e-9)
-    turns = edge * (1 + 4 * np.arange(1000))
-    close([gain, gain_at], turns[np.argmin(abs(np.log(turns)))], atol=1e-9)
+    close([gain, gain_at], [edge, edge], atol=1e-9)
     assert model.sample_time is None and len(model.states) <= 41
+
+
+def test_an_unstable_loops_gain_margin_is_where_it_stops_growing():
+    d = loop(b.Gain(20), b.TransportDelay(0.2), b.TransferFunction([1], [1, -1]))
+    ((factor, _),) = bl.linearize(d, loop="e").gain_margins()
+    for share in (0.98, 1.02):
+        y = bl.simulate(d, stop=20, parameters={"c.gain": 20 * factor * share, "r.value": 1})["y"]
+        assert (np.ptp(y[-200:]) < np.ptp(y[200:400])) == (share < 1)
 
 
 @pytest.mark.parametrize(("share", "stable"), [(0.999999, True), (1, False), (1.000001, False)])

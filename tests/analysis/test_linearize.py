@@ -256,3 +256,43 @@ def test_a_jump_at_the_first_sample_asks_for_the_initial_value(num):
 def test_a_signal_that_rests_at_first_needs_no_initial_value():
     y = np.where(TIME < 2, 20, 25 - 5 * np.exp(2 - TIME))
     assert bl.step_info(TIME, y).rise_time == pytest.approx(np.log(9), rel=1e-4)
+
+
+@pytest.mark.parametrize("num", [[1, -1, 1], [1, 0, 1], [1, 0, 0]])
+def test_a_jump_to_near_the_final_value_asks_too(num):
+    y = control.step_response(control.tf(num, [1, 1, 1]), TIME).outputs
+    with pytest.raises(bl.DiagramError, match="Give `initial`"):
+        bl.step_info(TIME, y)
+
+
+@pytest.mark.parametrize("damping", [0.2, 0.5, 1])
+def test_a_signal_that_starts_smoothly_from_a_level_needs_no_initial_value(damping):
+    y = control.step_response(control.tf([60], [1, 2 * damping, 1]), TIME).outputs
+    close(bl.step_info(TIME, 20 + y)[:-1], bl.step_info(TIME, y)[:-1], atol=1e-9)
+
+
+def test_a_state_cannot_have_jumped():
+    d = diagram(0.01, 30, error=(b.Sum("+-"), [20, "tea"]), loss=(b.Gain(1), "error"))
+    d.add("tea", b.Integrator(initial=90), "loss")
+    d.add("sensor", b.Gain(2), "tea")
+    assert bl.step_info(bl.simulate(d), "sensor").rise_time == pytest.approx(np.log(9), rel=1e-4)
+
+
+def test_a_dying_oscillation_is_no_drift():
+    y = control.step_response(control.tf([1], [1, 0.2, 1]), 2 * TIME).outputs
+    for rows in range(2200, 2501, 20):
+        info = bl.step_info(2 * TIME[:rows], y[:rows], final=1)
+        assert info.settling_time == pytest.approx(38.38, abs=0.01)
+
+
+@pytest.mark.parametrize("rate", [1e-8, 1e-6, 1e7])
+def test_margins_do_not_depend_on_the_unit_of_time(rate):
+    def margins(num, den):
+        plant = b.TransferFunction(num, den)
+        d = diagram(0.01 / rate, 1 / rate, u=(b.Gain(-1), "y"), y=(plant, "u"))
+        return bl.linearize(d, loop="u").margins()
+
+    found = margins([rate], [1, 0])
+    close([found.phase, found.phase_frequency / rate], [np.pi / 2, 1], atol=1e-9)
+    found = margins([1e4 * rate**3], np.poly([-rate] * 3))
+    close([found.gain, found.gain_frequency / rate], [8e-4, 3**0.5], atol=1e-9)
