@@ -5,16 +5,20 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.errors import DiagramError, listed
+from ..engine.settings import read_seconds
 from ..engine.timing import format_time
 from .delayed import MAX_STATES, System, in_s_plane
 from .margins import Crossing, Margins, by_nearness, crossings, stabilising
 from .operating import PAST
+from .sampling import sampled, samples_held
 from .stability import is_stable, round_trip
 
 MOST_PRINTED = 6
@@ -52,6 +56,8 @@ class LinearModel:
     """The blocks whose slope of 0 cuts a path from the inputs to the outputs."""
     approximated: list[str]
     """The delays that are Padé filters in the matrices, and so in the poles."""
+    step: float
+    """The diagram's, in seconds."""
     is_loop: bool = False
     """Whether it is a loop gain, signed for negative feedback."""
 
@@ -117,30 +123,47 @@ class LinearModel:
     @functools.cached_property
     def _expansion(self) -> tuple[System, list[Variable]]:
         """The system without channels and with the drift as a last input, and its states."""
-        system, count = self.system, len(self.system.A)
-        if self.order > MAX_STATES and system.channels:
-            longest = self.variables[count + int(np.argmax(self._orders))].block
+        states = self._with_delay_states(self._orders, is_sampled=bool(self.sample_time))
+        return _in_diagram_order(self._drifting.expanded(self._orders), states, len(self.system.A))
+
+    @property
+    def _drifting(self) -> System:
+        """The system with the drift as a last input."""
+        drift = np.pad(self.drift, (0, len(self.outputs)))
+        return self.system.with_matrix(np.column_stack([self.system.matrix, drift]))
+
+    def _with_delay_states(self, orders: list[int], is_sampled: bool) -> list[Variable]:
+        """The system's states, and then so many for each channel."""
+        count = len(self.system.A)
+        states, channels = self.variables[:count], self.variables[count:]
+        if channels and count + sum(orders) > MAX_STATES:
             raise DiagramError(
-                f"the matrices would have {self.order:,} states, for the samples in '{longest}'. "
-                "Sample more slowly, or use `frequency_response`, `margins` and `stable`"
+                f"the matrices would have {count + sum(orders):,} states, for the samples in "
+                f"'{channels[np.argmax(orders)].block}'. Sample more slowly, or use "
+                "`frequency_response`, `margins` and `stable`"
             )
-        states = self.variables[:count]
-        for channel, order in zip(self.variables[count:], self._orders, strict=True):
+        for channel, order in zip(channels, orders, strict=True):
+            newest = channel.age if self.sample_time else 0
             for k in range(order):
-                if self.sample_time:
-                    states.append(channel._replace(name=PAST, age=channel.age + k))
+                if is_sampled:
+                    states.append(channel._replace(name=PAST, age=newest + k))
                 else:
-                    states.append(channel._replace(name="pade", value=channel.value * (k == 0)))
-        ordered = sorted(range(len(states)), key=lambda i: (states[i].rank, states[i].age))
-        numbers: dict[str, int] = collections.Counter()
-        for i in (i for i in ordered if i >= count):
-            block = states[i].block
-            states[i] = states[i]._replace(name=f"{block}.{states[i].name}[{numbers[block]}]")
-            numbers[block] += 1
-        drifting = np.column_stack([system.matrix, np.pad(self.drift, (0, len(self.outputs)))])
-        whole = system.with_matrix(drifting).expanded(self._orders)
-        A, B, C = whole.A[np.ix_(ordered, ordered)], whole.B[ordered], whole.C[:, ordered]
-        return dataclasses.replace(whole, A=A, B=B, C=C), [states[i] for i in ordered]
+                    states.append(channel._replace(name="pade", value=0.0 if k else channel.value))
+        return states
+
+    def sampled(self, sample_time: Any) -> LinearModel:
+        """A continuous model with its inputs held. A delay's states are its past inputs."""
+        period = read_seconds("sample_time", sample_time)
+        if self.sample_time or not period:
+            raise DiagramError("`sampled` needs a continuous model, and a sample time above 0")
+        states = self._with_delay_states(samples_held(self.system, period), is_sampled=True)
+        whole, states = _in_diagram_order(
+            sampled(self._drifting, period), states, len(self.system.A)
+        )
+        system, drift = whole.with_matrix(whole.matrix[:, :-1]), whole.B[:, -1]
+        return dataclasses.replace(
+            self, system=system, drift=drift, variables=states, approximated=[]
+        )
 
     @property
     def resting_input(self) -> np.ndarray:
@@ -265,3 +288,19 @@ class LinearModel:
         from .plots import plot_bode
 
         return plot_bode(self, managed=True)
+
+
+def _in_diagram_order(
+    system: System, states: list[Variable], named: int
+) -> tuple[System, list[Variable]]:
+    """Sorts the states. Those past the first `named` belong to delays, and get their numbers."""
+    order = sorted(range(len(states)), key=lambda i: (states[i].rank, states[i].age))
+    numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    ordered = []
+    for i in order:
+        state = states[i]
+        if i >= named:
+            state = state._replace(name=f"{state.block}.{state.name}[{next(numbers[state.block])}]")
+        ordered.append(state)
+    A, B, C = system.A[np.ix_(order, order)], system.B[order], system.C[:, order]
+    return dataclasses.replace(system, A=A, B=B, C=C), ordered

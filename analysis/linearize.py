@@ -231,6 +231,7 @@ class _Linearization:
             self._input_values(),
             self._cuts(),
             approximated,
+            float(self.survey.model.settings.step),
         )
 
     def _cuts(self) -> list[str]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.errors import DiagramError
 from ...engine.fields import Array, Signal
 from .. import systems
 from ..common import require, require_length
@@ -36,15 +35,13 @@ class MPC(Predictive):
         if system is None:
             super().__init__(*values, **named)
             return
-        if delays := getattr(system, "approximated", ()):
-            raise DiagramError(
-                f"MPC: no signal holds the states that stand for the delay '{delays[0]}'. Put a "
-                "ZeroOrderHold at the MPC's sample time before it, and they are its past inputs"
-            )
+        is_ours = hasattr(system, "resting_input")
+        if is_ours and system.approximated and not system.dt:
+            # No signal holds the states of a Padé filter, but some can hold a delay's past inputs.
+            system = system.sampled(named.get("sample_time") or system.step)
         A, B, _, _ = systems.matrices_of(system)
         period = None if system.dt is True else system.dt
         timing = {"sample_time": period} if period else {} if system.dt else {"continuous": True}
-        is_ours = hasattr(system, "resting_input")
         point = {"offset": system.offset, "u_trim": system.resting_input} if is_ours else {}
         MPC.__init__(self, A, B, *values[1:], **timing | point | named)
         self.require_sample_time(period)

@@ -59,8 +59,6 @@ def test_a_closed_loop_with_a_delay_has_its_response_and_its_leading_poles():
     close(leading, scipy.special.lambertw(-1.2) / 2, atol=1e-9)
     close(model.to_control()(1.3j), model.frequency_response(1.3).item(), atol=1e-8)
     assert model.approximated == ["p0"] and "Padé filter stands for: p0" in repr(model)
-    with pytest.raises(bl.DiagramError, match="ZeroOrderHold"):
-        b.MPC(model, sample_time=0.1)
 
 
 def test_several_delays_and_several_signals():
@@ -175,6 +173,42 @@ def test_a_loop_is_not_taken_where_a_hold_would_change_its_delay():
         bl.linearize(loop(GAIN, PLANT, DELAY), loop="p0")
     d = loop(GAIN, PLANT, b.TransportDelay(0.3))
     close(bl.linearize(d, loop="p0").margins(), bl.linearize(d, loop="c").margins(), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("path", "error"),
+    [
+        ((b.TransportDelay(0.3), LAG, PLANT), 1e-9),
+        ((DELAY, LAG, PLANT), 1e-9),
+        ((b.TransportDelay(0.04), LAG, PLANT), 1e-9),
+        ((LAG, PLANT, b.TransportDelay(0.3)), 1e-9),
+        ((b.Gain(2), LAG, PLANT), 1e-9),
+        ((b.Gain(2), DELAY), 1e-9),
+        ((LAG, DELAY, PLANT), 0.01),
+        ((LAG, PLANT, DELAY), 0.01),
+    ],
+)
+def test_a_sampled_model_is_the_one_behind_a_hold(path, error):
+    plain, held = (
+        bl.linearize(loop(first, *path), "e", "y", open="e")
+        for first in (b.Gain(1), b.ZeroOrderHold(sample_time=0.1))
+    )
+    found, exact = (model.frequency_response(W[1:3]) for model in (plain.sampled("100 ms"), held))
+    np.testing.assert_allclose(found, exact, rtol=error)
+
+
+@pytest.mark.parametrize(("step", "timing"), [(0.1, {}), (0.01, {"sample_time": "100 ms"})])
+def test_an_mpc_of_a_continuous_plant_with_a_delay_works_about_its_operating_point(step, timing):
+    d = diagram(step, 10, u=b.Input(2), late=(b.TransportDelay(0.2), "u"))
+    d.add("rate", b.Expression("late - y**2 / 2"), ["late", "y"])
+    d.add("y", b.Integrator(initial=1), "rate")
+    model = bl.linearize(d, "u", "y", at=bl.trim(d))
+    assert model.sampled(0.1).states == ["late.past inputs[0]", "late.past inputs[1]", "y"]
+    d.add("newer", b.UnitDelay(sample_time=0.1), "u")
+    d.add("older", b.UnitDelay(sample_time=0.1), "newer")
+    d.add("state", b.Mux(), ["newer", "older", "y"])
+    d.replace("u", b.MPC(model, Q=[0, 0, 10], **timing), ["state", [2, 2, 2]])
+    assert bl.simulate(d)["y"][-1] == pytest.approx(2)
 
 
 def test_an_mpc_gets_a_sampled_delays_past_inputs_as_states():
