@@ -17,7 +17,7 @@ def samples_held(system: System, period: float) -> list[int]:
 
 
 def _in_samples(system: System, period: float) -> np.ndarray:
-    return np.round(system.delays / period, 9)
+    return np.asarray(np.round(system.delays / period, 9))
 
 
 def sampled(system: System, period: float) -> System:

@@ -11,6 +11,7 @@ from .ops import fold, neutral_operand
 
 _UNROLLED_PRODUCTS, _UNROLLED_DENSE = 256, 80
 _VECTOR = 8
+_SPARSE = 16
 
 
 def elementwise(graph: Graph, op: str, *operands: Refs) -> Refs:
@@ -145,7 +146,10 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
         terms == whole > _UNROLLED_DENSE
         and min(inner, rows if columns == 1 else columns) >= _VECTOR
     )
-    if terms <= max(_UNROLLED_PRODUCTS, min(whole // 16, 100_000)) and not fills_vectors:
+    # Between two wide matrices, unrolling costs seconds to compile for a small gain.
+    is_wide = min(rows, columns) >= LARGE
+    most = min(whole // _SPARSE, 2000 if is_wide else 100_000)
+    if terms <= max(_UNROLLED_PRODUCTS, most) and not fills_vectors:
         product = np.full((rows, columns), ZERO)
         add = functools.partial(graph.scalar, "add")
         for i, j in np.ndindex(rows, columns) if terms else ():
@@ -153,6 +157,10 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
             pairs = zip(a[i, used].tolist(), b[used, j].tolist(), strict=True)
             product[i, j] = functools.reduce(add, (graph.scalar("mul", *p) for p in pairs), ZERO)
         return product
+    if is_wide and left.sum(axis=1).max() <= inner // _SPARSE:
+        return _banded_product(graph, a, b, left)
+    if is_wide and right.sum(axis=0).max() <= inner // _SPARSE:
+        return _banded_product(graph, b.T, a.T, right.T).T
     if columns == 1 and rows > 1:
         # The back ends run along the rows of the second matrix, so make those long.
         return matmul(graph, b.T, a.T).T
@@ -161,6 +169,16 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
         padded = np.pad(table, ((0, 0), (0, -columns % _VECTOR)))
         return _looped_product(graph, a, graph.lift(padded))[:, :columns]
     return _looped_product(graph, a, b)
+
+
+def _banded_product(graph: Graph, a: Refs, b: Refs, nonzero: np.ndarray) -> Refs:
+    """For an `a` with few entries in each row: a pass for the first of each, the second, etc."""
+    entries = np.argsort(~nonzero, axis=1, kind="stable")[:, : nonzero.sum(axis=1).max()]
+    product = np.array(ZERO)
+    for picks in entries.T:
+        factors = np.take_along_axis(a, picks[:, None], axis=1)
+        product = elementwise(graph, "add", product, elementwise(graph, "mul", factors, b[picks]))
+    return product
 
 
 def _looped_product(graph: Graph, a: Refs, b: Refs) -> Refs:

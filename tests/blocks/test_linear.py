@@ -264,3 +264,12 @@ def test_a_pids_filter_cannot_start_in_the_middle_of_a_run(compiled):
     with pytest.raises(bl.DiagramError, match="add a state"):
         simulation.set("y.kd", 0.3)
     assert simulation.run()["y"][-1] == 2
+
+
+def test_a_kalman_filter_of_a_long_chain_follows_the_interpreter():
+    A = 0.5 * np.eye(50) + 0.3 * np.eye(50, k=1) - 0.1 * np.eye(50, k=-2)
+    A[7] = 0
+    chain = b.KalmanFilter(A, np.eye(2, 50), Q=0.1, R=1, sample_time=1)
+    d = diagram(1, 5, y=b.Constant([1, 2]), filter=(chain, "y"))
+    spread = run(d, record=["filter", "filter.covariance"])["filter.covariance"]
+    close(spread[-1, 7], 0.1 * np.eye(50)[7])
