@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
@@ -15,6 +16,9 @@ from ..engine.formula import PARAMETER, Formula
 from ..engine.ports import Variadic, numbered_ports
 from ..engine.signals import names_in
 from .common import Elementwise, require
+
+_EXPONENTIAL = re.compile(r"(?<![\w$])e\s*\*\*(?!\s*[\d$])")
+"""`e` to a power that is no plain number or parameter, as it is for the square of an error."""
 
 
 class Gain(Elementwise):
@@ -128,17 +132,32 @@ class Expression(Elementwise):
 
     def check_position(self, port: str, wires: Mapping[str, Any]) -> None:
         called, names = names_in(wires[port]), self._variables()
-        meant = [name for name in names if name in called and name not in names_in(wires.get(name))]
-        if meant and port not in called:
+        if port.casefold() in called:
+            return
+        wired = f"by position '{wires[port]}' would be its '{port}'"
+        if port == "e" and "t" in names and "t" not in wires and _EXPONENTIAL.search(self.expr):
             raise ValueError(
-                f"by position '{wires[port]}' would be its '{port}' and not its '{meant[0]}', "
-                f"since the order of first use is {', '.join(names)}. "
-                f"Give the inputs as a mapping, such as {{{meant[0]}: {wires[port]}, ...}}"
+                f"{wired}. For Euler's number write exp(...); or give the inputs as a mapping"
             )
+        for name in names:
+            is_called_so = name.casefold() in called - names_in(wires.get(name))
+            if is_called_so or _is_out_of_order(port, name, names):
+                raise ValueError(
+                    f"{wired} and not its '{name}', since the order of first use is "
+                    f"{', '.join(names)}. Give the inputs as a mapping, such as "
+                    f"{{{name}: {wires[port]}, ...}}"
+                )
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
         wired = dict(zip(self.input_ports(len(inputs)), inputs, strict=True))
         return parse_arithmetic(self.expr).evaluate(({"t": t} | self._values | wired).__getitem__)
+
+
+def _is_out_of_order(port: str, other: str, names: list[str]) -> bool:
+    """Whether `port` is u2, say, and comes before the `other`, u1."""
+    if not all(re.fullmatch(r"u\d+", name) for name in (port, other)):
+        return False
+    return int(other[1:]) < int(port[1:]) and names.index(other) > names.index(port)
 
 
 class Callback(Variadic):

@@ -36,14 +36,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         name.replace("arc", "a"): getattr(np, name)
         for name in re.findall(r"arc\w+", _BY_NUMPY_NAME)
     },
-    "norm": np.linalg.norm,
+    "norm": lambda a, *order: _norm(a, *order),
     "where": logic.choose,
     "isnan": lambda a: np.isnan(a) * 1.0,
     "isfinite": lambda a: np.isfinite(a) * 1.0,
     "min": lambda a, *rest: functools.reduce(np.minimum, rest, a) if rest else np.min(a),
     "max": lambda a, *rest: functools.reduce(np.maximum, rest, a) if rest else np.max(a),
 }
-_ARGUMENTS = {"clip": 3, "where": 3, "dot": 2, "cross": 2}
+_ARGUMENTS = {"clip": [3], "where": [3], "dot": [2], "cross": [2], "norm": [1, 2]}
 """How many the functions take that are no ufuncs, if not 1. NumPy would read more as options."""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -65,6 +65,7 @@ _LOGIC: dict[type, Callable[..., Any]] = {
     ast.BitAnd: lambda a, b: logic.both(logic.flag(a), logic.flag(b)),
     ast.BitOr: lambda a, b: logic.either(logic.flag(a), logic.flag(b)),
 }
+_BITS: dict[type, Callable[..., Any]] = {ast.BitAnd: logic.bits_and, ast.BitOr: logic.bits_or}
 _TESTS: dict[type, Callable[..., Any]] = {
     ast.Lt: np.less,
     ast.LtE: np.less_equal,
@@ -78,6 +79,10 @@ Lookup = Callable[[str], Any]
 Term = Callable[[Lookup], Any]
 
 
+class _Unclear(ValueError):
+    """A form with two readings. Only computing it is refused, so a file that has it still opens."""
+
+
 class Arithmetic:
     """A parsed expression. `names` are its variables in order of first use, with their `$`."""
 
@@ -85,6 +90,7 @@ class Arithmetic:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"the expression is longer than {MAX_LENGTH} characters. Split it")
         self.text = text
+        self._unclear = ""
         self._numbers: dict[str, int] = {}
         source = without_comments(text)
         for other, ours in _SPELLINGS.items():
@@ -94,10 +100,14 @@ class Arithmetic:
         self.names = tuple(self._numbers)
         try:
             self._root = self._parse(source, 0)
+        except _Unclear as unclear:
+            self._unclear = f"cannot read the expression {shown(text)}: {unclear}"
         except (SyntaxError, RecursionError, MemoryError, OverflowError):
             raise self._refusal("it is not well formed") from None
 
     def evaluate(self, lookup: Lookup) -> Any:
+        if self._unclear:
+            raise ValueError(self._unclear)
         return logic.number(self._root(lookup))
 
     def _number(self, match: re.Match[str]) -> str:
@@ -139,14 +149,10 @@ class Arithmetic:
                 return lambda lookup: lookup(self.names[int(name[1:])])
             case ast.BinOp(op=ast.BitXor()):
                 raise self._refusal("write a power with ** in place of ^")
-            case ast.BinOp(
-                word, ast.BitAnd() | ast.BitOr() as op, ast.Constant(int() as mask)
-            ) | ast.BinOp(ast.Constant(int() as mask), ast.BitAnd() | ast.BitOr() as op, word) if (
-                mask < 2**53
-            ):
-                if isinstance(op, ast.BitAnd):
-                    return call(lambda w: logic.masked(w, mask), word)
-                return call(lambda w: w + mask - logic.masked(w, mask), word)
+            case ast.BinOp(left, op, right) if type(op) in _BITS and _is_mask(right):
+                return call(_BITS[type(op)], left, right)
+            case ast.BinOp(left, op, right) if type(op) in _BITS and _is_mask(left):
+                return call(_BITS[type(op)], right, left)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _LOGIC:
                 return decide(_LOGIC[type(op)], left, right)
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _LOGIC:
@@ -157,7 +163,7 @@ class Arithmetic:
                 return call(self._operator(op), operand)
             case ast.BoolOp(op=op, values=values):
                 if any(_literal(value) not in (None, 0, 1) for value in values):
-                    raise self._refusal("and and or give 1 or 0. To choose, write a if c else b")
+                    raise _Unclear("and and or give 1 or 0. To choose, write a if c else b")
                 return decide(lambda *v: functools.reduce(_LOGIC[type(op)], v), *values)
             case ast.Compare() if len(pieces := _split_at_logic(_text(node, source))) > 1:
                 return self._parse(self._bracketed(pieces), depth + 1)
@@ -171,7 +177,7 @@ class Arithmetic:
             ):
                 return decide(logic.choose, test, body, orelse)
             case ast.List(elts=[item]) if _is_signed_list(item, source):
-                raise self._refusal("put commas between the items of a list")
+                raise _Unclear("put commas between the items of a list")
             case ast.List(elts=[_, *_] as items):
                 return call(lambda *values: np.stack(values), *items)
             case ast.Subscript(value=array, slice=index):
@@ -180,8 +186,6 @@ class Arithmetic:
             case ast.Call(ast.Name("round"), [value, digits], []) if _literal(digits) is not None:
                 decimals = self._index(digits)
                 return call(lambda a: np.round(a, decimals), value)
-            case ast.Call(ast.Name("norm"), [value, order], []) if _literal(order) is not None:
-                return call(lambda a: np.linalg.norm(a, _literal(order)), value)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in FUNCTIONS:
                 self._check_arguments(name, len(args))
                 return call(FUNCTIONS[name], *args)
@@ -193,27 +197,28 @@ class Arithmetic:
         return _OPERATORS[type(op)]
 
     def _check_arguments(self, name: str, count: int) -> None:
-        wanted = getattr(FUNCTIONS[name], "nin", _ARGUMENTS.get(name, 1))
-        if count != wanted and not (count and name in ("min", "max")):
+        function = FUNCTIONS[name]
+        if isinstance(function, np.ufunc):
+            if count != function.nin:
+                raise self._refusal(f"{name} has the wrong number of arguments")
+        elif count not in (wanted := _ARGUMENTS.get(name, [1])) and name not in ("min", "max"):
             joins = name in ("sum", "prod", "mean", "norm")
-            remedy = f"; for several values write {name}([a, b])" if joins else ""
-            raise self._refusal(
-                f"{name} has the wrong number of arguments: it takes {wanted}{remedy}"
-            )
+            remedy = f". For several values write {name}([a, b])" if joins else ""
+            raise _Unclear(f"{name} has {count} arguments, but it takes {wanted[0]}{remedy}")
 
     def _tests(self, chain: ast.Compare) -> list[Callable[..., Any]]:
         if any(type(op) not in _TESTS for op in chain.ops):
             raise self._refusal("it has an operator that is not arithmetic")
         is_mixed = len({isinstance(op, ast.Eq | ast.NotEq) for op in chain.ops}) > 1
         if is_mixed and (len(chain.ops) > 2 or _literal(chain.comparators[0]) is not None):
-            raise self._refusal("to compare comparisons, put each in brackets: (a > 0) == (b > 0)")
+            raise _Unclear("to compare comparisons, put each in brackets: (a > 0) == (b > 0)")
         return [_TESTS[type(op)] for op in chain.ops]
 
     def _bracketed(self, pieces: list[str]) -> str:
         """`x > 1 | x < -1` as it is meant. Python would take `1 | x` first."""
         for piece in pieces[::2]:
             if not isinstance(ast.parse(piece.strip(), mode="eval").body, ast.Compare):
-                raise self._refusal(
+                raise _Unclear(
                     "beside a comparison, & and | need brackets: on & (x > 1), or (w & 4) > 0"
                 )
         return "".join(piece if piece in "&|" else f"({piece})" for piece in pieces)
@@ -233,6 +238,12 @@ class Arithmetic:
         raise self._refusal("an index must be a whole number")
 
 
+def _norm(a: Any, *order: Any) -> Any:
+    if order and not np.ndim(a):
+        raise ValueError("norm takes one vector. For several values write norm([a, b])")
+    return np.linalg.norm(a, *order)
+
+
 def _chain(tests: list[Callable[..., Any]], *values: Any) -> Any:
     return functools.reduce(logic.both, map(logic.compare, tests, values, values[1:]))
 
@@ -247,6 +258,10 @@ def _text(node: ast.expr, source: str) -> str:
 
 def _equal(a: ast.expr, b: ast.expr) -> bool:
     return ast.dump(a) == ast.dump(b)
+
+
+def _is_mask(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value < 2**53
 
 
 def _literal(node: ast.expr) -> float | None:

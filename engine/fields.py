@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import types
@@ -142,16 +141,6 @@ class Field:
             raise ValueError(self._explain(value, error)) from None
         map_leaves(valid, _refuse_nan)
         return valid
-
-    def converts(self, value: Any) -> bool:
-        """Whether validation changes these numbers, or some others that it accepts."""
-        if np.asarray(value).dtype.kind not in "biuf":
-            return True
-        for other in (np.add(value, shift).tolist() for shift in (0, 0.375, -0.375, 1e3, -1e3)):
-            with contextlib.suppress(ValueError):
-                if not np.array_equal(self.validate(other), other):
-                    return True
-        return False
 
     def _explain(self, value: Any, error: pydantic.ValidationError) -> str:
         first = error.errors()[0]

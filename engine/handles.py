@@ -10,6 +10,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,12 +28,7 @@ def resolve_handles(diagram: Diagram, outer: Sequence[Diagram] = ()) -> Diagram:
     resolved = copy.copy(diagram)
     resolved.parameters, resolved.entries = dict(diagram.parameters), dict(diagram.entries)
     scopes = [resolved, *outer]
-
-    def respelled(value: Any, what: str, asking: str = "") -> Any:
-        if not any(isinstance(leaf, Formula) and any(leaf.owners) for leaf in leaves_of(value)):
-            return value
-        name_of = functools.partial(_name_of, scopes, what, asking)
-        return map_leaves(value, lambda v: v.renamed(name_of) if isinstance(v, Formula) else v)
+    respelled = functools.partial(_respelled, scopes)
 
     # A subsystem's options are not used.
     vars(resolved).update({} if outer else respelled(diagram.options, "an option"))
@@ -49,6 +45,28 @@ def resolve_handles(diagram: Diagram, outer: Sequence[Diagram] = ()) -> Diagram:
             block = entry.block.with_parameters(**changes) if changes is not given else entry.block
             resolved.entries[name] = dataclasses.replace(entry, block=block, inputs=inputs)
     return resolved
+
+
+def resolve_override(resolved: Diagram, name: str, value: Any) -> Any:
+    """The value for `motor/lag.gain`, say, is read in `motor`. `resolved` may gain a parameter."""
+    *path, last = re.split(r"[./]", str(name))
+    scopes, asking = [resolved], last
+    for part in path:
+        entry = scopes[0].entries.get(part)
+        inner = getattr(entry and entry.block, "diagram", None)
+        if isinstance(inner, type(resolved)):
+            scopes.insert(0, inner)
+        else:
+            asking = ""
+    return _respelled(scopes, value, f"the value for '{name}'", asking)
+
+
+def _respelled(scopes: list[Diagram], value: Any, what: str, asking: str = "") -> Any:
+    """`asking` is the parameter whose value it is. There, its own name means the outer one."""
+    if not any(isinstance(leaf, Formula) and any(leaf.owners) for leaf in leaves_of(value)):
+        return value
+    name_of = functools.partial(_name_of, scopes, what, asking)
+    return map_leaves(value, lambda v: v.renamed(name_of) if isinstance(v, Formula) else v)
 
 
 def _name_of(scopes: list[Diagram], what: str, asking: str, name: str, owner: Parameter) -> str:

@@ -67,9 +67,12 @@ def flag(a: Any) -> Any:
     return a
 
 
-def masked(word: Any, mask: int) -> Any:
-    """word & mask"""
+def bits_and(word: Any, mask: float) -> Any:
     message = "& and | with a number work on the bits of whole numbers. For logic write and, or"
     fail_if(word > np.floor(word), ValueError(message))
-    bits = (2.0**place for place in range(mask.bit_length()) if mask >> place & 1)
+    bits = (2.0**place for place in range(53) if int(mask) >> place & 1)
     return sum((bit * (np.floor(word / bit) % 2) for bit in bits), 0 * word)
+
+
+def bits_or(word: Any, mask: float) -> Any:
+    return word + mask - bits_and(word, mask)

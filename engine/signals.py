@@ -91,11 +91,12 @@ def block_of(signal: str) -> str:
 
 
 def names_in(signal: Any) -> set[str]:
-    """What a wire is called: its block, and its port unless that is just `y`."""
+    """What a wire is called, in lower case: its block, and its port unless that is just `y`."""
     match = _SIGNAL.fullmatch(signal.strip()) if isinstance(signal, str) else None
     if not match:
         return set()
-    return {match[1].rpartition("/")[2].strip()} | ({match[2]} - {None, "y"})
+    names = {match[1].rpartition("/")[2].strip()} | ({match[2]} - {None, "y"})
+    return {name.casefold() for name in names}
 
 
 def _index(text: str) -> tuple[Any, ...]:

@@ -74,7 +74,8 @@ def parse_seconds(text: str) -> Fraction:
     """As `parse_time`, for text that could be any quantity: `50 Hz` and `2 H` are no times."""
     match = _TIME.fullmatch(text.strip().casefold())
     unit = text.strip()[match.start(3) :].replace("µ", "μ") if match else None
-    if unit not in _UNITS:
+    # The case of a symbol matters, but not that of a word.
+    if unit is None or (unit if len(unit) < 3 else unit.casefold()) not in _UNITS:
         raise ValueError(
             f"{shown(text)} is neither a number nor a time such as '5 ms', and a formula knows no "
             "other units. Write a plain number in SI units, and a rate's period as a time"

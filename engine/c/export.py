@@ -19,7 +19,7 @@ from ..files import Kind, PathLike, claim, replacing
 from ..frontend.flatten import flatten
 from ..frontend.program import Check
 from ..frontend.survey import Survey
-from ..frontend.tuning import Tuner, bypass_validators
+from ..frontend.tuning import Tuner, build_in_validated
 from ..timing import format_time
 from ..tracing.graph import nodes_of
 from ..tracing.template import SEED
@@ -95,7 +95,7 @@ def export_c(
     dialect, overrides = Dialect.of(dtype), dict(parameters or {})
     names = [subsystem] if isinstance(subsystem, str) else list(subsystem)
     model = flatten(diagram, overrides, options)
-    bypass_validators(model)
+    build_in_validated(model)
     survey, values = Survey(model, Calls()), Tuner(model, overrides).values()
     part = cut(survey, names, options.get("record") is not None, dialect.single)
     refuse_calls(part.plan, "which C cannot. Export a subsystem that does not")

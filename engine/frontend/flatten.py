@@ -12,7 +12,7 @@ from ..diagram import Diagram, Entry, Subsystem
 from ..errors import DiagramError, Origin, shown, suggest
 from ..fields import Signal
 from ..formula import Formula, has_formula, read_formulas
-from ..handles import resolve_handles
+from ..handles import resolve_handles, resolve_override
 from ..nan import refuse_nan
 from ..parameters import Definition, Reader, Scope, Validated, is_data, is_numeric, read_value
 from ..ports import Input, Literal
@@ -48,7 +48,7 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
         raise DiagramError(f"{shown(diagram)} is not a Diagram. Open a file with bl.load first")
     count_blocks(diagram)
     diagram = resolve_handles(diagram)
-    builder = _Builder(overrides)
+    builder = _Builder({k: resolve_override(diagram, k, v) for k, v in overrides.items()})
     scope = builder.declare(diagram, "", None, {})
     builder.add_all(diagram, scope, {}, None, {})
     for name in builder.overrides:

@@ -179,14 +179,13 @@ def validated_values(instance: Instance, block: Block) -> dict[str, Any]:
     return {item.name: getattr(block, key) for key, item in formulas if isinstance(item, Validated)}
 
 
-def bypass_validators(model: Model) -> None:
-    """For code that runs no Python: a value that a validator converts is built in."""
+def build_in_validated(model: Model) -> None:
+    """For code that runs no Python: what the user's validator returns is built in."""
     for instance in model.instances.values():
         for key, item in instance.formulas.items():
             if isinstance(item, Validated):
                 instance.formulas[key] = item.formula
-                if fields_of(type(instance.block))[key].converts(_as_given(instance.block, key)):
-                    model.structural |= instance.sources[key]
+                model.structural |= instance.sources[key]
 
 
 def _as_given(block: Block, name: str) -> Any:

@@ -1,6 +1,7 @@
 """Text, expressions and handles mean what their writer means, or are refused."""
 
 import pickle
+import re
 from typing import Annotated
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_a_formula_takes_no_other_quantity_for_a_time(text):
         bl.simulate(with_parameter(text, b.Constant("2 * pi * $p")))
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("5 ms", 0.005), ("2 min", 120), ("4 µs", 4e-6)])
+@pytest.mark.parametrize(("text", "seconds"), [("5 ms", 0.005), ("2 Min", 120), ("4 µs", 4e-6)])
 def test_a_time_counts_in_seconds(text, seconds):
     close(value(with_parameter(text, b.Constant("2 * $p"))), 2 * seconds)
     close(value(with_parameter(text, b.Expression("2 * $p"))), 2 * seconds)
@@ -69,9 +70,16 @@ def test_an_expression_and_a_formula_give_what_is_meant(text, values):
         ("[a -b]", "commas"),
     ],
 )
-def test_an_expression_with_two_readings_is_refused(text, remedy):
-    with pytest.raises(bl.DiagramError, match=remedy):
-        b.Expression(text)
+def test_an_expression_with_two_readings_opens_but_does_not_compile(text, remedy, tmp_path):
+    block = b.Expression(text)
+    formula = b.Constant(re.sub(r"\b[abw]\b", "$p", text))
+    for d in diagram(1, 1, y=(block, [1] * len(block.input_ports(0)))), with_parameter(1, formula):
+        bl.save(d, tmp_path / "d.yaml")
+        loaded = bl.load(tmp_path / "d.yaml")
+        assert loaded == d
+        for compiled in (True, False):
+            with pytest.raises(bl.DiagramError, match=rf"d.yaml:\d+: .*{remedy}"):
+                bl.Simulation(loaded, compiled=compiled)
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -94,6 +102,41 @@ def test_inputs_by_position_must_agree_with_their_names():
         d.connect("x", "later")
     with pytest.raises(bl.DiagramError, match="'pi' is a constant"):
         d.add("sum", b.Expression("pi + 1"), {"pi": "x"})
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "wanted"),
+    [
+        ("e**(-t)", ["A"], "write exp"),
+        ("u * (1 - e ** (-2 * t))", ["A", "B"], "write exp"),
+        ("u2 - u1", ["A", "B"], "as a mapping"),
+        ("b - a", ["A", "B"], "as a mapping"),
+        ("e**2 * t", ["A"], 49),
+        ("e**n", ["A", "B"], 49),
+        ("u1 - u2", ["A", "B"], 5),
+        ("e**(-t)", {"e": "B"}, 0.5),
+    ],
+)
+def test_a_position_that_is_in_doubt_is_refused(text, inputs, wanted):
+    d = diagram(1, 1, A=b.Constant(7), B=b.Constant(2), y=(b.Expression(text), inputs))
+    if isinstance(wanted, str):
+        with pytest.raises(bl.DiagramError, match=wanted):
+            bl.simulate(d)
+    else:
+        close(value(d), wanted)
+
+
+def test_a_handle_in_an_override_means_its_own_parameter():
+    outer, inner = bl.Diagram(1, 1), bl.Diagram()
+    k10, k2 = outer.parameter("k", 10), inner.parameter("k", 2)
+    inner.add("y", b.Output(), inner.add("gain", b.Gain(k2), 1))
+    outer.add("y", inner)
+    assert value(outer, parameters={"y/gain.gain": k10 * k2}) == 20
+    assert value(outer, parameters={"y.k": k10 + 1}) == 11
+    simulation = bl.Simulation(outer, {"y/gain.gain": k10})
+    simulation.set("k", 30)
+    assert simulation["y"] == 30
+    assert list(outer.parameters) == ["k"]
 
 
 def test_a_handle_is_not_hidden_by_a_subsystems_parameter(tmp_path):
@@ -186,6 +229,14 @@ def test_a_validator_converts_once_whatever_the_first_value(name, tmp_path):
     bl.export_c(d, tmp_path, name="fixed", parameters={name: 0})
     assert "char unused" in (tmp_path / "fixed.h").read_text().split("fixed_parameters")[0]
     close(exported(d, tmp_path, 1, parameters={name: 90}), [right])
+
+
+def test_exported_code_cannot_go_round_a_validator(tmp_path):
+    class Limited(Heading):
+        angle: Annotated[float, AfterValidator(lambda angle: min(angle, 1e6))] = 0
+
+    header, _ = bl.export_c(with_parameter(1, Limited("$p")), tmp_path)
+    assert "double p;" not in header.read_text()
 
 
 def test_a_validator_that_would_not_run_is_refused():
