@@ -77,7 +77,7 @@ class _Ratio(Block):
         (b, a), y = self._coefficients, self.output(t, x, u)
         change = np.zeros(np.shape(x))
         for i in range(1, len(a)):
-            change[i - 1] = (x[i] if i < len(x) else 0) + scaled(b[i], u) - scaled(a[i], y)
+            change[i - 1] = (x[i] if i < len(x) else 0) + scaled(b[i], u) + scaled(-a[i], y)
         return change
 
 

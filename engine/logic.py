@@ -15,12 +15,11 @@ class Truth(NamedTuple):
 
     holds: Any
     is_unknown: Any
-    """Where this is true, `holds` is false and `nan` is NaN."""
-    nan: Any
+    """Where this is true, `holds` is false."""
 
 
 def truth(a: Any) -> Truth:
-    return a if isinstance(a, Truth) else Truth(abs(a) > 0, np.isnan(a), a)
+    return a if isinstance(a, Truth) else Truth(abs(a) > 0, np.isnan(a))
 
 
 def number(a: Any) -> Any:
@@ -30,30 +29,30 @@ def number(a: Any) -> Any:
 def compare(test: Callable[[Any, Any], Any], a: Any, b: Any) -> Truth:
     is_unknown = np.isnan(a) | np.isnan(b)
     holds = test(a, b) & ~is_unknown if test is np.not_equal else test(a, b)
-    return Truth(holds, is_unknown, a + b)
+    return Truth(holds, is_unknown)
 
 
 def choose(condition: Any, a: Any, b: Any) -> Any:
-    holds, is_unknown, nan = truth(condition)
-    return np.where(holds, number(a), np.where(is_unknown, nan, number(b)))[()]
+    holds, is_unknown = truth(condition)
+    return np.where(holds, number(a), np.where(is_unknown, np.nan, number(b)))[()]
 
 
 def negate(condition: Any) -> Truth:
-    holds, is_unknown, nan = truth(condition)
-    return Truth(~(holds | is_unknown), is_unknown, nan)
+    holds, is_unknown = truth(condition)
+    return Truth(~(holds | is_unknown), is_unknown)
 
 
 def both(first: Any, second: Any) -> Truth:
     """A false operand decides, so `x > 0 and log(x) > 1` is safe."""
     a, b = truth(first), truth(second)
     is_unknown = (a.is_unknown & (b.holds | b.is_unknown)) | (a.holds & b.is_unknown)
-    return Truth(a.holds & b.holds, is_unknown, a.nan + b.nan)
+    return Truth(a.holds & b.holds, is_unknown)
 
 
 def either(first: Any, second: Any) -> Truth:
     a, b = truth(first), truth(second)
     holds = a.holds | b.holds
-    return Truth(holds, (a.is_unknown | b.is_unknown) & ~holds, a.nan + b.nan)
+    return Truth(holds, (a.is_unknown | b.is_unknown) & ~holds)
 
 
 def flag(a: Any) -> Any:

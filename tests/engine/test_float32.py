@@ -142,7 +142,16 @@ def test_slow_filters_and_averages_reach_their_input(tmp_path):
     np.testing.assert_allclose(rows[0], [1001 - np.exp(-2)] * 2 + [1001] * 2, rtol=3e-7)
 
 
-def test_a_sum_of_a_sum_keeps_its_own_rest_and_the_origin_of_a_nan(tmp_path):
+@pytest.mark.parametrize(
+    ("num", "pole", "wanted"),
+    [([1e-3], 1, 1e3), ([1e-3, 0], 1, 1e3 + 1e-3), ([1e-6], 1 - 1e-6, 1 - (1 - 1e-6) ** 1e6)],
+)
+def test_a_transfer_function_that_sums(num, pole, wanted, tmp_path):
+    d = diagram(1, 9, y=(b.DiscreteTransferFunction(num, [1, -pole], sample_time=1), 1))
+    np.testing.assert_allclose(last_rows(d, tmp_path, 1_000_001, ["y"], 1), wanted, rtol=1e-6)
+
+
+def test_a_sum_of_a_sum_keeps_its_own_rest(tmp_path):
     d = diagram(
         1,
         9,

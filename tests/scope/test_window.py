@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import weakref
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pyqtgraph as pg
 import pytest
 import shiboken6
 from helpers import diagram, interrupted
+from pydantic import AfterValidator
 from PySide6 import QtCore, QtWidgets
 
 import blockloop as bl
@@ -91,6 +93,27 @@ def test_a_slider_acts_on_the_next_tick_without_a_compile(qtbot, open_window, pa
     assert finish(qtbot, window)["y"][-1] == pytest.approx(6)
     assert drawn(window, faint=True)[1][-1] == pytest.approx(5)
     assert len(compiles) == 1
+
+
+def test_a_slider_passes_through_a_validator_once(qtbot, open_window, compiles):
+    class Bearing(bl.Block):
+        angle: Annotated[float, AfterValidator(np.deg2rad)] = 0
+
+        def output(self, t, x, u):
+            return self.angle
+
+    d = diagram(1, 3)
+    d.add("y", Bearing(d.parameter("degrees", 0, range=(0, 180))), 0)
+    window = open_window(d, speed=1e-9)
+    for notch in (1000, 500):
+        step(window, 1)
+        window.sliders.controls["degrees"].slider.setValue(notch)
+    step(window, 1)
+    assert finish(qtbot, window)["y"] == pytest.approx([0, np.pi, np.pi / 2, np.pi / 2])
+    window.buttons["Restart"].trigger()
+    step(window, 3)
+    assert finish(qtbot, window)["y"] == pytest.approx([np.pi / 2] * 4)
+    assert (float(window.sliders.controls["degrees"].field.text()), len(compiles)) == (90, 1)
 
 
 def test_a_paced_run_is_never_ahead_of_the_clock_and_can_pause(qtbot, open_window, path):
