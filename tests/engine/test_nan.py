@@ -122,6 +122,8 @@ def test_the_origin_is_found_after_many_sets_without_calling_python_again():
     d.add("root", b.Expression("sqrt(3 - x)"), d.add("sum", b.DiscreteIntegrator(), "read"))
     d.add("y", b.Integrator(), d.add("switch", b.Switch(), [1, "root", 2]))
     simulation = bl.Simulation(d, record=["y"])
+    assert simulation["switch"] == 1
+    simulation.reset()
     with pytest.raises(bl.SimulationError, match="arose in block 'root'"):
         for level in [0, -1, 2, 0, 1, 2, 0, 0]:
             simulation.set("level", level)
