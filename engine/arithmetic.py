@@ -25,6 +25,13 @@ _NAME = re.compile(r"(?<![\w.])\$?[^\W\d]\w*(\s*\()?")
 
 _SPELLINGS = {"&&": " and ", "||": " or ", "~=": "!="}
 
+
+def _norm(a: Any, *order: Any) -> Any:
+    if order and not np.ndim(a):
+        raise ValueError("norm takes one vector. For several values write norm([a, b])")
+    return np.linalg.norm(a, *order)
+
+
 _BY_NUMPY_NAME = """
     sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh exp expm1 log
     log1p log2 log10 sqrt cbrt square hypot abs absolute sign floor ceil trunc round mod minimum
@@ -36,7 +43,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         name.replace("arc", "a"): getattr(np, name)
         for name in re.findall(r"arc\w+", _BY_NUMPY_NAME)
     },
-    "norm": lambda a, *order: _norm(a, *order),
+    "norm": _norm,
     "where": logic.choose,
     "isnan": lambda a: np.isnan(a) * 1.0,
     "isfinite": lambda a: np.isfinite(a) * 1.0,
@@ -44,7 +51,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": lambda a, *rest: functools.reduce(np.maximum, rest, a) if rest else np.max(a),
 }
 _ARGUMENTS = {"clip": [3], "where": [3], "dot": [2], "cross": [2], "norm": [1, 2]}
-"""How many the functions take that are no ufuncs, if not 1. NumPy would read more as options."""
+"""The counts of arguments, if not 1 and no ufunc says. NumPy would take more for options."""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -201,7 +208,9 @@ class Arithmetic:
         if isinstance(function, np.ufunc):
             if count != function.nin:
                 raise self._refusal(f"{name} has the wrong number of arguments")
-        elif count not in (wanted := _ARGUMENTS.get(name, [1])) and name not in ("min", "max"):
+            return
+        wanted = _ARGUMENTS.get(name, [1])
+        if count not in wanted and not (count and name in ("min", "max")):
             joins = name in ("sum", "prod", "mean", "norm")
             remedy = f". For several values write {name}([a, b])" if joins else ""
             raise _Unclear(f"{name} has {count} arguments, but it takes {wanted[0]}{remedy}")
@@ -236,12 +245,6 @@ class Arithmetic:
             case ast.Tuple(elts=items):
                 return tuple(self._index(item) for item in items)
         raise self._refusal("an index must be a whole number")
-
-
-def _norm(a: Any, *order: Any) -> Any:
-    if order and not np.ndim(a):
-        raise ValueError("norm takes one vector. For several values write norm([a, b])")
-    return np.linalg.norm(a, *order)
 
 
 def _chain(tests: list[Callable[..., Any]], *values: Any) -> Any:

@@ -152,7 +152,10 @@ class Diagram:
         stands for a constant. A subsystem also takes `parameters` and `sample_time`.
         """
         if not isinstance(name, str) or not _BLOCK_NAME.fullmatch(name):
-            raise DiagramError(f"{shown(name)} cannot name a block. Use text without . / [ ] or $")
+            raise DiagramError(
+                f"{shown(name)} cannot name a block. Use text without . / [ ] or $, "
+                "on one line and with no space at its ends"
+            )
         if name in self.entries:
             raise DiagramError(f"there is already a block '{name}'. Choose another name")
         if block is self:

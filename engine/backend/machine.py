@@ -74,7 +74,9 @@ class Machine:
         return self._take_fault() if self._header[FAULT_CODE] else None
 
     def _keep_checkpoint(self) -> None:
-        areas = {name: self._areas[name][: self.plan.sizes[name]].copy() for name in ("memory", "x")}
+        areas = {
+            name: self._areas[name][: self.plan.sizes[name]].copy() for name in ("memory", "x")
+        }
         self._checkpoint = _Checkpoint(self.tick, areas, [])
         self.executable.calls.start_history()
         pause = _CHECKPOINT_SECONDS + _SECONDS_PER_FLOAT * areas["memory"].size
