@@ -31,12 +31,12 @@ def cuts_of(
         outputs = {
             p: sorted(found) for p in part.instance.outputs if (found := read[Port(name, p)])
         }
-        if name in path and outputs and _cuts(part, outputs, rows, driven):
+        if name in path and outputs and _is_cut(part, outputs, rows, driven):
             cuts.append(name)
     return cuts
 
 
-def _cuts(
+def _is_cut(
     part: Part,
     outputs: Mapping[str, list[int]],
     rows: Mapping[Key, slice],

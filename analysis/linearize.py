@@ -27,13 +27,14 @@ from .operating import (
     elements_of,
     hook_of,
     labels_of,
+    movable_of,
     point_at,
     seeds_of,
     unknowns_of,
     wiring,
 )
 from .period import Assignment, Period
-from .stability import columns_read
+from .sparsity import columns_read
 from .trim import Equilibrium
 
 MAX_HITS = 100_000
@@ -112,19 +113,23 @@ class _Linearization:
         self.values = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
         for key in seeds.keys() & point.overshot.keys():
             seeds[key] = dataclasses.replace(seeds[key], jumped=point.overshot[key])
-        movable = np.arange(self.width) >= self.order
-        for name, part in self.sizes:
-            flowing = survey.templates[name].methods.get("derivative", ())
-            movable[self.rows[name, part]] = part in flowing
+        self._evaluate(seeds, needed)
+
+    def _evaluate(self, seeds: Mapping[Key, Dual], blocks: set[str]) -> None:
+        """At a kink, it goes again with each further state that proves safe to nudge."""
+        movable = movable_of(self.survey, self.rows, self.width)
         while True:
             nudge = Nudge(movable)
-            self.evaluation = Evaluation(survey, point, seeds, nudge, True, self._inject)
-            self.equations = self.evaluation.run(needed)
-            if not nudge.met_tie or np.array_equal(wider := movable | self._continuous(), movable):
-                break
+            self.evaluation = Evaluation(self.survey, self.point, seeds, nudge, True, self._inject)
+            self.equations = self.evaluation.run(blocks)
+            if not nudge.met_tie:
+                return
+            wider = movable | self._smooth_states()
+            if np.array_equal(wider, movable):
+                return
             movable = wider
 
-    def _continuous(self) -> np.ndarray:
+    def _smooth_states(self) -> np.ndarray:
         """A mask of the sampled states that are no flag, mode or count, so may move a little."""
         equations, identity = self.equations, np.eye(self.width)
         reads = np.ones((self.width, self.width), dtype=bool)
@@ -132,12 +137,12 @@ class _Linearization:
             if key not in equations.rates:
                 is_kept = (identity[self.rows[key]] == 1) & (found.slope == 1)
                 reads[self.rows[key]] = (found.slope != 0) & ~is_kept
-        continuous: Any = np.ones(self.width, dtype=bool)
-        while not np.array_equal(fewer := reads[:, continuous].any(axis=1), continuous):
-            continuous = fewer
+        smooth: Any = np.ones(self.width, dtype=bool)
+        while not np.array_equal(fewer := reads[:, smooth].any(axis=1), smooth):
+            smooth = fewer
         for key in equations.samples:
-            continuous[self.rows[key]] = False
-        return np.asarray(continuous)
+            smooth[self.rows[key]] = False
+        return np.asarray(smooth)
 
     def _inject(self, port: Port, signal: Dual) -> Dual:
         slope, column = np.array(signal.slope), self.order
@@ -164,8 +169,7 @@ class _Linearization:
 
     def model(self, is_loop: bool) -> LinearModel:
         equations, identity = self.equations, np.eye(self.width)
-        for key, found in (equations.samples | equations.rates | equations.updates).items():
-            self._require_finite(key, found)
+        self._require_finite()
         flow = np.zeros((self.width + 1, self.width + 1))
         for key, rate in equations.rates.items():
             flow[self.rows[key]] = _with_drift(rate)
@@ -176,8 +180,6 @@ class _Linearization:
             if key not in equations.rates
             or not np.array_equal(update.slope, identity[self.rows[key]])
         }
-        for key, found in equations.delayed.items():
-            self._require_finite(key, found)
         observed = np.pad(self._observed(), ((0, 0), (0, 1)))
         if not np.isfinite(observed).all():
             raise DiagramError("an output has no finite derivative here. Choose another point")
@@ -185,6 +187,10 @@ class _Linearization:
         sampled += [key for key in equations.delayed if self.instances[key[0]].held]
         if clocks := {self.instances[name].clock for name, _ in sampled}:
             return self._discrete(flow, observed, jumps, clocks, is_loop)
+        return self._continuous(flow, observed)
+
+    def _continuous(self, flow: np.ndarray, observed: np.ndarray) -> LinearModel:
+        equations = self.equations
         is_channel, delays = np.zeros(self.order, dtype=bool), np.zeros(self.order)
         for key, found in equations.delayed.items():
             rows = self.rows[key]
@@ -196,11 +202,14 @@ class _Linearization:
             flow, observed, {i: variables[i] for i in kept}, delays[is_channel], None, approximated
         )
 
-    def _require_finite(self, key: Key, found: Dual) -> None:
-        if not np.isfinite(found.slope).all():
-            raise self.instances[key[0]].error(
-                "it has no finite derivative here. Choose another point"
-            )
+    def _require_finite(self) -> None:
+        equations = self.equations
+        every = equations.samples | equations.rates | equations.updates | equations.delayed
+        for (block, _), found in every.items():
+            if not np.isfinite(found.slope).all():
+                raise self.instances[block].error(
+                    "it has no finite derivative here. Choose another point"
+                )
 
     def _variables(self) -> list[Variable]:
         ranks = {name: rank for rank, name in enumerate(self.instances)}
@@ -313,7 +322,7 @@ class _Linearization:
 
     def _labels(self, wires: list[Wire]) -> list[str]:
         return [
-            wire.base + f"[{element}]" * bool(self.survey.shapes.of[wire.port])
+            f"{wire.base}[{element}]" if self.survey.shapes.of[wire.port] else wire.base
             for wire in wires
             for element in elements_of(self.survey, wire)
         ]
@@ -327,28 +336,29 @@ class _Linearization:
         ticks: int,
     ) -> None:
         """The model holds its input for a whole period. In a loop, that must change nothing."""
-        slow = [event for event in (*samples, *jumps, *delays) if event.times == range(1)]
-        names = {event.block for event in slow}
+        events = (*samples, *jumps, *delays)
+        slow = {event.block for event in events if list(event.times) == [0]}
         # What changes only at the period's start, and what is read at any other time.
         is_steady = np.arange(self.width + 1) >= self.order
         is_read = columns_read(flow)
-        for event in (*samples, *jumps, *delays):
-            if event.block in names:
+        for event in events:
+            if event.block in slow:
                 is_steady[event.rows] = not flow[event.rows].any()
             elif event.times or event.lag % ticks:
                 is_read |= event.source.any(axis=0)
-        # A continuous delay by whole periods passes on both.
+        # A continuous delay by whole periods passes on both. Each round takes them one further.
         whole = [delay for delay in delays if not delay.times and not delay.lag % ticks]
-        for delay in whole * len(whole):
-            is_steady[delay.rows] = not delay.source[:, ~is_steady].any()
-            is_read |= delay.source[is_read[delay.rows]].any(axis=0)
+        for _ in whole:
+            for delay in whole:
+                is_steady[delay.rows] = not delay.source[:, ~is_steady].any()
+                is_read |= delay.source[is_read[delay.rows]].any(axis=0)
         if self._observed()[:, ~is_steady[:-1]].any() and is_read[self.order : -1].any():
             period = format_time(ticks * self.survey.model.settings.step)
             raise DiagramError(
                 f"the loop at '{self.inputs[0].text}' runs faster than the common period of "
                 f"{period}, so its margins would be wrong. Take the loop at a signal of that rate, "
                 f"or `open` the slower loops, at the outputs of "
-                f"{listed(sorted(names)) or 'the sampled blocks'}"
+                f"{listed(sorted(slow)) or 'the sampled blocks'}"
             )
 
 

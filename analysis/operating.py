@@ -53,6 +53,10 @@ class Equations:
     """For the output of each delay: its input."""
 
 
+def held_key(block: str, port: str) -> Key:
+    return block, f"held {port}"
+
+
 def hook_of(instance: Instance, survey: Survey, hook: str) -> Any:
     """What `linear_taps`, `linear_delay` or `linear_gain` gives, as an array or None."""
     if not defines(instance.kind, hook):
@@ -94,7 +98,7 @@ def unknowns_of(survey: Survey, blocks: Collection[str], with_holds: bool) -> di
                 if part in moving
             }
         if is_delay or (with_holds and (instance.held or taps is not None)):
-            sizes |= {(name, f"held {port}"): refs.size for port, refs in template.outputs.items()}
+            sizes |= {held_key(name, port): refs.size for port, refs in template.outputs.items()}
     if sum(sizes.values()) > MAX_STATES:
         largest = max(sizes, key=sizes.__getitem__)[0]
         raise DiagramError(
@@ -102,6 +106,15 @@ def unknowns_of(survey: Survey, blocks: Collection[str], with_holds: bool) -> di
             "Sample it more slowly, or analyse a part of the diagram"
         )
     return sizes
+
+
+def movable_of(survey: Survey, rows: Mapping[Key, slice], directions: int) -> np.ndarray:
+    """A mask without the sampled states: one may be a flag or a mode, which no nudge may change."""
+    movable = np.ones(directions, dtype=bool)
+    for (block, part), place in rows.items():
+        if block:
+            movable[place] = part in survey.templates[block].methods.get("derivative", ())
+    return movable
 
 
 def seeds_of(
@@ -118,8 +131,9 @@ def seeds_of(
 
 
 def labels_of(key: Key, size: int) -> list[str]:
-    name = key[0] + f".{key[1]}" * (key[1] != WHOLE)
-    return [name + f"[{element}]" * (size > 1) for element in range(size)]
+    block, part = key
+    name = block if part == WHOLE else f"{block}.{part}"
+    return [name] if size == 1 else [f"{name}[{element}]" for element in range(size)]
 
 
 def elements_of(survey: Survey, wire: Wire) -> np.ndarray:
@@ -137,7 +151,7 @@ def point_at(
     for name, instance in survey.model.instances.items():
         taps = hook_of(instance, survey, "linear_taps")
         if taps is not None or hook_of(instance, survey, "linear_delay"):
-            point.memory[name, f"held {instance.outputs[0]}"] = np.asarray(simulation[name])
+            point.memory[held_key(name, instance.outputs[0])] = np.asarray(simulation[name])
         if taps is not None:
             # Any past will do that gives a delay line its present output.
             point.memory[name, PAST] = np.tile(np.ravel(simulation[name]), len(taps) - 1)
@@ -205,9 +219,11 @@ class Part:
         self.gain = hook_of(instance, whole.survey, "linear_gain")
         self.is_probed = bool(whole.holds and whole.directions)
         self.directions = whole.directions
-        for wire in filter(None, instance.wires.values()) if self.is_probed else ():
-            size = len(elements_of(whole.survey, wire))
-            self.directions += size if size < LARGE else 1
+        if self.is_probed:
+            wires = [wire for wire in instance.wires.values() if wire]
+            sizes = [len(elements_of(whole.survey, wire)) for wire in wires]
+            # A large input is one leaf of the graph, so it has one probe.
+            self.directions += sum(size if size < LARGE else 1 for size in sizes)
         self.probes: dict[Node, int] = {}
         """The direction of each input leaf."""
         self.probed_outputs: dict[str, Dual] = {}
@@ -261,7 +277,7 @@ class Part:
 
     def output(self, port: str) -> Dual:
         whole, refs = self.whole, self.template.outputs[port]
-        key = self.name, f"held {port}"
+        key = held_key(self.name, port)
         is_held = whole.holds and (self.instance.held or self.taps is not None)
         if self.delay or (is_held and key not in whole.seeds):
             return whole.remembered(key)
@@ -271,7 +287,7 @@ class Part:
             value = self._filtered(self.taps, refs.size)
         elif self.gain is not None:
             slope = self.gain.reshape(-1, 1) * self._spread_input(refs.size).slope
-            value = Dual(self._off_the_step(refs), slope)
+            value = Dual(self._values_only(refs), slope)
         else:
             self.probed_outputs[port] = self.evaluate(refs)
             value = self._unprobed(self.probed_outputs[port])
@@ -283,7 +299,7 @@ class Part:
         near = np.where(held.value == value.value, value.near, held.value)
         return Dual(held.value, held.slope, None if value.jumped is None else near)
 
-    def _off_the_step(self, refs: Refs, replaced: Mapping[Key, Any] | None = None) -> np.ndarray:
+    def _values_only(self, refs: Refs, replaced: Mapping[Key, Any] | None = None) -> np.ndarray:
         """Values alone, with some parts of the state replaced. Their ties decide nothing."""
 
         def leaf(node: Node) -> Dual:
@@ -306,7 +322,7 @@ class Part:
         return given[np.arange(size) % len(given.value)]
 
     @property
-    def _chores(self) -> Mapping[str, Refs]:
+    def _housekeeping_updates(self) -> Mapping[str, Refs]:
         """The updates that are no dynamics, such as starting from an input or keeping a limit."""
         is_line = self.taps is not None or self.delay
         if Trait.FLOWS not in self.instance.kind.traits or is_line or not self.is_enabled:
@@ -316,23 +332,23 @@ class Part:
     def housekeeping(self) -> Memory:
         return {
             (self.name, part): self.evaluate(refs).value.reshape(refs.shape)
-            for part, refs in self._chores.items()
+            for part, refs in self._housekeeping_updates.items()
         }
 
     def overshot(self, before: Memory) -> Memory:
         """The states `before` housekeeping, where it would also put back any further excess."""
         found = {}
-        for part, refs in self._chores.items():
+        for part, refs in self._housekeeping_updates.items():
             key = self.name, part
             pushed, kept = np.ravel(before[key]), np.ravel(self.whole.point.memory[key])
             if part in self.template.methods.get("derivative", ()) and np.any(pushed != kept):
-                is_pinned = self._off_the_step(refs, {key: 2 * pushed - kept}) == kept
+                is_pinned = self._values_only(refs, {key: 2 * pushed - kept}) == kept
                 found[key] = np.where(is_pinned, pushed, kept)
         return found
 
     def dynamics(self) -> None:
         whole, equations, seeds = self.whole, self.whole.equations, self.whole.seeds
-        if self.delay and (key := (self.name, f"held {self.instance.outputs[0]}")) in seeds:
+        if self.delay and (key := held_key(self.name, self.instance.outputs[0])) in seeds:
             value = constant(seeds[key].value, whole.directions)
             # At rest, a delay's output is its input.
             found = equations.delayed if whole.holds else equations.updates
@@ -348,7 +364,7 @@ class Part:
                 if (key := (self.name, part)) not in seeds:
                     continue
                 probed = self.evaluate(refs)
-                if method == "update" and part in self._chores and whole.holds:
+                if method == "update" and part in self._housekeeping_updates and whole.holds:
                     # What each tick puts back, such as a quaternion's length, dies away in a step.
                     pull = self._unprobed(probed).slope - seeds[key].slope
                     pull = pull * (abs(pull) > 1e-9) / float(whole.survey.model.settings.step)

@@ -17,10 +17,11 @@ import numpy as np
 
 from ..engine.errors import DiagramError
 from .delayed import MAX_STATES, pade
-from .stability import columns_read, upstream
+from .sparsity import columns_read, upstream
 
 Time = int | Fraction
-_MANY = 20
+_MOST_UNMERGED = 20
+"""More channels of one length than this are worth a search for copies."""
 
 
 @dataclasses.dataclass
@@ -86,7 +87,10 @@ class Period:
             members = sorted(groups.nodes[group]["members"])
             is_loop = len(members) > 1 or feeds.has_edge(members[0], members[0])
             for i in members:
-                (self._approximate if is_loop else self._replay)(flowing[i])
+                if is_loop:
+                    self._approximate(flowing[i])
+                else:
+                    self._replay(flowing[i])
 
     def _padded(self, source: np.ndarray) -> np.ndarray:
         return np.pad(source, ((0, 0), (0, len(self.flow) - source.shape[1])))
@@ -145,11 +149,8 @@ class Period:
             self.flow[rows] += B @ self._padded(source[None])
         self.approximated.append(delay.block)
 
-    def run(self) -> tuple[np.ndarray, np.ndarray, list[Channel]]:
-        """The vector and the channels after the period, and the vector after its first outputs.
-
-        Both are by the vector and the channels before the period.
-        """
+    def _channels(self) -> tuple[list[Channel], dict[tuple[str, Time], slice]]:
+        """What outlasts the period in a delay, and its rows by the block and the time taken."""
         channels: list[Channel] = []
         places: dict[tuple[str, Time], slice] = {}
         for delay in (*self.delays, *self._replays):
@@ -163,18 +164,28 @@ class Period:
                         f"'{delay.block}' would hold over {MAX_STATES:,} numbers from each common "
                         "period. Analyse the fast and the slow loops apart, with `open`"
                     )
+        return channels, places
+
+    def run(self) -> tuple[np.ndarray, np.ndarray, list[Channel]]:
+        """The vector and the channels after the period, and the vector after its first outputs.
+
+        Both are by the vector and the channels before the period.
+        """
+        channels, places = self._channels()
         size = len(self.flow)
         before = np.eye(size + len(channels))
         after, change, at_start = before.copy(), before[:size].copy(), before[:size]
         arrivals = collections.defaultdict(list)
         """By time: the rows that a delay sets then, and their values."""
         events: set[Time] = {0}
-        for event in (*self.samples, *self.jumps, *self.delays, *self._replays):
+        for event in (*self.samples, *self.jumps):
             events.update(event.times)
-            for time in event.times if event.lag else ():
-                events.add(arrival := (time + event.lag) % self.ticks)
-                if place := places.get((event.block, time)):
-                    arrivals[arrival].append((event.rows, before[place]))
+        for delay in (*self.delays, *self._replays):
+            for time in delay.times:
+                arrival = (time + delay.lag) % self.ticks
+                events.update((time, arrival))
+                if place := places.get((delay.block, time)):
+                    arrivals[arrival].append((delay.rows, before[place]))
 
         def take(delays: list[Assignment], time: Time) -> None:
             for delay in (delay for delay in delays if time in delay.times):
@@ -202,7 +213,7 @@ class Period:
         after[:size] = change
         for periods in {channel.periods for channel in channels}:
             alike = size + np.flatnonzero([channel.periods == periods for channel in channels])
-            if len(alike) > _MANY:
+            if len(alike) > _MOST_UNMERGED:
                 _merge(alike, after, at_start)
         return after, at_start, channels
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..blocks.systems import held
 from .delayed import System
-from .stability import upstream
+from .sparsity import upstream
 
 
 def samples_held(system: System, period: float) -> list[int]:

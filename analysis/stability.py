@@ -8,20 +8,7 @@ import numpy as np
 
 from ..engine.poles import growth_rates
 from .delayed import System, resolving
-
-
-def columns_read(rows: np.ndarray) -> np.ndarray:
-    """A mask of the columns that are not all zero."""
-    return np.asarray(rows.any(axis=0))
-
-
-def upstream(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A mask of what some `rows` read, at once or through the rows of a square matrix."""
-    found = newest = columns_read(rows)
-    while newest.any():
-        newest = columns_read(matrix[newest]) & ~found
-        found = found | newest
-    return found
+from .sparsity import upstream
 
 
 def is_stable(system: System, closed: bool) -> bool:

@@ -22,7 +22,9 @@ from .operating import (
     Key,
     Point,
     elements_of,
+    held_key,
     labels_of,
+    movable_of,
     point_at,
     seeds_of,
     unknowns_of,
@@ -113,8 +115,10 @@ class _Problem:
     ) -> None:
         self.survey, self.point = survey, point
         instances, tuner = survey.model.instances, Tuner(survey.model, {})
-        for name in set(ignore) - instances.keys():
-            raise DiagramError(f"ignore: there is no block '{name}'. {suggest(name, instances)}")
+        for name in ignore:
+            if name not in instances:
+                hint = suggest(name, instances)
+                raise DiagramError(f"ignore: there is no block '{name}'. {hint}")
         for name in free:
             tuner.refuse_if_structural(name)
             tuner.refuse_if_validated(name)
@@ -130,13 +134,7 @@ class _Problem:
         self.sizes |= {key: self.values[key].size for key in self.free.values()}
         seeds, self.rows = seeds_of(self.sizes, self.values, sum(self.sizes.values()))
         self.start = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
-        # A sampled state may be a flag or a mode, which no small step must change.
-        self.movable = np.zeros(len(self.start), dtype=bool)
-        for (name, part), rows in self.rows.items():
-            is_free = not name
-            self.movable[rows] = is_free or part in survey.templates[name].methods.get(
-                "derivative", ()
-            )
+        self.movable = movable_of(survey, self.rows, len(self.start))
         self._last: tuple[bytes, Dual] | None = None
 
     def evaluate(self, unknowns: np.ndarray) -> Dual:
@@ -186,7 +184,7 @@ class _Problem:
             for key, rows in self.rows.items()
         }
         signals = {port: signal.value for port, signal in self.equations.signals.items()}
-        held = {(port.block, f"held {port.name}"): value for port, value in signals.items()}
+        held = {held_key(port.block, port.name): value for port, value in signals.items()}
         parameters = {name: found.pop(key).tolist() for name, key in self.free.items()}
         values = self.point.parameters | {
             key[1]: parameters[name] for name, key in self.free.items()

@@ -13,7 +13,7 @@ from ...engine.tracing.traced import is_live, is_zero
 from ..control import row_of, square
 
 
-class Course(NamedTuple):
+class Prediction(NamedTuple):
     """A vector at each step, as an affine function of v."""
 
     values: Signal
@@ -23,16 +23,16 @@ class Course(NamedTuple):
     def at(self, v: Signal) -> Signal:
         return self.values + (self.slopes.reshape(-1, len(v)) @ v).reshape(self.values.shape)
 
-    def part(self, steps: slice) -> Course:
-        return Course(self.values[steps], self.slopes[steps])
+    def part(self, steps: slice) -> Prediction:
+        return Prediction(self.values[steps], self.slopes[steps])
 
-    def minus(self, other: Signal) -> Course:
-        return Course(self.values - other, self.slopes)
+    def minus(self, other: Signal) -> Prediction:
+        return Prediction(self.values - other, self.slopes)
 
-    def changes(self, previous: Signal) -> Course:
+    def changes(self, previous: Signal) -> Prediction:
         values, slopes = self
         before = np.vstack([previous, values[:-1]]), np.concatenate([0 * slopes[:1], slopes[:-1]])
-        return Course(values - before[0], slopes - before[1])
+        return Prediction(values - before[0], slopes - before[1])
 
     def bounded(self, low: Signal, high: Signal) -> tuple[Signal, ...]:
         """The constraints on the elements that have a bound: rows, and their two ends."""
@@ -63,14 +63,14 @@ def condense(model: tuple[Any, ...], feedback: Any, picks: Any, count: int) -> t
     return np.array(inputs), np.array(states)
 
 
-def from_condensed(maps: Any, z: Signal, disturbance: Signal) -> Course:
+def from_condensed(maps: Any, z: Signal, disturbance: Signal) -> Prediction:
     known = np.concatenate([z, disturbance, [1.0]])
-    return Course(maps[..., -len(known) :] @ known, maps[..., : -len(known)])
+    return Prediction(maps[..., -len(known) :] @ known, maps[..., : -len(known)])
 
 
 def along(
-    context: Context, advance: Callable[..., Signal], inputs: Course, z: Signal, count: int
-) -> Course:
+    context: Context, advance: Callable[..., Signal], inputs: Prediction, z: Signal, count: int
+) -> Prediction:
     """The first `count` states, with the model linearised along the values of `inputs`."""
     size = len(z)
 
@@ -83,10 +83,10 @@ def along(
         return (z, slopes), (z[:count], slopes[:count])
 
     steps, _, unknowns = inputs.slopes.shape
-    return Course(*context.scan(step, steps, z, np.zeros((size, unknowns)))[-2:])
+    return Prediction(*context.scan(step, steps, z, np.zeros((size, unknowns)))[-2:])
 
 
-def cost(terms: Iterable[tuple[Signal, Course]]) -> tuple[Signal, Signal]:
+def cost(terms: Iterable[tuple[Signal, Prediction]]) -> tuple[Signal, Signal]:
     """H and g of ½ vᵀHv + gᵀv, from weights and the errors that they weigh."""
     H: Signal = 0.0
     g: Signal = 0.0

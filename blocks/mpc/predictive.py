@@ -18,7 +18,7 @@ from ...engine.tracing.traced import is_live, is_zero, plain
 from ..common import require, require_length, require_ordered, vector
 from ..control import require_weight, square
 from ..nonlinear import wrapped
-from .horizon import Course, along, condense, cost, free_optimum, from_condensed, selection
+from .horizon import Prediction, along, condense, cost, free_optimum, from_condensed, selection
 from .qp import Solver
 
 MAX_UNKNOWNS = 1000
@@ -226,7 +226,7 @@ class Predictive(Block, listed=False):
         return following, control, status, slack
 
     def _winds_up(
-        self, growth: Signal, states: Course, v: Signal, control: Signal, previous: Signal
+        self, growth: Signal, states: Prediction, v: Signal, control: Signal, previous: Signal
     ) -> Signal:
         """Whether moving the reference would ask for more than a limit gives.
 
@@ -259,12 +259,16 @@ class Predictive(Block, listed=False):
         model = self.linear_model()
         return model and condense(model, self.feedback(), self._selection, self.sizes[0])
 
-    def _predict(self, plan: Signal, z: Signal, disturbance: Signal) -> tuple[Course, Course]:
+    def _predict(
+        self, plan: Signal, z: Signal, disturbance: Signal
+    ) -> tuple[Prediction, Prediction]:
         """The inputs and the states. A nonlinear model is linearised along the previous plan."""
         if self._condensed is not None:
             inputs, states = (from_condensed(maps, z, disturbance) for maps in self._condensed)
             return inputs, states
-        inputs = Course(plan[np.minimum(np.arange(self.horizon), self._moves - 1)], self._selection)
+        inputs = Prediction(
+            plan[np.minimum(np.arange(self.horizon), self._moves - 1)], self._selection
+        )
 
         def advance(z: Signal, u: Signal) -> Signal:
             return self.advance(z, u) + disturbance
@@ -272,7 +276,12 @@ class Predictive(Block, listed=False):
         return inputs, along(self.context, advance, inputs, z, self.sizes[0])
 
     def _solve(
-        self, inputs: Course, states: Course, wanted: Signal, resting: Signal, previous: Signal
+        self,
+        inputs: Prediction,
+        states: Prediction,
+        wanted: Signal,
+        resting: Signal,
+        previous: Signal,
     ) -> tuple[Signal, Signal, Signal]:
         """The unknowns, whether a constraint binds, and the slack."""
         errors, changes, moves = states.minus(wanted), inputs.changes(previous), slice(self._moves)

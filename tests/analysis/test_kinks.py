@@ -229,3 +229,12 @@ def test_the_command_and_the_plot_name_a_cut(command, tmp_path):
     text = command("linearize slack.yaml --loop e")
     assert "cuts a path at: middle" in text and "UNSTABLE" in text
     assert "middle" in plot_bode(bl.linearize(d, loop="e"), managed=False).get_suptitle()
+
+
+def test_a_model_that_is_wholly_cut_is_printed_but_not_plotted(command, tmp_path):
+    d = feedback(b.DeadZone(-1, 1))
+    bl.save(d, tmp_path / "dead.yaml")
+    text = command("linearize dead.yaml --input e --output y")
+    assert "cuts a path at: middle" in text and "With that cut" in text and "Margins" not in text
+    with pytest.raises(bl.DiagramError, match=r"no Bode plot\. A slope of 0 cuts it at: middle"):
+        plot_bode(bl.linearize(d, "e", "y"), managed=False)
