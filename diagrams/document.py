@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,13 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ..engine.errors import DiagramError
+from ..engine.text import decode
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 400
 MAX_ALIASED = 1_000_000
 """Values that aliases may add."""
 
-_ENCODINGS = ["cp1252", "utf_16", "utf_32"]
-"""What Windows saves besides UTF-8. A diagram has too few letters to tell more of them apart."""
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _SPECIAL = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
@@ -48,18 +46,9 @@ def read_encoded(path: Path) -> tuple[str, str]:
             raise DiagramError(
                 f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a FromFile log"
             )
-        data = path.read_bytes()
+        return decode(path.read_bytes())
     except OSError as error:
         raise DiagramError(f"cannot read {path}: {error.strerror}. Check the path") from None
-    try:
-        return data.decode("utf-8-sig"), "utf-8-sig" if data.startswith(BOM_UTF8) else "utf-8"
-    except UnicodeDecodeError:
-        import charset_normalizer
-
-        match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if match is None:
-        raise DiagramError(f"{path} is not text. Save it again as UTF-8")
-    return str(match), match.encoding
 
 
 def parse(text: str, file: Path) -> Any:
