@@ -18,7 +18,6 @@ from timing import best_times, table
 
 from blockloop import learning
 from blockloop.blocks.arx.kernels import KERNELS
-from blockloop.blocks.logs.reading import read_log
 
 START = 50
 """The samples of a test record that start the free run, and are not scored."""
@@ -39,7 +38,7 @@ def free_run_error(model, u, y):
 
 
 def silverbox(path, with_peer):
-    u, y = read_log(path).values(["V1", "V2"]).T
+    u, y = learning.read_samples(path, [], ["V1", "V2"]).y.T
     records = [(u[first:last], y[first:last]) for first, last in SILVERBOX]
     columns = "Multisine, mV", "Arrow, mV", "Arrow within range, mV", "Fit, s", "Over additive"
     row = table("Silverbox: free-run RMSE", "Model", *columns)
@@ -71,7 +70,7 @@ def peer(records, lags, terms):
 
 
 def tanks(path):
-    u, y, test_u, test_y = read_log(path).values(["uEst", "yEst", "uVal", "yVal"]).T
+    u, y, test_u, test_y = learning.read_samples(path, [], ["uEst", "yEst", "uVal", "yVal"]).y.T
     row = table("Cascaded tanks: free-run RMSE", "Model", "na, nb", "Test, V", "Fit, s")
     for name, settings in TANK_FITS.items():
         started = time.process_time()

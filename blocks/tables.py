@@ -159,7 +159,9 @@ class FromFile(_Playback):
     @functools.cached_property
     def _tracks(self) -> list[_Track]:
         """One for each table that the columns are in."""
-        return [_track(series.since(self._start), series.values) for series in self._series]
+        from .logs.clock import since
+
+        return [_track(since(part.seconds, self._start), part.values) for part in self._series]
 
     def check_timing(self, step: float, stop: float) -> None:
         from .logs.coverage import check_begun, check_holes, check_repeats

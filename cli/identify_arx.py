@@ -17,7 +17,7 @@ from ..learning.arx.fit import fit_arx, likely_delays
 from ..learning.arx.trial import plot_trial, trial
 from ..learning.samples import Samples
 from . import options
-from .logs import TimeStep, TimeUnit, read_logs
+from .logs import MaxGap, TimeStep, TimeUnit, read_logs
 from .options import option
 from .report import print_table
 
@@ -52,6 +52,7 @@ def arx(
     time: options.TimeColumn = None,
     time_unit: TimeUnit = None,
     time_step: TimeStep = None,
+    max_gap: MaxGap = None,
     sample_time: options.SampleTime = None,
     seed: options.Seed = None,
     out: Annotated[Path | None, option("The model's file; by default LOG_arx.npz.", "FILE")] = None,
@@ -68,7 +69,7 @@ def arx(
     texts = {"na": na, "nb": nb, "delay": delay, "knots": knots}
     settings: dict[str, Any] = {key: _range(key, text) for key, text in texts.items() if text}
     settings |= {"kernel": kernel, "ridge": ridge, "criterion": criterion, "refine": refine}
-    timing = {"time": time, "time_unit": time_unit, "time_step": time_step}
+    timing = {"time": time, "time_unit": time_unit, "time_step": time_step, "max_gap": max_gap}
     records = read_logs(logs, inputs, output, sample_time=sample_time, **timing)
     *others, last = records
     if last.y.shape[1] > 1:

@@ -14,7 +14,7 @@ from ..engine.files import claim, protect
 from ..learning.koopman.data import from_diagram
 from ..learning.koopman.fit import fit_koopman
 from . import options
-from .logs import TimeStep, TimeUnit, read_logs
+from .logs import MaxGap, TimeStep, TimeUnit, read_logs
 from .options import option
 
 _JITTER = 0.25
@@ -34,6 +34,7 @@ def koopman(
     time: options.TimeColumn = None,
     time_unit: TimeUnit = None,
     time_step: TimeStep = None,
+    max_gap: MaxGap = None,
     sample_time: options.SampleTime = None,
     observables: Annotated[
         list[str] | None,
@@ -76,7 +77,7 @@ def koopman(
         settings: dict[str, Any] = {"seed": seed, "parameters": options.overrides(sets)}
         x, u, period = from_diagram(diagram, states, inputs, sample_time, runs, **settings)
     else:
-        timing = {"time": time, "time_unit": time_unit, "time_step": time_step}
+        timing = {"time": time, "time_unit": time_unit, "time_step": time_step, "max_gap": max_gap}
         logs = read_logs(sources, inputs, states, sample_time=sample_time, jitter=_JITTER, **timing)
         x, u, period = [log.y for log in logs], [log.u for log in logs], logs[0].sample_time
     is_kind = not observables or (len(observables) == 1 and "[" not in observables[0])

@@ -14,6 +14,9 @@ TimeUnit = Annotated[str | None, option("The unit of the log's time: us, ms, s, 
 TimeStep = Annotated[
     str | None, option("The time between the rows of a log with no time column.", "TIME")
 ]
+MaxGap = Annotated[
+    str | None, option("Resample an uneven log, and bridge gaps up to this long.", "TIME")
+]
 
 
 def read_logs(paths: Sequence[PathLike], *columns: Any, **options: Any) -> list[Samples]:

@@ -37,15 +37,18 @@ def read_samples(
     time_unit: str | None = None,
     time_step: Any = None,
     sample_time: Any = None,
+    max_gap: Any = None,
     jitter: float = 0.05,
 ) -> Samples:
     """The named columns of a log, whose steps of time must be even to within the share `jitter`.
 
     Columns, `time`, `time_unit` and `time_step` are as for `FromFile`. With `sample_time`, rough
     time stamps pass, and a log that is a whole number of times faster is thinned: its outputs are
-    picked, and its inputs averaged over each step.
+    picked, and its inputs averaged over each step. With `max_gap`, the log is resampled at even
+    times, and no longer step than that is bridged.
     """
-    from ..blocks.logs.reading import numbers, read_log
+    from ..blocks.logs.clock import may_have_time
+    from ..blocks.logs.reading import read_log
     from ..blocks.logs.sampling import even_samples
 
     log, wanted = read_log(Path(path).expanduser()), read_seconds("sample_time", sample_time)
@@ -55,10 +58,11 @@ def read_samples(
         raise log.error("no output is named. Give a column")
     columns, count = measured + applied, len(measured)
     table, *others = {column.table for column in columns}
-    if not others and log.times(table, *timing) is None:
-        values = numbers(columns)
-        return Samples(values[:, count:], values[:, :count], wanted)
-    values, period = even_samples(log.series(columns, *timing), count, jitter, wanted)
+    if not others and timing == (None, None, None) and not may_have_time(table):
+        (series,) = log.series(columns, None, None, step=1)
+        return Samples(series.values[:, count:], series.values[:, :count], wanted)
+    longest = math.inf if max_gap in ("inf", math.inf) else read_seconds("max_gap", max_gap)
+    values, period = even_samples(log.series(columns, *timing), count, jitter, wanted, longest)
     u, y = values[:, count:], values[:, :count]
     if wanted is None:
         return Samples(u, y, period)

@@ -15,11 +15,9 @@ from ...engine.errors import DiagramError, listed, shown
 from ...engine.timing import parse_time
 from . import timestamps
 from .names import TIME_UNITS, plain, split_unit, time_rank, unit_of
-from .numbers import Unclear, long_integers
-from .table import Table
+from .table import LONG_INTEGER, Table
 
 _DAY = 86_400
-_DATE_NAMES = ("date", "datum", "fecha")
 _EPOCH = 5e8
 """Seconds from which a time is a date: 1985 onward in Unix time."""
 _SERIAL_DATE = re.compile(r"[3-6]\d{4}([.,]\d*)?")
@@ -39,22 +37,26 @@ class Times:
 
 
 @functools.lru_cache(maxsize=2)
-def read_times(
-    table: Table, column: int | None, unit: str | None, step: float | None
-) -> Times | None:
-    """Times that never fall, or None for a table that has no sign of them.
-
-    The arguments are the user's `time`, `time_unit` and `time_step`.
-    """
+def read_times(table: Table, column: int | None, unit: str | None, step: float | None) -> Times:
+    """Times that never fall. The arguments are the user's `time`, `time_unit` and `time_step`."""
     if len(table.cells) < 2:
         raise table.error("it has one row. Give two or more")
     if step is not None:
-        return _even_times(table, column, unit, step)
+        if column is not None or unit:
+            raise table.error("time_step replaces the time column. Leave out time and time_unit")
+        if table.empty_line is not None:
+            raise table.error(
+                f"line {table.empty_line} is empty, and no time column shows whether a sample is "
+                "missing there. Fill it in, or delete it"
+            )
+        return Times(_scaled(np.arange(len(table.cells)), parse_time(step)))
     columns = _time_columns(table) if column is None else [column]
     if not columns:
-        if unit or _may_have_time(table):
-            raise no_time(table)
-        return None
+        raise table.error(
+            "no column is called 'time'. Give time_step, the time between the rows, or say with "
+            f"time which column holds it: {listed(filter(None, table.names))}",
+            key="time_step",
+        )
     times, *others = (_times_in(table, each, unit, column is not None) for each in columns)
     if not all(np.allclose(other.seconds, times.seconds, atol=0) for other in others):
         names = listed(f"'{table.names[each]}' (column {each})" for each in columns)
@@ -63,66 +65,31 @@ def read_times(
     return times
 
 
-def no_time(table: Table) -> DiagramError:
-    return table.error(
-        "no column is called 'time'. Give time_step, the time between the rows, or say with time "
-        f"which column holds it: {listed(filter(None, table.names))}",
-        key="time_step",
-    )
-
-
-def _even_times(table: Table, column: int | None, unit: str | None, step: float) -> Times:
-    if column is not None or unit:
-        raise table.error(
-            "time_step is for a log with no time column. Leave out time and time_unit"
-        )
-    seconds = _scaled(np.arange(len(table.cells)), parse_time(step))
-    own = None
-    with contextlib.suppress(DiagramError):
-        own = read_times(table, None, None, None)
-    if own is not None:
-        span = np.ptp(own.seconds)
-        # Stamps may be coarser than the rows.
-        if abs(span - seconds[-1]) > 0.02 * span + span / len(np.unique(own.seconds)):
-            raise table.error(
-                f"its time column spans {span:g} s, but time_step gives {seconds[-1]:g} s. "
-                "Leave time_step out"
-            )
-    return Times(seconds)
-
-
-def _time_columns(table: Table) -> list[int]:
-    """Those with the best claim to hold the time."""
-    if table.time is not None:
-        return [table.time]
-    ranks = {column: time_rank(name) for column, name in enumerate(table.names)}
-    named = {c: rank for c, rank in ranks.items() if rank is not None and _is_filled(table, c)}
-    if named:
-        return [column for column, rank in named.items() if rank == min(named.values())]
-    first = _first_column(table)
-    cells, name = table.column(first), table.names[first]
-    if timestamps.is_stamps(cells):
-        return [first]
-    values = _rising(table, first)
-    if values is None:
-        return []
-    is_timed = split_unit(name)[1] in TIME_UNITS and re.search(r"[)\]]$|(?i:time)", name)
-    # Whole numbers could count rows, or milliseconds.
-    is_nameless_time = name == "0" and values[0] == 0 and (values % 1).any()
-    return [first] if is_timed or is_nameless_time else []
-
-
-def _may_have_time(table: Table) -> bool:
-    """Whether a column rises and has a name that could mean time."""
-    return any(
-        _rising(table, column) is not None
+def may_have_time(table: Table) -> bool:
+    """Whether it has a time column, or one that rises and whose name could mean time."""
+    return bool(_time_columns(table)) or any(
+        _rises(table, column)
         for column, name in enumerate(table.names)
         if "time" in plain(name) or (column, name) == (0, "T")
     )
 
 
-def _first_column(table: Table) -> int:
-    return next((column for column in range(len(table.names)) if _is_filled(table, column)), 0)
+def _time_columns(table: Table) -> list[int]:
+    """Those whose name is the surest; else the first column, if it shows that it is the time."""
+    ranks = {column: time_rank(name) for column, name in enumerate(table.names)}
+    named = {c: rank for c, rank in ranks.items() if rank is not None and _is_filled(table, c)}
+    if named:
+        return [column for column, rank in named.items() if rank == min(named.values())]
+    first = next((column for column in ranks if _is_filled(table, column)), 0)
+    name = table.names[first]
+    if timestamps.is_stamps(table.column(first)):
+        return [first]
+    if not _rises(table, first):
+        return []
+    has_unit = split_unit(name)[1] in TIME_UNITS and re.search(r"[)\]]$|(?i:time)", name)
+    # Without a header, whole numbers could count rows, or milliseconds.
+    values = table.numbers(first)
+    return [first] if has_unit or (name == "0" and values[0] == 0 and (values % 1).any()) else []
 
 
 def _is_filled(table: Table, column: int) -> bool:
@@ -130,48 +97,44 @@ def _is_filled(table: Table, column: int) -> bool:
     return cells.dtype.kind != "O" or bool((cells.astype(str) != "").any())
 
 
-def _rising(table: Table, column: int) -> np.ndarray | None:
-    """The column's numbers, if they rise."""
+def _rises(table: Table, column: int) -> bool:
     try:
-        values = table.numbers(column)
+        steps = np.diff(table.numbers(column))
     except DiagramError:
-        return None
-    return values if (np.diff(values) >= 0).all() and values[-1] > values[0] else None
+        return False
+    return bool((steps >= 0).all() and steps.any())
 
 
 def _times_in(table: Table, column: int, unit: str | None, is_chosen: bool) -> Times:
-    cells, name = table.column(column), table.names[column]
-    date = _date_beside(table, column)
+    cells, date = table.column(column), _date_beside(table, column)
     if timestamps.is_stamps(cells):
-        parts = [cells] if date is None else [table.column(date), cells]
-        try:
-            seconds = timestamps.seconds_of(*parts)
-        except Unclear as error:
-            raise table.error(f"'{name}': {error}", error.row) from None
+        seconds = timestamps.seconds_of(table, column, date)
         return Times(seconds, is_dated=True, is_local=timestamps.is_local(cells))
     values = table.numbers(column)
-    if date is not None and _is_serial(table, date) and ((values >= 0) & (values < 1)).all():
+    if date is not None and _is_serial(table, date) and values.max() < 1:
         return _days(table.numbers(date) + values)
     scale = _scale(table, column, values, unit, is_chosen)
     if scale == _DAY and _is_serial(table, column):
         return _days(values)
     if values[0] * scale >= _EPOCH:
-        exact = long_integers(cells)
-        elapsed = less(values, values[0]) if exact is None else exact - exact[0]
+        elapsed = since(values, values[0])
+        if re.fullmatch(LONG_INTEGER, str(cells.iloc[0])):
+            with contextlib.suppress(ValueError, OverflowError):
+                elapsed = np.asarray(cells.astype("int64")) - int(cells.iloc[0])
         return Times(_scaled(elapsed, scale), is_dated=True)
     seconds = _scaled(values, scale)
     if table.begin is not None:
         return Times(seconds, table.begin)
-    is_since_boot = "stamp" in plain(name) and seconds[0] > seconds[1] - seconds[0]
+    is_since_boot = "stamp" in plain(table.names[column]) and 2 * seconds[0] > seconds[1]
     return Times(seconds, float(seconds[0]) if is_since_boot else 0.0)
 
 
 def _date_beside(table: Table, column: int) -> int | None:
     """The column of dates, where `column` has only the time of day."""
-    first = str(table.column(column).iloc[0])
-    if not re.match(r"\d+:|0([.,]|$)", first):
+    if not re.match(r"\d+:|0([.,]|$)", str(table.column(column).iloc[0])):
         return None
-    dates = (c for c, name in enumerate(table.names) if plain(split_unit(name)[0]) in _DATE_NAMES)
+    names = [plain(split_unit(name)[0]) for name in table.names]
+    dates = (date for date, name in enumerate(names) if name in ("date", "datum", "fecha"))
     return next((date for date in dates if date != column), None)
 
 
@@ -227,8 +190,10 @@ def _is_unix_seconds(values: np.ndarray) -> bool:
     return bool(1e9 <= values[0] < 4e9 and is_usual_step)
 
 
-def less(values: np.ndarray, origin: float) -> np.ndarray:
+def since(values: np.ndarray, origin: float) -> np.ndarray:
     """The differences, without the digits that floats of this size could not hold."""
+    if origin == 0:
+        return values
     resolution = np.spacing(abs(values).max())
     return np.asarray(np.round(values - origin, math.floor(-math.log10(4 * resolution))))
 
@@ -243,10 +208,6 @@ def _check_order(table: Table, column: int, times: Times) -> None:
         row = int(np.argmax(steps < 0))
         before, after = table.column(column).iloc[row : row + 2]
         remedy = "Sort or delete the rows"
-        if times.is_local and abs(steps[row] - np.median(steps) + 3600) < 60:
-            remedy = "If the clocks went back, write the times in UTC or with their offset"
+        if times.is_local:
+            remedy += ". If the clocks went back, write the times in UTC or with their offset"
         raise table.error(f"time runs backwards, from {before} to {after}. {remedy}", row + 1)
-    if not steps.any():
-        raise table.error(
-            "time stands still. Give time_step, the time between the rows", 1, "time_step"
-        )

@@ -21,8 +21,7 @@ def check_repeats(series: Series) -> None:
     moves = np.diff(series.seconds) > 0
     if len(series.seconds) >= 2 * (moves.sum() + 1):
         raise series.table.error(
-            "time stands still, since its stamps are coarser than the rows. Give time_step, the "
-            "time between the rows",
+            "time stands still from row to row. Give time_step, the time between the rows",
             int(moves.argmin()) + 1,
             "time_step",
         )
@@ -49,39 +48,36 @@ def check_holes(series: Series, start: float, end: float, max_gap: float | None)
     is_used = (seconds[rows + 1] > start + 1e-6 * usual) & (seconds[rows] < end - 1e-6 * usual)
     if series.table.begin is not None and seconds[1] < series.table.begin + _STAGGER:
         is_used[0] = False  # The first row is what the recorder found when it began.
-    is_change = np.zeros(len(steps), bool)
-    if series.times.is_local and np.mean(abs(steps - usual) <= 0.1 * usual) > 0.6:
-        is_change = abs(steps - usual - _HOUR) <= min(0.1 * usual + 1, 60)
+    is_change = series.times.is_local & (abs(steps - usual - _HOUR) < 60)
     is_hole = _holes(steps) | is_change if max_gap is None else steps > max_gap * (1 + 1e-9)
     holes = np.flatnonzero(is_hole & is_used)
     if not holes.size:
         return
     hole = holes[steps[holes].argmax()]
     row, longest = int(rows[hole]), steps[hole]
-    cause = "If the clocks went forward, write the times in UTC or with their offset. "
+    cause = "If the clocks went forward an hour, write the times in UTC or with their offset. "
     raise series.table.error(
         f"time has a gap of {longest:g} s after t = {seconds[row]:.10g} s, where the usual step is "
         f"{usual:.4g} s. {cause if is_change[hole] else ''}Use the part on one side of the hole, "
-        f"or bridge it with max_gap={_rounded_up(longest):g}",
+        f"or bridge it with {max_gap_for(steps[is_used].max())}",
         row + 1,
         "max_gap",
     )
 
 
+def max_gap_for(step: float) -> str:
+    """The option that lets a step pass, in round figures."""
+    unit = 10 ** (np.floor(np.log10(step)) - 1)
+    return f"max_gap={np.ceil(step * (1 - 1e-10) / unit) * unit:g}"
+
+
 def _holes(steps: np.ndarray) -> np.ndarray:
-    """A mask of the long steps that come abruptly and do not last, unlike a solver's."""
-    is_hole = np.zeros(len(steps), bool)
+    """A mask of the long steps that come at once and do not last, unlike a solver's."""
     if len(steps) < 4:
-        return is_hole
-    is_long = steps > _HOLE * np.percentile(steps, 75, method="lower")
-    is_long[1:] &= steps[1:] > 1.001 * _HOLE * steps[:-1]
-    for index in np.flatnonzero(is_long):
-        sides = steps[max(index - _NEARBY, 0) : index], steps[index + 1 : index + 1 + _NEARBY]
-        around = max(np.sort(side)[(len(side) - 1) // 2] for side in sides if side.size)
-        is_hole[index] = steps[index] > _HOLE * around
+        return np.zeros(len(steps), bool)
+    is_hole: np.ndarray = steps > _HOLE * np.percentile(steps, 75, method="lower")
+    is_hole[1:] &= steps[1:] > 1.001 * _HOLE * steps[:-1]
+    for index in np.flatnonzero(is_hole):
+        nearby = steps[max(index - _NEARBY, 0) : index + _NEARBY + 1]
+        is_hole[index] = steps[index] > _HOLE * np.percentile(nearby, 75, method="lower")
     return is_hole
-
-
-def _rounded_up(seconds: float) -> float:
-    unit = 10 ** (np.floor(np.log10(seconds)) - 1)
-    return float(np.ceil(seconds / unit) * unit)

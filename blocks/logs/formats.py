@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...engine.errors import DiagramError
 from .arrays import tables_of
 from .delimited import read_text
 from .layout import SAMPLE, find_layout
-from .table import Table, Unreadable, numbered
+from .table import Table, numbered
 
 
 def read_tables(path: Path) -> list[Table]:
@@ -28,10 +29,8 @@ def read_tables(path: Path) -> list[Table]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return _READERS[suffix](path)
-    except Unreadable:
+    except DiagramError:
         raise
-    except MemoryError:
-        raise ValueError("it is damaged, or too large for the free memory") from None
     except Exception as error:
         # What a library raises on damaged bytes is anyone's guess.
         cause = str(error).partition("\n")[0] or type(error).__name__
@@ -78,7 +77,7 @@ def _workbook(path: Path) -> list[Table]:
     for name, sheet in sheets.items():
         cells = numbered(sheet.map(_cell_text).astype(str))
         if layout := find_layout(cells.head(SAMPLE).to_numpy().tolist()):
-            tables.append(Table(path, layout.data(cells.iloc[layout.first :]), name))
+            tables.append(layout.table(path, cells.iloc[len(layout.above) :], name))
     return tables
 
 
@@ -120,5 +119,5 @@ _READERS = {
     ".npz": _npz,
     ".mat": _mat,
     ".ulg": _ulog,
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _workbook),
 }

@@ -6,10 +6,11 @@ import itertools
 import re
 import statistics
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from .names import TIME_UNITS, plain, time_rank
-from .numbers import MISSING, NUMBER
+from .names import TIME_UNITS, is_time_name, plain, split_unit
+from .table import MISSING, NUMBER, Table
 from .timestamps import STAMP
 
 SAMPLE = 400
@@ -23,157 +24,143 @@ _UNIT = re.compile(r"|-+|[(\[].*|.*[/°%].*|[mk]?(?:[mgVANWK]|Nm|Pa|Hz|bar)|Volt
 
 @dataclass(frozen=True)
 class Layout:
+    above: list[Row]
+    """The rows above the data."""
     names: list[str]
     """Without a header, the positions."""
-    header: int
-    first: int
-    """The first row of data."""
     key: int
-    """The first column of values, by which a row of data is known."""
-    notes: set[str]
-    """What stands above the data in that column."""
-    fit: tuple[bool, bool, bool, int]
-    """Larger for the likelier of two ways to split the same lines into cells."""
+    """The column by which a row of data is known: the time, or the first that holds values."""
+    count: int
+    """The rows of data among those that were looked at."""
+    clarity: tuple[bool, bool]
+    """Whether all columns have names, and whether there are several."""
 
-    def data(self, cells: Any) -> Any:
-        """The named table, from a DataFrame of the text of all rows from `first` on."""
-        key, width = cells.iloc[:, self.key], len(self.names)
+    def table(self, path: Path, cells: Any, name: str = "") -> Table:
+        """From a DataFrame of the text of all rows below `above`."""
+        key, count = cells.iloc[:, self.key], len(self.names)
         is_comment = cells.iloc[:, 0].str.match(_COMMENT) & ~key.str.fullmatch(NUMBER)
-        cells = cells[(cells != "").any(axis=1) & ~is_comment & ~key.isin(self.notes)]
-        end = len(cells)
-        while end and _is_word(cells.iloc[end - 1, self.key]):
-            end -= 1  # A closing row, such as a total
-        cells = cells.iloc[:end]
-        surplus = cells[(cells.iloc[:, width:] != "").any(axis=1)].iloc[:, width - 1 :]
-        for line, *rest in surplus.itertuples():
-            # Words may be a remark in the last column that has separators in it.
-            if _is_value(rest[0]) or _is_value(_trimmed(rest)[-1]):
+        # A logger that starts again writes its notes and its header again.
+        notes = [_at(row, self.key) for row in self.above if _is_word(_at(row, self.key))]
+        cells = cells[~is_comment & ~key.isin(notes)]
+        is_empty = (cells == "").all(axis=1)
+        empty_lines, cells = cells.index[is_empty], cells[~is_empty]
+        cells = self._without_totals(cells)
+        longer = cells[(cells.iloc[:, count:] != "").any(axis=1)]
+        for line, *rest in longer.iloc[:, count - 1 :].itertuples():
+            # Words alone are a remark in the last column that has separators in it.
+            if any(map(_is_value, rest)):
                 raise ValueError(
                     f"line {line} has more cells than the header. If the commas are decimal, "
                     "separate the cells with semicolons"
                 )
-        return cells.iloc[:, :width].set_axis(self.names, axis=1)
+        empty_line = min(empty_lines[empty_lines < cells.index.max()], default=None)
+        cells = cells.iloc[:, :count].set_axis(self.names, axis=1)
+        return Table(path, cells, name, empty_line=empty_line)
+
+    def _without_totals(self, cells: Any) -> Any:
+        """Last rows that begin with a word are no data, unless earlier rows have words there."""
+        end, leading = len(cells), cells.iloc[:, : self.key + 1]
+        while end and _is_total(leading.iloc[end - 1].tolist()):
+            end -= 1
+        return cells if any(map(_is_word, leading.iloc[: min(end, SAMPLE), -1])) else cells[:end]
 
 
 def find_layout(rows: list[Row]) -> Layout | None:
     """None if no row holds a value."""
-    filled = {number: _trimmed(row) for number, row in enumerate(rows) if any(row)}
-    columns = range(min(max(map(len, filled.values()), default=0), 20))
-    runs = [_longest_run(filled, column) for column in columns]
-    longest = max(map(len, runs), default=0)
-    if not longest:
+    key = _first_column_of_values(rows)
+    if key is None:
         return None
-    key = next(
-        column
-        for column, run in enumerate(runs)
-        if len(run) >= longest / 2
-        or (len(run) > 1 and run[0] and _names_time([_at(rows[run[0] - 1], column)]))
-    )
-    start, width = runs[key][0], statistics.mode(len(filled[number]) for number in runs[key])
-    above = {n: row for n, row in filled.items() if n < start and not _is_value(_at(row, key))}
-    header = _header(filled, above, width, key)
+    # Notes may hold values too, but they differ from the data in width or by a word in front.
+    shapes = {
+        number: (_width(row), _is_word(row[0]))
+        for number, row in enumerate(rows)
+        if _is_value(_at(row, key))
+    }
+    usual = statistics.mode(reversed(shapes.values()))
+    data = [number for number, shape in shapes.items() if shape == usual]
+    start, width = data[0], usual[0]
+    header = _header(rows[:start], width, key)
     if header is None:
-        first = min(n for n, row in filled.items() if n == start or _is_whole(row, key, width))
-        names = [str(column) for column in range(max(len(rows[n]) for n in runs[key]))]
-    else:
-        first = min(
-            n for n, row in filled.items() if n > header and _holds_data(row, filled[start], key)
-        )
-        names = _names(rows[header], [row for n, row in above.items() if header < n < first])
-    notes = {_at(row, key) for number, row in above.items() if number < first}
-    is_named = header is not None and len(filled[header]) >= width
-    if is_named and width == 1:
-        # Lines that are split at the wrong mark can look like one column.
-        is_named = _is_numbers(filled[start], 1) and not re.match(NUMBER, names[0])
-    count = sum(_is_value(_at(row, key)) for row in filled.values())
-    fit = (is_named and width > 1, is_named, width > 1, count)
-    return Layout(names, header or 0, first, key, set(filter(_is_word, notes)), fit)
+        positions = [str(column) for column in range(max(len(rows[n]) for n in shapes))]
+        wordless = [n for n in range(start) if any(rows[n]) and not any(map(_is_word, rows[n]))]
+        first = min([*shapes, *wordless])
+        return Layout(rows[:first], positions, key, len(data), (False, width > 1))
+    first = next((n for n in range(header + 1, start) if _is_data(rows[n], width)), start)
+    below = [row for row in rows[header + 1 : first] if any(row)]
+    remarks = [row for row in below if _is_units(row) or not re.match(_COMMENT, row[0])]
+    names = _names(rows[header], remarks[0] if remarks else [])
+    times = (c for c, name in enumerate(names) if is_time_name(name))
+    key = next((column for column in times if _is_value(_at(rows[start], column))), key)
+    # Lines that are split at commas can also pass for one column with decimal commas.
+    is_unsplit = width == 1 and "," in names[0] and "," in rows[start][0]
+    is_named = len(names) >= width and not is_unsplit
+    return Layout(rows[:first], names, key, len(data), (is_named, width > 1))
 
 
-def _longest_run(rows: dict[int, Row], column: int) -> list[int]:
-    """The most rows on end that have a value in the column."""
-    runs = itertools.groupby(rows, lambda number: _is_value(_at(rows[number], column)))
-    return max((list(run) for is_values, run in runs if is_values), key=len, default=[])
+def _first_column_of_values(rows: list[Row]) -> int | None:
+    """The first that has values in two rows on end, or else in one."""
+    filled = [row for row in rows if any(row)]
+    for count in (2, 1):
+        for column in range(min(max(map(len, filled), default=0), 20)):
+            runs = itertools.groupby(_is_value(_at(row, column)) for row in filled)
+            if any(are_values and len(list(run)) >= count for are_values, run in runs):
+                return column
+    return None
 
 
-def _header(rows: dict[int, Row], above: dict[int, Row], width: int, key: int) -> int | None:
-    """The row of names, among the rows above the data."""
-    worded = {number: row for number, row in above.items() if any(map(_is_word, row))}
-    wide = [number for number, row in worded.items() if len(row) >= width]
-    # A row with values in it is more often a note, or data with a bad cell.
-    clean = [n for n in wide if _names_channels(worded[n][key:]) or not _has_value(worded[n])]
-    narrow = [number for number, row in worded.items() if len(row) > 1 and not _has_value(row)]
-    # Words right below a row of numbers are a failed reading.
-    apart = [
-        n for n in clean if _names_time(worded[n]) or not _is_numbers(rows.get(n - 1, []), width)
+def _header(above: list[Row], width: int, key: int) -> int | None:
+    """The last row of names. A row of units below it, or two, are passed over."""
+    # Whole numbers may be the names of channels.
+    labels = [
+        number
+        for number, row in enumerate(above)
+        if any(map(_is_word, row))
+        and not _is_value(_at(row, key))
+        and all(cell.isdigit() for cell in row if _is_value(cell))
     ]
-    candidates = apart or clean or wide or narrow
-    if not candidates:
-        return None
-    header = top = candidates[-1]
-    while top - 1 in wide and not _names_time(worded[top]):
-        top -= 1
-    if _names_time(worded[top]) and top in clean:
-        header = top
-    elif header - 1 in wide and _is_units(worded[header]) and not _has_measures(worded[header - 1]):
-        header -= 1
-    # A logger that starts again writes its header again.
-    return min(number for number, row in worded.items() if row == worded[header])
+    wide = [number for number in labels if _width(above[number]) >= width]
+    for number in reversed(wide[-3:]):
+        if any(map(is_time_name, above[number])):
+            return number
+    worded = [n for n in labels if not any(map(_is_value, above[n])) and _width(above[n]) > 1]
+    last = max([number for number in wide if number in worded] or wide or worded, default=None)
+    if last is not None and last - 1 in wide and _is_units(above[last]):
+        return last - 1
+    return last
 
 
-def _names(header: Row, below: list[Row]) -> list[str]:
+def _names(header: Row, units: Row) -> list[str]:
     """Each with the unit that stands under it."""
     names = [header[0].lstrip("#% "), *header[1:]]
-    remarks = [row for row in below if not re.match(_COMMENT, row[0])]
-    units = next(itertools.chain(filter(_is_units, below), remarks), [])
+    bare = [_at(units, column).strip("#()[] ") for column in range(len(names))]
     return [
-        f"{name} ({unit.strip('()[]')})" if _is_word(unit.strip("()[]")) else name
-        for name, unit in zip(names, units + [""] * len(names), strict=False)
+        f"{name} ({unit})" if _is_word(unit) and plain(unit) != split_unit(name)[1] else name
+        for name, unit in zip(names, bare, strict=True)
     ]
-
-
-def _names_time(row: Row) -> bool:
-    return any(time_rank(cell) is not None and plain(cell) not in TIME_UNITS for cell in row)
-
-
-def _names_channels(row: Row) -> bool:
-    """Such as `time,1,2`, unlike the note `Time,10:30`."""
-    return _names_time(row[:1]) and not _has_measures(row)
-
-
-def _has_measures(row: Row) -> bool:
-    """Whether it has values other than whole numbers, which may be the names of channels."""
-    return any(_is_value(cell) and not cell.isdigit() for cell in row)
 
 
 def _is_units(row: Row) -> bool:
     has_time = any(plain(cell.strip("#()[]")) in TIME_UNITS for cell in row)
-    return has_time or all(map(_UNIT.fullmatch, row))
+    return has_time or (any(row) and all(map(_UNIT.fullmatch, row)))
 
 
-def _is_whole(row: Row, key: int, width: int) -> bool:
-    return len(row) >= width and _is_value(_at(row, key))
+def _is_data(row: Row, width: int) -> bool:
+    """Whether a row below the header is data, if only with bad or empty cells."""
+    if not any(row):
+        return len(row) > 1 or width == 1
+    is_remark = any(_is_word(cell) or cell == "-" for cell in row)
+    return any(map(_is_value, row[:width])) or not is_remark
 
 
-def _is_numbers(row: Row, width: int) -> bool:
-    return len(row) == width and all(re.fullmatch(NUMBER, cell) for cell in row)
-
-
-def _holds_data(row: Row, typical: Row, key: int) -> bool:
-    """Whether a row below the header is data, perhaps with one bad cell."""
-    bad = sum(
-        _is_word(cell) and _is_value(usual) for cell, usual in zip(row, typical, strict=False)
-    )
-    return _is_value(_at(row, key)) or (_has_value(row) and bad < 2 and not _is_units(row))
+def _is_total(leading: Row) -> bool:
+    """From a row's cells up to the key column."""
+    is_remark = any(map(_is_word, leading)) and not _is_value(leading[-1])
+    return is_remark or plain(leading[0]) in ("total", "sum", "mean", "average")
 
 
 def _is_value(cell: str) -> bool:
     """Whether it is a number, a date or a time of day."""
     return len(cell) < 100 and bool(_VALUE.fullmatch(cell))
-
-
-def _has_value(row: Row) -> bool:
-    return any(map(_is_value, row))
 
 
 def _is_word(cell: str) -> bool:
@@ -184,5 +171,5 @@ def _at(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
-def _trimmed(row: Row) -> Row:
-    return row[: max(column + 1 for column, cell in enumerate(row) if cell)]
+def _width(row: Row) -> int:
+    return max((column + 1 for column, cell in enumerate(row) if cell), default=0)

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from matio.utils import MatlabOpaque
 
+from ...engine.errors import DiagramError
 from .arrays import Name, columns_of, tables_of
-from .table import Table, Unreadable, numbered
+from .table import Table, numbered
 
 Arrays = Iterator[tuple[Name, np.ndarray]]
 
@@ -23,40 +24,29 @@ def read_mat(path: Path) -> list[Table]:
         _check_hdf5(path)
     variables = {k: v for k, v in matio.load_from_mat(path).items() if not k.startswith("__")}
     arrays = dict(_members((), variables))
-    if len(arrays) == 1:
-        ((name, array),) = arrays.items()
-        if _is_to_file_array(name, array):
-            return [Table(path, numbered(columns_of(".".join(name), array.T)), time=0)]
+    matrix = arrays.get(("ans",))
+    if len(arrays) == 1 and matrix is not None and matrix.ndim == 2:
+        # Simulink's To File block writes this, with the time in the first row.
+        return [Table(path, numbered(columns_of("ans", matrix.T) | {"time": matrix[0]}))]
     return tables_of(path, arrays)
 
 
 def _check_hdf5(path: Path) -> None:
     """Version 7.3 is HDF5, whose data may be that of any other file on this machine."""
-
-    def leads_outside(name: str, link: Any) -> bool | None:
-        if not isinstance(link, h5py.HardLink):
-            return True
-        item = file[name]
-        return (
-            True if isinstance(item, h5py.Dataset) and (item.external or item.is_virtual) else None
-        )
-
     with h5py.File(path) as file:
-        if file.visititems_links(leads_outside):
-            raise Unreadable("it refers to other files. Load it in MATLAB and save it again")
+        if file.visititems_links(lambda name, link: _leads_outside(file, name, link) or None):
+            raise DiagramError("it refers to other files. Load it in MATLAB and save it again")
         if "#sigstream#" in file:
-            raise Unreadable(
+            raise DiagramError(
                 "Simulink's 'Log data to file' wrote it. Load it in MATLAB and save it again"
             )
 
 
-def _is_to_file_array(name: Name, array: np.ndarray) -> bool:
-    """Simulink's To File block writes the time in the first row, and calls the matrix `ans`."""
-    if array.ndim != 2 or array.dtype.kind != "f":
-        return False
-    times = array[0]
-    is_likely = name == ("ans",) or (times[0] == 0 and len(times) >= len(array))
-    return bool(is_likely and (np.diff(times) >= 0).all() and times[-1] > times[0])
+def _leads_outside(file: Any, name: str, link: Any) -> bool:
+    if not isinstance(link, h5py.HardLink):
+        return True
+    item = file[name]
+    return isinstance(item, h5py.Dataset) and bool(item.external or item.is_virtual)
 
 
 def _members(name: Name, members: Mapping[str, Any]) -> Arrays:

@@ -22,9 +22,11 @@ TIME_UNITS = {
 }
 _TIME_NAMES = (
     *("time", "t", "timestamp", "datetime", "date time", "time stamp", "elapsed", "elapsed time"),
-    *("time elapsed", "zeit", "uhrzeit", "temps", "heure", "tiempo", "hora", "tout", "date"),
+    *("time elapsed", "zeit", "uhrzeit", "temps", "heure", "tiempo", "hora", "tout", "x value"),
+    *("timeus", "timems", "millis", "micros"),
 )
-_UNITS_AS_NAMES = ("sec", "secs", "second", "seconds", "millis", "milliseconds", "micros")
+_LESSER_NAMES = ("seconds", "second", "sec", "secs", "milliseconds", "date")
+"""These also stand in a row of units, or in a note."""
 _BRACKETS = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*[^\[\]\d,][^\[\]]*)\])$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z][A-Za-z])|(?<=time)(?=[mnu]s$)")
 
@@ -53,15 +55,16 @@ def unit_of(name: str) -> str:
 
 
 def time_rank(name: str) -> int | None:
-    """How surely a name means time, from 0 for the surest. None for any other name."""
-    bare, unit = split_unit(name)
+    """How surely a name means time: the less, the surer. None for any other name."""
     if name == "time":
-        return 0
-    if bare == "T" and not (unit in TIME_UNITS and _BRACKETS.search(name)):
-        return None  # As often a temperature, like T_min
-    if plain(bare) == "t" and unit and unit not in TIME_UNITS:
-        return None
-    if plain(bare) in _TIME_NAMES:
-        return 1 + _TIME_NAMES.index(plain(bare))
-    # X_Value is LabVIEW's name for it.
-    return 1 + len(_TIME_NAMES) if plain(bare) in _UNITS_AS_NAMES or bare == "X_Value" else None
+        return -1
+    bare, unit = split_unit(name)
+    if bare == "T" or (bare == "t" and unit and unit not in TIME_UNITS):
+        return None  # As often a temperature
+    names = _TIME_NAMES + _LESSER_NAMES
+    return next((names.index(each) for each in (plain(name), plain(bare)) if each in names), None)
+
+
+def is_time_name(name: str) -> bool:
+    rank = time_rank(name.lstrip("#% "))
+    return rank is not None and rank < len(_TIME_NAMES)

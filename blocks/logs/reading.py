@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from ...engine.errors import DiagramError, listed, shown, suggest
 from ...engine.tables import matlab_name
-from .clock import Times, less, no_time, read_times
+from .clock import Times, read_times
 from .formats import read_tables
 from .names import plain, split_unit
 from .table import Table
@@ -32,7 +32,7 @@ class Column(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.table.full_name(self.position)
+        return ".".join(filter(None, (self.table.name, self.table.names[self.position])))
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,6 @@ class Series:
     @property
     def seconds(self) -> np.ndarray:
         return self.times.seconds
-
-    def since(self, start: float) -> np.ndarray:
-        """The times less `start`, which leaves no rounding for a jump to miss its tick by."""
-        return less(self.seconds, start) if start else self.seconds
-
-    def rows(self, rows: np.ndarray) -> Series:
-        table = replace(self.table, cells=self.table.cells.iloc[rows])
-        return Series(table, replace(self.times, seconds=self.seconds[rows]), self.values[rows])
 
 
 @dataclass(frozen=True)
@@ -69,28 +61,18 @@ class Log:
         wanted = [keys] if isinstance(keys, str | int | np.integer) else keys
         return [column for key in wanted for column in self._find(key, self.tables)]
 
-    def values(self, keys: Key | Sequence[Key]) -> np.ndarray:
-        """Columns side by side, without regard to time."""
-        return numbers(self.find(keys))
-
-    def times(
-        self, table: Table, time: Key | None, unit: str | None, step: float | None
-    ) -> Times | None:
-        """As `clock.read_times`."""
-        columns = [] if time is None else self._find(time, [table])
-        if len(columns) > 1:
-            raise self.error(f"'{time}' has {len(columns)} columns. Name one: '{columns[0].name}'")
-        return read_times(table, columns[0].position if columns else None, unit, step)
-
     def series(
         self, columns: list[Column], time: Key | None, unit: str | None, step: float | None
     ) -> list[Series]:
         """The columns in their order. A new series starts wherever the table changes."""
         found = []
         for table, group in itertools.groupby(columns, lambda column: column.table):
-            if (times := self.times(table, time, unit, step)) is None:
-                raise no_time(table)
-            found.append(Series(table, times, numbers(list(group))))
+            clocks = [] if time is None else self._find(time, [table])
+            if len(clocks) > 1:
+                raise self.error(f"'{time}' has several columns. Name one: '{clocks[0].name}'")
+            times = read_times(table, clocks[0].position if clocks else None, unit, step)
+            values = np.column_stack([table.numbers(column.position) for column in group])
+            found.append(Series(table, times, values))
         names = {series.table.name for series in found}
         if len(names) > 1 and any(series.times.is_dated for series in found):
             raise self.error(
@@ -125,7 +107,7 @@ class Log:
         ways: list[tuple[str, Callable[[str], str]]] = [
             (name, str),
             (plain(name), plain),
-            (plain(name), _without_unit),
+            (plain(name), lambda label: plain(split_unit(label)[0])),
         ]
         if self.path.suffix.lower() == ".mat":
             ways += [(name, lambda label: _DATA_FIELD.sub("", label)), (saved_as, str)]
@@ -145,14 +127,6 @@ class Log:
         return []
 
 
-def _without_unit(name: str) -> str:
-    return plain(split_unit(name)[0])
-
-
-def numbers(columns: list[Column]) -> np.ndarray:
-    return np.column_stack([table.numbers(position) for table, position in columns])
-
-
 def read_log(path: Path) -> Log:
     try:
         status = path.stat()
@@ -163,6 +137,8 @@ def read_log(path: Path) -> Log:
         return _read(path.resolve(), status.st_mtime_ns, status.st_size)
     except OSError as error:
         raise DiagramError(f"cannot read the log '{path}': {error.strerror or error}") from None
+    except MemoryError:
+        raise DiagramError(f"the log '{path}' is too large for the free memory. Cut it") from None
     except ValueError as error:
         raise DiagramError(f"cannot read the log '{path}': {error}") from None
 

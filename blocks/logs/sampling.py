@@ -6,45 +6,50 @@ import math
 
 import numpy as np
 
-from .coverage import check_holes
+from .coverage import check_holes, check_repeats, max_gap_for
 from .reading import Series
 
-_GAP = "time has a gap: {}. Split the log there, or fill it in"
-_UNEVEN = (
-    "the times are uneven: {}. Resample the log, or if only its time stamps are rough, "
-    "give the sample time"
-)
+_MAX_GROWTH = 100
+"""Samples that resampling may make for each row."""
 
 
 def even_samples(
-    parts: list[Series], outputs: int, jitter: float, wanted: float | None
+    parts: list[Series], outputs: int, jitter: float, wanted: float | None, max_gap: float | None
 ) -> tuple[np.ndarray, float]:
-    """All columns at the rows of the first part, and the time between those.
+    """All columns at even times, and the time between those.
 
-    The first `outputs` columns are interpolated. The others are inputs: each is held, and averaged
-    over the step.
+    The times are the first part's, or with `max_gap` new ones. The first `outputs` columns are
+    interpolated. The others are inputs: each is held, and averaged over the step.
     """
     base = parts[0]
-    others = [part for part in parts if part.table is not base.table]
+    if wanted is None or np.ptp(base.seconds) == 0:
+        check_repeats(base)
     rows = _without_jumps(base.seconds, jitter, wanted)
-    for other in others:
-        seconds = base.seconds[rows]
-        rows = rows[(seconds >= other.seconds[0]) & (seconds <= other.seconds[-1])]
-    if len(rows) < 2:
+    for other in parts[1:]:
+        times = base.seconds[rows]
+        rows = rows[(times >= other.seconds[0]) & (times <= other.seconds[-1])]
+    times = base.seconds[rows]
+    if len(rows) < 2 or times[0] == times[-1]:
         raise base.table.error("its columns were not recorded at the same time. Choose others")
-    even = base if len(rows) == len(base.seconds) else base.rows(rows)
-    period = _period(even, jitter, is_rough=wanted is not None)
-    for other in others:
-        check_holes(other, even.seconds[0], even.seconds[-1], None)
+    if max_gap is None:
+        period = _period(parts, rows, jitter, is_rough=wanted is not None)
+    else:
+        period = wanted or float(f"{np.median(np.diff(np.unique(times))):.4g}")
+        count = math.floor((times[-1] - times[0]) / period + 1e-6) + 1
+        if count > _MAX_GROWTH * len(rows):
+            raise base.table.error(f"its rows are too few for {count:,} samples. Lengthen the step")
+        times = times[0] + period * np.arange(count)
     columns: list[np.ndarray] = []
     for part in parts:
+        if max_gap is None and np.array_equal(part.seconds, base.seconds):
+            columns += list(part.values.T if len(rows) == len(part.values) else part.values[rows].T)
+            continue
+        check_holes(part, times[0], times[-1], max_gap)
         for column in part.values.T:
-            if part is base or np.array_equal(part.seconds, base.seconds):
-                columns.append(column if even is base else column[rows])
-            elif len(columns) < outputs:
-                columns.append(np.interp(even.seconds, part.seconds, column))
+            if len(columns) < outputs:
+                columns.append(np.interp(times, part.seconds, column))
             else:
-                columns.append(_held_means(even.seconds, period, part.seconds, column))
+                columns.append(_held_means(times, period, part.seconds, column))
     return np.column_stack(columns), period
 
 
@@ -69,18 +74,27 @@ def _held_means(
     return np.asarray((after - before) / period)
 
 
-def _period(series: Series, jitter: float, is_rough: bool) -> float:
+def _period(parts: list[Series], rows: np.ndarray, jitter: float, is_rough: bool) -> float:
     """The time between rows, from which no step may differ by more than the share `jitter`.
 
     With `is_rough` the stamps may differ more, and repeat, but still not leave a gap.
     """
-    steps = np.diff(series.seconds)
+    seconds = parts[0].seconds[rows]
+    steps = np.diff(seconds)
     usual = float(np.median(steps[steps > 0]))
-    is_wrong = _rough_gaps(series.seconds) if is_rough else abs(steps - usual) > jitter * usual
+    is_wrong = _rough_gaps(seconds) if is_rough else abs(steps - usual) > jitter * usual
     if is_wrong.any():
-        row, are_gaps = int(is_wrong.argmax()), is_rough or steps[is_wrong].min() > 1.5 * usual
-        step = f"a step of {steps[row]:.4g} s, where the usual one is {usual:.4g} s"
-        raise series.table.error((_GAP if are_gaps else _UNEVEN).format(step), row + 1)
+        first = int(is_wrong.argmax())
+        cause, remedy = "time has a gap", "split it there"
+        if not is_rough and steps[is_wrong].min() <= 1.5 * usual:
+            cause, remedy = "the times are uneven", "give the sample time if only stamps are rough"
+        option = max_gap_for(max(np.diff(part.seconds).max() for part in parts))
+        raise parts[0].table.error(
+            f"{cause}: a step of {steps[first]:.4g} s, where the usual one is {usual:.4g} s. "
+            f"Have the log resampled with {option}, or {remedy}",
+            rows[first + 1],
+            "max_gap",
+        )
     # The roundest figure that the time stamps allow.
     mean, doubt = steps.mean(), np.ptp(steps) / len(steps) + 1e-9 * usual
     figures = (float(f"{mean:.{digits}g}") for digits in range(1, 18))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .numbers import Unclear
+from .table import Table
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = rf"\d+[-/.]\d+[-/.]\d|\d+[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/ ]+\d+[-/, ]+\d"
@@ -30,18 +30,25 @@ def is_local(cells: Any) -> bool:
     return not re.search(r":\d\d\S* ?(Z|UTC|GMT|[-+]\d\d:?\d*)$", str(cells.iloc[0]))
 
 
-def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
-    """From the first row. `time_of_day` is the second column, where the date has its own."""
-    if cells.dtype.kind in "mM" and time_of_day is None:
-        return _checked(cells, _elapsed(cells))
-    text = cells.astype(str)
-    if time_of_day is not None:
-        text = text + " " + time_of_day.astype(str)
+def seconds_of(table: Table, column: int, date: int | None) -> np.ndarray:
+    """From the first row. `date` is the column of the dates, where they have their own."""
+    cells = table.column(column)
+    if cells.dtype.kind in "mM":
+        seconds = _elapsed(cells)
+    elif date is None:
+        seconds = _from_text(table, cells.astype(str))
+    else:
+        seconds = _from_text(table, table.column(date).astype(str) + " " + cells.astype(str))
+    return table.checked(column, seconds, "time like the others")
+
+
+def _from_text(table: Table, text: Any) -> np.ndarray:
+    """NaN for each cell that is not written as the first one is."""
     if re.fullmatch(_DURATION, text.iloc[0]):
-        return _checked(text, _elapsed(pd.to_timedelta(text, errors="coerce")))
+        return _elapsed(pd.to_timedelta(text, errors="coerce"))
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    if re.fullmatch(r"\d+:\d\d(\.\d+)?", text.iloc[0]) and "." not in text.iloc[0]:
-        raise Unclear(f"{text.iloc[0]} may be hours or minutes. Write h:mm:ss, or seconds", 0)
+    if re.fullmatch(r"\d+:\d\d", text.iloc[0]):
+        raise table.error(f"{text.iloc[0]} may be hours or minutes. Write h:mm:ss, or seconds", 0)
     if re.fullmatch(r"\d+(:\d\d)+(\.\d+)?", text.iloc[0]):
         return _clock_times(text)
     readings = [_elapsed(_dates(text, day_first)) for day_first in (False, True)]
@@ -49,10 +56,10 @@ def seconds_of(cells: Any, time_of_day: Any = None) -> np.ndarray:
     rising = [seconds for seconds in whole if (np.diff(seconds) >= 0).all()] or whole
     if len(rising) == 2 and not np.array_equal(rising[0], rising[1]):
         row = int(np.argmax(rising[0] != rising[1]))
-        raise Unclear(
+        raise table.error(
             f"{text.iloc[row]} may have its day or its month first. Write 2027-01-31", row
         )
-    return _checked(text, min(rising or readings, key=lambda seconds: np.isnan(seconds).sum()))
+    return min(rising or readings, key=lambda seconds: np.isnan(seconds).sum())
 
 
 def _dates(text: Any, day_first: bool) -> Any:
@@ -74,19 +81,11 @@ def _dates(text: Any, day_first: bool) -> Any:
 
 def _clock_times(text: Any) -> np.ndarray:
     padded = text.where(text.str.count(":") > 1, "0:" + text)
-    seconds = _checked(text, _elapsed(pd.to_timedelta(padded, errors="coerce")))
+    seconds = _elapsed(pd.to_timedelta(padded, errors="coerce"))
     # Past midnight the clock starts again.
     return np.asarray(seconds + _DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * _DAY))
 
 
 def _elapsed(times: Any) -> np.ndarray:
     seconds: np.ndarray = ((times - times.iloc[0]) / pd.Timedelta(1, "s")).to_numpy(float)
-    return seconds
-
-
-def _checked(cells: Any, seconds: np.ndarray) -> np.ndarray:
-    for row in np.flatnonzero(np.isnan(seconds))[:1].tolist():
-        cell = str(cells.iloc[row]).strip()
-        cause = f"'{cell}' is no time like the others" if cell else "it has a gap"
-        raise Unclear(f"{cause}. Correct it, or delete the row", row)
     return seconds

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.signal
 from helpers import close, diagram
 from log_files import (
     dataset,
@@ -18,7 +19,7 @@ from log_files import (
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.learning import read_samples
+from blockloop.learning import load_arx, read_samples
 
 T = np.array([[0.0], [1], [2]])
 Y = np.array([[1.5, 10], [2, 20], [-1, 30]])
@@ -76,7 +77,7 @@ EVEN = timeseries(Y.T[:, None, :], units="milliseconds", Start_=0, Increment_=10
         ({"scope": SCOPE}, "scope.signals[1].values"),
         ({"tout": T, "log": structure(time=T[:0], signals=structure(values=Y))}, "log"),
         ({"ans": np.hstack([T, Y]).T}, ["ans[1]", "ans[2]"]),
-        ({"rig": np.hstack([T, Y]).T}, [1, 2]),
+        ({"ans": np.hstack([T, Y]).T}, [1, 2]),
         ({"v": timeseries(Y, Time_=T[:, 0])}, "v.Data"),
         ({"v": EVEN}, ["v[0]", "v[1]"]),
         ({"logsout": dataset(timeseries(T[:2], "u", Time_=[0, 9]), SIGNAL)}, "logsout.v"),
@@ -86,6 +87,13 @@ EVEN = timeseries(Y.T[:, None, :], units="milliseconds", Start_=0, Increment_=10
 def test_what_matlab_and_simulink_save(tmp_path, variables, column, version):
     write_mat(tmp_path / "log.mat", variables, version=version)
     close(play(tmp_path / "log.mat", column), Y)
+
+
+def test_a_matrix_of_another_name_asks_which_row_is_the_time(tmp_path):
+    write_mat(tmp_path / "log.mat", {"rig": np.hstack([T, Y[:, :1]]).T})
+    with pytest.raises(bl.DiagramError, match=r"which column holds it: rig\[0\]"):
+        play(tmp_path / "log.mat", "rig[1]")
+    close(play(tmp_path / "log.mat", "rig[1]", time="rig[0]"), Y[:, 0])
 
 
 def test_a_timetable_and_a_file_of_version_4(tmp_path):
@@ -126,6 +134,20 @@ def test_an_input_from_another_topic_is_averaged_over_each_step(flight):
     assert period == 0.004
     close(y[:4, 0], [4, 8, 12, 16])
     close(u[:4, 0], [2, 6, 10, 14], 1e-8)
+
+
+def test_a_flight_with_dropouts_is_identified_with_the_option_that_is_asked_for(tmp_path, command):
+    ticks, u = np.arange(400), np.random.default_rng(0).normal(size=(400, 1))
+    stamps, y = BOOT + 4000 * ticks, scipy.signal.lfilter([0, 0.5], [1, -0.8], u, axis=0)
+    gyro, motors = ticks != 390, (ticks < 392) | (ticks > 394)
+    topics = {"gyro": (stamps[gyro], y[gyro]), "motors": (stamps[motors], u[motors])}
+    write_ulog(tmp_path / "flight.ulg", BOOT, **topics)
+    line = "identify arx flight.ulg --input motors.xyz --output gyro.xyz --na 1 --nb 1"
+    message = " ".join(command(line, fails=True).split())
+    assert "max_gap=0.016" in message
+    assert "--max-gap" in message
+    command(f"{line} --max-gap 0.016")
+    close(np.hstack(load_arx("flight_arx.npz").coefficients()), [0.8, 0.5, 0], 1e-6)
 
 
 def test_an_unused_array_may_hold_objects(tmp_path):

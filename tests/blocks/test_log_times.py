@@ -92,7 +92,7 @@ def test_samples_ask_whether_a_first_column_called_T_is_the_time(log):
     [
         ({"time_unit": "us"}, "is in ms, but time_unit is 'us'"),
         ({"time_unit": "weeks"}, "time_unit = 'weeks'"),
-        ({"time_step": 1}, "spans 0.019 s, but time_step gives 19 s"),
+        ({"time_step": 1, "time": 0}, "Leave out time and time_unit"),
         ({"time": 2}, "position from 0 to 1"),
     ],
 )
@@ -142,6 +142,21 @@ def test_stamps_that_are_coarser_than_the_rows_are_no_jumps(log):
 def test_a_hole_or_a_change_of_the_clocks_is_named(log, times, step, message):
     with pytest.raises(bl.DiagramError, match=message):
         play(log("time", times), step)
+
+
+def test_samples_bridge_a_dropout_with_the_option_that_the_message_gives(log):
+    kept = np.delete(ROWS, [7, 8])
+    path = log("time (ms)", 4 * kept, kept)
+    with pytest.raises(bl.DiagramError, match=r"line 9: time has a gap.*max_gap=0\.012,"):
+        read_samples(path, "y", "y")
+    u, y, period = read_samples(path, "y", "y", max_gap=0.012)
+    close([*y[:, 0], period], [*ROWS, 0.004])
+    close(u[5:10, 0], [5, 6, 6, 6, 9])
+    close(read_samples(path, [], "y", max_gap="inf", sample_time="10 ms").y[:, 0], 2.5 * ROWS[:8])
+    with pytest.raises(bl.DiagramError, match=r"max_gap=0\.012"):
+        read_samples(path, [], "y", max_gap="10 ms")
+    with pytest.raises(bl.DiagramError, match="too few"):
+        read_samples(path, [], "y", max_gap=1, sample_time="1 ns")
 
 
 def test_a_hole_may_be_left_out_or_bridged_on_purpose(log):

@@ -7,6 +7,8 @@ from helpers import close, diagram
 
 import blockloop as bl
 from blockloop import blocks as b
+from blockloop.engine.text import decode
+from blockloop.learning import read_samples
 
 
 def play(tmp_path, text, stop=2, column="speed", **options):
@@ -44,13 +46,17 @@ def rows(*times, head="time,speed"):
         rows(0, 0.5, 2, head="Model,DSO 7\nx-axis,speed\nsecond,Volt"),
         rows(0, 0.5, 2, head="time,speed\ns,km/h\n,Avg"),
         rows(0, 0.5, 2).replace("\n", "\r") + "\0" * 100,
-        rows(0, 0.5, 2, head="Channel,Gain\n1,2\n2,2\n\ntime,speed"),
+        rows(0, 0.5, 2, head="Channel,Gain,Range\n1,2,5\n2,2,5\n\ntime,speed"),
+        rows(0, 500, 2000, head="SD card ready, 100 Hz\nmillis,speed"),
+        rows(0, 500, 2000, head="time_ms,speed\nms,m/s\n"),
+        rows(0, 0.5, 2, head="Model,MSO\nGain,1\nOffset,0\nSpan,2\nPoints,3\n,\nTIME,speed"),
+        "Pump test\nnote, time, speed\n0, 0, 1.5\n1, 0.5, 2\n2, 2, -1",
+        "timestamp,TimeUS,speed\n1798761600,6e7,1.5\n1798761600.5,6.05e7,2\n1798761602,6.2e7,-1",
         "note,time,speed\n7,0,1.5\n#2,0.5,2\nend,2,-1\n",
         'time,speed,note\n0,1.500,"3,4"\n0.5,2.000,5" pipe\n2,-1.000,slow, then fast\n',
         'time,speed,note\n0,1.5,"a\n0.5,2,x\n2,-1,"b\n',
         'time,speed,note\n0,1.5,"two\nlines"\n0.5,2,x\n2,-1,b\n',
         "Time (s) speed spare\n0 1.5 0\n0.5 2 0\n2 -1 0",
-        "time  shaft angle  speed\n0 0 1.5\n0.5 0 2\n2 0 -1",
         rows("0 sec", "0.5 sec", "2 sec"),
         rows("2027-01-02 11:59:59.0 PM", "2027-01-02 11:59:59.5 PM", "2027-01-03 12:00:01.0 AM"),
         "time,speed,spare\n0,1.5,1\n0.5,2,inf\n2,-1,NaN\n",
@@ -80,6 +86,9 @@ def test_a_log_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("time,speed\n0,1\n0,5,2,5\n1,1\n2,3", "more cells than the header"),
         ("0,1\n1,2\n2,3", "no column 'speed'. Choose from: 0, 1"),
         ("time shaft angle speed\n0 0 1\n2 0 3", "more words than the 3 columns"),
+        ("time  shaft angle  speed\n0 0 1\n2 0 3", "more words than the 3 columns"),
+        (rows(0, 1, 2, head="Channel,Gain\n1,2\n2,2\n\ntime,speed"), "Choose from: Channel, Gain"),
+        (rows(0, 1, 2).encode("utf-16-le").decode(), "Save it as CSV, in UTF-8"),
         ("time,speed\n0,1\nERR,ERR\n1,2\n2,3", "line 3: 'time' holds 'ERR'"),
         ("", "no rows of numbers"),
     ],
@@ -108,6 +117,14 @@ Delta_X,0.5,0.5,
 ***End_of_Header***,,,
 X_Value,Voltage,Speed,Comment
 """)
+RIGOL = """X,CH1,Start,Increment,
+Sequence,Volt,0,5e-1
+0,1.5e0,
+1,2e0,
+2,1e0,
+3,0e0,
+4,-1e0,
+"""
 
 
 @pytest.mark.parametrize(
@@ -118,13 +135,42 @@ X_Value,Voltage,Speed,Comment
         ("x-axis,1,2\nsecond,Volt,Volt\n+0.0E+00,0,1.5\n+500E-03,0,2\n2,0,-1", {"column": "2"}),
         ("time,1,2\n0,0,1.5\n0.5,0,2\n2,0,-1", {"column": 2}),
         ("0,1.5\n0.5,2\n2,-1", {"column": 1}),
+        ("NaN,1.5\n1,2\n2,1\n3,0\n4,-1", {"column": 1, "time_step": 0.5}),
         ("Rig 4\n1,5;0\n2;500\n-1;2000", {"column": 0, "time": 1, "time_unit": "ms"}),
         ("Date,2027-01-02\nwhen,speed\n0,1.5\n0.5,2\n2,-1", {"time": "when"}),
         ("1.5\n2\n1\n0\n-1", {"column": 0, "time_step": 0.5}),
+        ("0,1.5\n0.1,2\n0.4,1\n\n0.9,0\n1.6,-1\n,\n", {"column": 1, "time_step": 0.5}),
+        ("id,speed\n1,1.5\n2,2\nx,1\n4,0\nx,-1", {"time_step": 0.5}),
+        (RIGOL, {"column": "CH1", "time_step": 0.5}),
     ],
 )
 def test_what_instruments_write(tmp_path, text, options):
     close(play(tmp_path, text, **options), [1.5, 2, 1, 0, -1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("speed\n1\n\n3\n4\n5\n6", "line 3 is empty"),
+        ("speed\n\n2\n3\n4\n5\n6", "line 2 is empty"),
+        ("speed,load\n1,1\n,\n3,3\n4,4\n5,5\n6,6", "line 3 is empty"),
+        ("speed,load\nNaN,NaN\n2,2\n3,3\n4,4\n5,5\n6,6", "line 2: 'speed' has a gap"),
+    ],
+)
+def test_without_a_time_column_an_empty_row_does_not_shift_the_later_ones(tmp_path, text, message):
+    with pytest.raises(bl.DiagramError, match=message):
+        play(tmp_path, text, time_step=0.5)
+    with pytest.raises(bl.DiagramError, match=message):
+        read_samples(tmp_path / "log.csv", [], "speed")
+
+
+def test_a_total_under_a_column_of_labels_is_no_sample(tmp_path):
+    (tmp_path / "log.csv").write_text("run,speed\na,1\nb,2\nTotal,3")
+    close(read_samples(tmp_path / "log.csv", [], "speed").y[:, 0], [1, 2])
+
+
+def test_a_first_row_with_a_remark_is_no_header(tmp_path):
+    close(play(tmp_path, "0,4,start\n1,2\n2,0", column=1, time=0), [4, 3, 2, 1, 0])
 
 
 def test_whole_numbers_with_no_header_could_be_a_count(tmp_path):
@@ -132,12 +178,17 @@ def test_whole_numbers_with_no_header_could_be_a_count(tmp_path):
         play(tmp_path, "0,1\n1,2\n2,3", column=1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 def test_a_lone_sign_is_enough_to_tell_the_encoding(tmp_path, encoding):
     for name, text in (("T (°C)", "t,T (°C)\n0,1\n2,3"), ("µs", "t,µs\n0,1\n2,3")):
         path = tmp_path / f"{len(name)}.csv"
         path.write_text(text, encoding)
         close(bl.simulate(diagram(1, 2, y=b.FromFile(path, name)))["y"], [1, 2, 3])
+
+
+@pytest.mark.parametrize("text", ["°", "µ€", "\x1b[0m第\0", "Ã©", "# coding: cp1252\n°C"])
+def test_valid_utf_8_is_always_read_as_that(text):
+    assert decode(text.encode()) == (text, "utf_8")
 
 
 def test_grouped_thousands_are_read_where_they_are_clear(tmp_path):
