@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
+import inspect
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .block import Block
 from .context import Shape
 from .errors import shown
 
@@ -25,26 +30,71 @@ class Call:
     input_shapes: tuple[Shape, ...]
 
     @classmethod
-    def of(cls, block: str, method: str, number: int, function: Any, *shapes: Any) -> Call:
+    def of(
+        cls, block: str, method: str, number: int, function: Any, shape: Any, inputs: Any
+    ) -> Call:
         code = getattr(function, "__code__", None)
         name = f"{code.co_qualname}:{code.co_firstlineno}" if code else type(function).__name__
-        return cls(
-            block,
-            (block, getattr(function, "__name__", "") + name, number),
-            method,
-            function,
-            *shapes,
-        )
+        key = block, getattr(function, "__name__", "") + name, number
+        return cls(block, key, method, function, (shape,) if type(shape) is int else shape, inputs)
+
+
+def is_same_function(
+    a: Any, b: Any, is_new: Callable[[Any], bool] = lambda _: False, depth: int = 8
+) -> bool:
+    """Whether two functions do the same, though a method may make its function anew on each call.
+
+    An object may have state, so two are the same only if they are frozen or `is_new`.
+    """
+    if a is b or type(a) is not type(b) or not depth:
+        return a is b
+    if isinstance(a, Block):
+        return True
+    if isinstance(a, float | int | str | types.BuiltinMethodType | types.CodeType):
+        return bool(a == b)
+    if hasattr(a, "__array__"):
+        return bool(np.array_equal(a, b))
+    first, second = _parts(a, is_new), _parts(b, is_new)
+    if first is None or second is None or len(first) != len(second):
+        return False
+    return all(
+        is_same_function(*pair, is_new, depth - 1) for pair in zip(first, second, strict=True)
+    )
+
+
+def _parts(value: Any, is_new: Callable[[Any], bool]) -> Sequence[Any] | None:
+    """What a function or an object is made of. None if it has an identity of its own."""
+    if isinstance(value, types.FunctionType):
+        cells = inspect.getclosurevars(value).nonlocals
+        return [value.__code__, value.__defaults__, *cells.values()]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, tuple(value.keywords.items())]
+    if isinstance(value, tuple) or (isinstance(value, list) and is_new(value)):
+        return value
+    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return [getattr(value, each.name) for each in dataclasses.fields(value) if each.compare]
+    contents = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    return list(contents.items()) if contents is not None and is_new(value) else None
 
 
 class ShapeFound(Exception):
     """A function's first result is no scalar, so the diagram must be built again."""
 
 
+class _Made(NamedTuple):
+    tick: int
+    inputs: bytes
+    function: Callable[..., Any]
+    result: np.ndarray
+
+
 @dataclass
 class Calls:
     shapes: dict[tuple[str, str, int], Shape] = field(default_factory=dict)
-    _last: dict[tuple[str, str, int], tuple[int, bytes, np.ndarray]] = field(default_factory=dict)
+    _last: dict[tuple[str, str, int], list[_Made]] = field(default_factory=dict)
+    """By key: the last two calls of one tick, such as those of `output` and of `update`."""
     _history: dict[tuple[tuple[str, str, int], int], np.ndarray] | None = None
     """The results since `start_history`, by key and tick."""
     _is_replaying: bool = False
@@ -56,17 +106,25 @@ class Calls:
         """The function's result. It is not called again for the same tick and inputs."""
         if self._is_replaying and self._history is not None:
             return self._shaped(call, self._history[call.key, tick])
-        asked = tick, b"".join(np.asarray(value).tobytes() for value in values)
-        if call.key not in self._last or self._last[call.key][:2] != asked:
-            self._last[call.key] = (*asked, _numbers(call.function(*values)))
-        result = self._last[call.key][2]
+        result = self._once(call, tick, values)
         if self._history is not None:
             self._history[call.key, tick] = result
         return self._shaped(call, result)
 
+    def _once(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+        inputs = b"".join(np.asarray(value).tobytes() for value in values)
+        made = self._last.get(call.key)
+        earlier = made if made and made[0].tick == tick else []
+        for each in earlier:
+            if each.inputs == inputs and is_same_function(each.function, call.function):
+                return each.result
+        result = _numbers(call.function(*values))
+        self._last[call.key] = [*earlier[-1:], _Made(tick, inputs, call.function, result)]
+        return result
+
     def start_history(self) -> None:
         """Keep the results from the present tick on, for `replaying`."""
-        self._history = {(key, tick): result for key, (tick, _, result) in self._last.items()}
+        self._history = {(key, made[-1].tick): made[-1].result for key, made in self._last.items()}
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:

@@ -158,7 +158,7 @@ class Simulation:
 
     def _handle(self, fault: Fault, end: int) -> None:
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
-            with self._outside.as_at_first():
+            with self._outside.variables.as_at_first():
                 self._build(self._tuner.overrides)
             self._rewind(0)
             self._restart()
@@ -170,7 +170,10 @@ class Simulation:
         self._ended = fault
         if isinstance(fault.error, NotFinite) and isinstance(self._runner, Machine):
             # If a file has changed since compiling, the fault stays where it showed.
-            with contextlib.suppress(DiagramError), self._outside.as_at_first():
+            with (
+                contextlib.suppress(DiagramError),
+                self._outside.as_at_first(self.survey, self._calls),
+            ):
                 self._ended = self._with_origin(fault, self._runner)
         return self._conclude(self._ended)
 
@@ -235,7 +238,7 @@ class Simulation:
     def _rebuild(self, overrides: dict[str, Any], tunable: str = "") -> None:
         """Compile again, with a value that was built into the code as a parameter."""
         tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
-        with self._outside.as_at_first():
+        with self._outside.as_at_first(self.survey, self._calls):
             self._build(overrides, tunable)
         if tick == 0:
             # The run can still gain a state that a fixed 0 left out, such as a PID's filter.
@@ -267,7 +270,7 @@ class Simulation:
         options = self._options | {"seed": snapshot.seed}
         restored = self
         if snapshot.seed != self.settings.seed or not self._tuner.matches(snapshot.parameters):
-            with self._outside.as_at_first():
+            with self._outside.as_at_first(self.survey, self._calls):
                 restored = Simulation(
                     self.diagram, snapshot.parameters, compiled=self._compiled, **options
                 )

@@ -7,7 +7,7 @@ import functools
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Solver:
     name: str
     soft: int
     slack_weight: float
-    matrices: tuple[Any, ...] = ()
+    matrices: tuple[Any, ...] = field(default=(), compare=False)
 
     def __call__(self, g: Any, lower: Any, upper: Any, *matrices: Any) -> np.ndarray:
         """The best v, and then ε."""

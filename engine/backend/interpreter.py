@@ -19,7 +19,7 @@ from ..frontend.survey import Survey
 from ..nan import NotFinite, not_finite
 from ..recording import Columns
 from ..signals import Port, Wire
-from ..tracing.template import widened
+from ..tracing.state_types import StateType
 from .origins import find_origin, wires_of
 from .runner import Fault, Memory
 
@@ -34,6 +34,11 @@ _STAGES = {
 class _Failure(Exception):
     def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
         self.block, self.error, self.origin = block, error, origin
+
+
+def _as_given(stored: np.ndarray, known: StateType) -> Any:
+    """A block that was not traced may have stored a wider type than is known of it."""
+    return known.of(stored) if stored.dtype == known.dtype else np.array(stored)[()]
 
 
 class Interpreter:
@@ -255,7 +260,9 @@ class Interpreter:
                 zeros = [u if u is None else np.zeros_like(u)[()] for u in inputs]
                 returned = instance.start(block, zeros)
             else:
-                state = {part: np.array(memory[name, part])[()] for part in shapes}
+                state = {
+                    part: _as_given(memory[name, part], template.types[part]) for part in shapes
+                }
                 time = np.float64(self.settings.time(self.tick + stage))
                 returned = instance.call(block, method, time, state, inputs)
             if method == "output":
@@ -264,7 +271,7 @@ class Interpreter:
                     port: np.full(of[Port(name, port)], v, float) for port, v in returned.items()
                 }
             return {
-                part: np.full(shapes[part], v, widened(template.dtypes[part], v))
+                part: np.full(shapes[part], v, template.types[part].holding(v).dtype)
                 for part, v in returned.items()
             }
         except Exception as error:
@@ -301,7 +308,7 @@ class Interpreter:
         self.tick, self.memory, self.stale = tick, dict(memory), True
         # Compiled code keeps its counters and flags as floats.
         for name, template in self.survey.templates.items():
-            for part, dtype in template.dtypes.items():
+            for part, (dtype, _) in template.types.items():
                 if np.array_equal(typed := memory[name, part].astype(dtype), memory[name, part]):
                     self.memory[name, part] = typed
 

@@ -9,11 +9,16 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from ..block import field_values
-from ..errors import DiagramError
+from ..calls import Calls
 from ..formula import map_leaves
+from ..tracing.graph import ELEMENT, SHIFT, Graph, nodes_of
+from ..tracing.refusals import FAILURES
 from ..tracing.surroundings import Surroundings
-from ..tracing.template import has_users_code
+from ..tracing.template import BlockTracer, Template, has_users_code
+from .model import Instance
 from .survey import Survey
 
 
@@ -21,36 +26,55 @@ class Outside:
     """As it stood when a model was first compiled."""
 
     def __init__(self, survey: Survey) -> None:
-        self._variables = Surroundings(survey.tracer.stand_ins.is_users)
-        self._files: dict[Path, object] = {}
-        # A function that is called during the run is meant to see changes, and may write files.
+        self.variables = Surroundings(survey.tracer.stand_ins.is_users)
+        # A function that is called during the run is meant to see changes.
         called = {id(call.function) for call in survey.tracer.calls}
-        callers = {call.block for call in survey.tracer.calls}
-        for name, instance in survey.model.instances.items():
+        for instance in filter(has_users_code, survey.model.instances.values()):
             values = field_values(instance.block).values()
-            if has_users_code(instance):
-                self._variables.add([instance.kind, *(v for v in values if id(v) not in called)])
-            if name not in callers or not has_users_code(instance):
-                map_leaves([v for v in values if isinstance(v, Path | list)], self._note_file)
-
-    def _note_file(self, value: object) -> None:
-        if isinstance(value, Path):
-            self._files[value] = _version(value)
+            self.variables.add([instance.kind, *(v for v in values if id(v) not in called)])
 
     @contextlib.contextmanager
-    def as_at_first(self) -> Iterator[None]:
-        for path, version in self._files.items():
-            if _version(path) != version:
-                raise DiagramError(
-                    f"'{path}' has changed since this Simulation was made, and this change would "
-                    "read it again. Make a new Simulation, or use a diagram parameter for the value"
-                )
-        with self._variables.as_at_first():
+    def as_at_first(self, survey: Survey, calls: Calls) -> Iterator[None]:
+        """Put the variables back for a while. Refuses if a block still traces to other code."""
+        with self.variables.as_at_first():
+            tracer = BlockTracer(survey.model, calls, quiet=True)
+            for name, instance in survey.model.instances.items():
+                reads_outside = has_users_code(instance) or _names_a_file(instance)
+                if reads_outside and name not in survey.shapes.sampled:
+                    _check_unchanged(survey, tracer, instance)
             yield
 
 
-def _version(path: Path) -> object:
-    if not path.is_file():
-        return None
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
+def _names_a_file(instance: Instance) -> bool:
+    found: list[bool] = []
+    map_leaves(field_values(instance.block), lambda value: found.append(isinstance(value, Path)))
+    return any(found)
+
+
+def _check_unchanged(survey: Survey, tracer: BlockTracer, instance: Instance) -> None:
+    first = survey.templates[instance.name]
+    with contextlib.suppress(*FAILURES):
+        again = tracer.trace(instance, survey.shapes.inputs(instance), first.state, first.pinned)
+        if _digest(tracer.graph, again) == _digest(survey.graph, first):
+            return
+    raise instance.error(
+        "a file or an object that it reads has changed since this Simulation was made, and "
+        "compiling again would take that in. Make a new Simulation, or use a diagram parameter for "
+        "what is set"
+    )
+
+
+def _digest(graph: Graph, template: Template) -> list[object]:
+    """What is equal for two templates that compute the same, also in different graphs."""
+    results = [refs for outcome in template.methods.values() for refs in outcome.values()]
+    results += [np.array(condition) for _, condition, _ in template.failures]
+    digests: dict[int, int] = {}
+    for index in graph.ancestors(i for refs in results for i in nodes_of(refs)):
+        node = graph.nodes[index]
+        operands = tuple((digests[ref >> SHIFT], ref & ELEMENT) for ref in node.args)
+        # The data of these is a number within one graph.
+        data = None if node.op in ("call", "loop") else node.data
+        digests[index] = hash((node.op, node.size, node.spans, operands, data))
+    flat = np.concatenate([refs.ravel() for refs in results] or [np.zeros(0, int)])
+    nodes = [digests[index] for index in (flat >> SHIFT).tolist()]
+    return [nodes, (flat & ELEMENT).tobytes()]

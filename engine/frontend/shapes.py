@@ -38,7 +38,8 @@ class Shapes:
         for name, instance in self.instances.items():
             self._feeds.add_edges_from((port.block, name) for port in instance.upstream())
         self._mistraced: dict[str, Untraceable] = {}
-        self._sampled: set[str] = set()
+        self.sampled: set[str] = set()
+        """The blocks that only run on numbers."""
         self._settle()
         while not self._errors and self._find_mistraced():
             self._settle()
@@ -49,7 +50,7 @@ class Shapes:
         """Compare the user's blocks with their Python. Returns whether one more differs."""
         check, known = CrossCheck(self.tracer), len(self._mistraced)
         for name, instance in self.instances.items():
-            if not is_library(instance.kind) and name not in self._sampled:
+            if not is_library(instance.kind) and name not in self.sampled:
                 try:
                     check(instance, self.inputs(instance), self.templates[name])
                 except Untraceable as difference:
@@ -95,7 +96,7 @@ class Shapes:
     def _visit(self, instance: Instance) -> bool:
         """Trace a block. Returns whether the shape of one of its outputs changed."""
         self._errors.pop(instance.name, None)
-        self._sampled.discard(instance.name)
+        self.sampled.discard(instance.name)
         try:
             if instance.name in self._mistraced:
                 raise self._mistraced[instance.name]
@@ -122,7 +123,7 @@ class Shapes:
         if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
             sampling = Sampling(self.tracer, instance, shapes, all_fields)
             sampling.is_mistraced = is_mistraced
-            self._sampled.add(instance.name)
+            self.sampled.add(instance.name)
             try:
                 return sampling.run(guess.state)
             except FAILURES as on_numbers:

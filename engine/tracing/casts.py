@@ -1,7 +1,8 @@
 """NumPy's dtypes on a graph of float64.
 
-Booleans are 0 and 1. Integers are exact below 2**53, and those of 32 bits or fewer wrap around as
-NumPy's do. Floats of another width cannot be computed.
+Booleans are 0 and 1. Integers of 32 bits or fewer wrap around as NumPy's do. Others are exact below
+2**53 and rounded above, which ends the run where it would matter. Floats of another width cannot be
+computed.
 """
 
 from __future__ import annotations
@@ -17,6 +18,11 @@ EXACT_BELOW = 2.0**53
 
 
 def check_dtype(dtype: DType) -> None:
+    if dtype.hasobject:
+        raise Untraceable(
+            "a signal cannot be put in an array of objects. In arithmetic with an object of your "
+            "own, write that object first"
+        )
     if dtype.kind not in "biu" and dtype != FLOAT:
         raise Untraceable(
             f"this would make a signal of {dtype}, but compiled code computes in float64. "
@@ -35,6 +41,8 @@ def cast(tracer: Tracer, value: Any, dtype: Any) -> Any:
         value = tracer.floats(value)
         if source.kind == "f":
             value = _truncated(tracer, value, dtype)
+        elif source.itemsize == 8:
+            check_exact(tracer, value)
         value = computed_as(tracer, value, dtype)
     elif dtype == BOOL:
         value = computed_as(tracer, tracer.array(value), dtype)
@@ -68,9 +76,18 @@ def computed_as(tracer: Tracer, value: Any, dtype: DType) -> Any:
 
 
 def check_exact(tracer: Tracer, value: Any) -> None:
-    """Have the run fail if an integer result is too large for a float."""
+    """Have the run fail if an integer whose last digits matter is too large for a float."""
     if tracer.guarded:
         tracer.fail_if(abs(tracer.floats(value)) >= EXACT_BELOW, _too_large())
+
+
+def check_product(tracer: Tracer, value: Any, dtype: DType) -> None:
+    """Have the run fail where NumPy's product would wrap around, and ours cannot follow it."""
+    if dtype.itemsize < 8:
+        check_exact(tracer, value)
+    elif tracer.guarded:
+        message = f"a product overflows {dtype}. Make one factor a float"
+        tracer.fail_if(abs(tracer.floats(value)) >= 2.0**63, ValueError(message))
 
 
 def unsigned_zero(tracer: Tracer, value: Any) -> Any:

@@ -8,8 +8,11 @@ from __future__ import annotations
 import contextlib
 import inspect
 import io
+import logging
 import math
-from collections.abc import Mapping
+import time
+import warnings
+from collections.abc import Iterator, Mapping
 from types import CodeType
 from typing import Any
 
@@ -25,13 +28,17 @@ from .graph import SHIFT, Node, Ref, nodes_of
 from .ops import COMPARISONS
 from .probes import Probes, telling_points
 from .refusals import Untraceable
+from .state_types import FLOATS
 from .template import BlockTracer, InputShapes, Template
+from .traced import is_live
 from .trial import Arguments, Trial
 
-_CANDIDATES, _MOST_VALUES = 32, 100_000
+_CANDIDATES, _MOST_VALUES = 64, 100_000
 """The graph is computed at so many points, or at fewer if that would make too many values."""
+_SLOW_CALL = 1e-3
+"""Seconds. A method that takes longer is called only twice."""
 _TOLERANCE = 1e-9
-_NOISE, _SHAKES = 1e-12, 16
+_NOISE, _NOISY_RUNS = 1e-12, 16
 """To learn what rounding can do at a point, the graph is computed again with this noise."""
 
 
@@ -51,14 +58,26 @@ class CrossCheck:
             operations = tuple(node.op for node in comparison.nodes)
             key = instance.kind, settings, method, tuple(shapes.items()), operations
             if key not in self._passed:
-                with np.errstate(all="ignore"), self._quiet():
+                quiet = _silenced if self.tracer.stand_ins.reports else contextlib.nullcontext
+                with np.errstate(all="ignore"), quiet():
                     comparison.run()
                 self._passed.add(key)
 
-    def _quiet(self) -> contextlib.AbstractContextManager[Any]:
-        """What a block prints of these numbers would pass for its run's."""
-        prints = self.tracer.stand_ins.has_printed
-        return contextlib.redirect_stdout(io.StringIO()) if prints else contextlib.nullcontext()
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """What a block prints or logs of these numbers would pass for an event of its run."""
+    level, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with (
+            contextlib.redirect_stdout(sink),
+            contextlib.redirect_stderr(sink),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        logging.disable(level)
 
 
 def _runs_library_code(kind: type[Block], method: str) -> bool:
@@ -90,7 +109,9 @@ class _Comparison:
         self.outcome = template.methods[method]
         self.failures: list[Ref] = [ref for name, ref, _ in template.failures if name == method]
         self.roots = [index for refs in self.outcome.values() for index in nodes_of(refs)]
-        self.order = needed(self.graph, self.roots + [ref >> SHIFT for ref in self.failures])
+        self.decisions = template.decisions[method]
+        conditions = [ref >> SHIFT for ref in (*self.failures, *self.decisions)]
+        self.order = needed(self.graph, self.roots + conditions)
         self.nodes = [self.graph.nodes[index] for index in self.order]
 
     def run(self) -> None:
@@ -99,11 +120,17 @@ class _Comparison:
         results = {name: evaluation.of(refs) for name, refs in self.outcome.items()}
         # Where the graph fails, so would a run. That is no silent difference.
         usable = evaluation.of(np.array(self.failures, dtype=np.int64)).sum(axis=0) == 0
+        for index, node in zip(self.order, self.nodes, strict=True):
+            if node.op == "pow":
+                # Python would work out such a power of integers to the last digit.
+                usable &= ~np.isinf(evaluation.values[index]).any(axis=0)
         trial = Trial(self.tracer, self.instance, self.shapes, self.template, self.method)
-        for point in telling_points(evaluation, self.order, self.roots, usable):
+        points = telling_points(evaluation, self.order, self.roots, self.decisions, usable)
+        for number, point in enumerate(points):
+            started = time.thread_time()
             if difference := self._difference(trial, point, results):
                 raise self._refusal(point, difference)
-            if trial.is_dear:
+            if number and time.thread_time() - started > _SLOW_CALL:
                 break
 
     def _probes(self) -> Probes:
@@ -111,8 +138,15 @@ class _Comparison:
             return Probes(1, ())
         size = sum(node.size for node in self.nodes if node.op != "table")
         size += sum(map(math.prod, self.template.state.values()))
-        compared = (ref for node in self.nodes if node.op in COMPARISONS for ref in node.args)
-        constants = filter(None, map(self.graph.value, compared))
+        # abs(u - 50) < 1 is decided near 50.
+        tests = [index for index in self.order if self.graph.nodes[index].op in COMPARISONS]
+        before = (self.graph.nodes[index] for index in needed(self.graph, tests))
+        constants = (
+            -value if node.op == "add" else value
+            for node in before
+            if node.op in (*COMPARISONS, "add", "sub")
+            for value in filter(None, map(self.graph.value, node.args))
+        )
         count = min(_CANDIDATES, _MOST_VALUES // (size + 1) + 1)
         return Probes(count, (value for value in constants if abs(value) < 1e12))
 
@@ -130,7 +164,9 @@ class _Comparison:
         if op == "input":
             return self.probes.of((op, name), self.shapes[name] or ())
         if op == "own":
-            return self.probes.of((op, name), self.template.state[name], self.template.dtypes[name])
+            return self.probes.of(
+                (op, name), self.template.state[name], self.template.types[name].dtype
+            )
         if op == "tick":
             return self.probes.ticks(self.settings.time(1))
         if op == "parameter":
@@ -139,14 +175,14 @@ class _Comparison:
         return np.full((size, 1), 1.0 if op == "enabled" else 0.0)
 
     def _arguments(self, point: int) -> Arguments:
-        def value(op: str, name: str, shape: tuple[int, ...], dtype: Any = float) -> Any:
-            return self._leaf(op, name)[:, point].astype(dtype).reshape(shape)[()]
+        def value(op: str, name: str, shape: tuple[int, ...]) -> Any:
+            kind = self.template.types[name] if op == "own" else FLOATS
+            return kind.of(self._leaf(op, name)[:, point].reshape(shape))
 
         if self.method == "initial_state":
             zeros = [s if s is None else np.zeros(s)[()] for s in self.shapes.values()]
             return Arguments(0, {}, zeros)
-        dtypes = self.template.dtypes
-        state = {n: value("own", n, shape, dtypes[n]) for n, shape in self.template.state.items()}
+        state = {n: value("own", n, shape) for n, shape in self.template.state.items()}
         inputs = [s if s is None else value("input", port, s) for port, s in self.shapes.items()]
         return Arguments(int(self._leaf("tick", "")[0, point]), state, inputs)
 
@@ -157,7 +193,7 @@ class _Comparison:
         except (ZeroDivisionError, OverflowError, np.linalg.LinAlgError):
             return None
         except Exception as error:
-            is_sure = not trial.met_nan and not self._is_delicate(point)
+            is_sure = not trial.met_nan and not self._hangs_on_rounding(point)
             return f"raises {error!r} in Python, but not when compiled" if is_sure else None
         if trial.met_nan:
             # Compiled code leaves out products with zero, so a NaN need not spread as far in it.
@@ -168,9 +204,11 @@ class _Comparison:
             if name not in results:
                 return f"returns '{name}' in Python, but not when compiled"
             ours = results[name][:, point]
+            if is_live(value):
+                return "returns a signal that it has kept from being compiled"
             if not self._is_close(point, name, np.asarray(value, dtype=float).ravel(), ours):
                 part = f" for '{name}'" if len(results) > 1 else ""
-                got = shown(ours if np.ndim(value) or ours.size > 1 else ours[0])
+                got = shown(ours.reshape(self.outcome[name].shape))
                 return f"gives {shown(value)}{part} in Python, but {got} when compiled"
         return None
 
@@ -184,17 +222,17 @@ class _Comparison:
         if agrees.all():
             return True
         # Sums are rounded in another order. Could that explain it?
-        spread = abs(self._shaken(point).of(self.outcome[name]) - ours[:, None]).max(axis=1)
+        spread = abs(self._with_noise(point).of(self.outcome[name]) - ours[:, None]).max(axis=1)
         return bool(np.all(agrees | (error <= 10 * spread) | (np.isnan(spread) & ~np.isnan(ours))))
 
-    def _is_delicate(self, point: int) -> bool:
+    def _hangs_on_rounding(self, point: int) -> bool:
         """Whether rounding decides a comparison at a point."""
-        shaken = self._shaken(point)
-        tests = (shaken.values[i] for i in self.order if self.graph.nodes[i].op in COMPARISONS)
+        noisy = self._with_noise(point)
+        tests = (noisy.values[i] for i in self.order if self.graph.nodes[i].op in COMPARISONS)
         return any(np.ptp(outcomes, axis=1).any() for outcomes in tests)
 
-    def _shaken(self, point: int) -> Evaluation:
-        return self._evaluated(slice(point, point + 1), _SHAKES, _NOISE)
+    def _with_noise(self, point: int) -> Evaluation:
+        return self._evaluated(slice(point, point + 1), _NOISY_RUNS, _NOISE)
 
     def _refusal(self, point: int, difference: str) -> Untraceable:
         where = ""

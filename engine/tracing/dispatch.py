@@ -89,8 +89,7 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
         return move(tracer, function, args, kwargs)
     on_constants = function in _ALSO_ON_CONSTANTS and isinstance(args[0], Traced)
     if not (on_constants or is_live(args) or is_live(kwargs)):
-        result = function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
-        return assignable(tracer, result)
+        return _of_constants(tracer, function, args, kwargs)
     rule = _rule(function)
     with np.errstate(all="ignore"):
         if is_ufunc:
@@ -110,6 +109,17 @@ def _are_float_signals(ufunc: np.ufunc, args: Sequence[Any]) -> bool:
         elif type(value) not in (float, int, np.float64):
             return False
     return has_signal and len(args) == ufunc.nin
+
+
+def _of_constants(tracer: Tracer, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    values = plain(args)
+    result = function(*values, **{name: plain(value) for name, value in kwargs.items()})
+    for traced, copy in zip(args, values, strict=True):
+        is_view = isinstance(result, np.ndarray) and isinstance(traced, Traced)
+        if is_view and np.may_share_memory(result, copy):
+            # It is a view of a copy, and would miss a later write.
+            traced.refs.flags.writeable = False
+    return assignable(tracer, result)
 
 
 def assignable(tracer: Tracer, value: Any) -> Any:
@@ -152,7 +162,10 @@ def _check_options(function: Any, rule: Rule, args: list[Any], kwargs: dict[str,
     try:
         _signature(rule).bind(None, *args, **kwargs)
     except TypeError as error:
-        raise Untraceable(f"{function.__name__} of a signal {error}. Leave it out") from None
+        raise Untraceable(
+            f"{function.__name__} of a signal {error}. Write that step without it, or move it to "
+            "a Callback block"
+        ) from None
 
 
 def _apply_function(
@@ -167,6 +180,8 @@ def _apply_function(
     expected = _numpys_result(function, args, kwargs)
     if is_sum:
         args = [casts.cast(tracer, args[0], kwargs["dtype"]), *args[1:]]
+    if function is np.trapezoid and dtype_of(args[0]).itemsize < 8:
+        raise Untraceable("trapezoid adds in its values' own type. Make them floats first")
     if function not in ON_ANY_TYPE:
         args = [_as_floats(tracer, value) for value in args]
     result = rule(tracer, *args, **options)
@@ -180,7 +195,7 @@ def _apply_function(
     dtype = dtype_of(expected)
     casts.check_dtype(dtype)
     if dtype.kind in "iu" and function in _MAY_GROW:
-        casts.check_exact(tracer, result)
+        casts.check_product(tracer, result, dtype)
         result = casts.unsigned_zero(tracer, result)
     return casts.computed_as(tracer, result, dtype)
 

@@ -81,7 +81,11 @@ class Evaluation:
             return self.leaf(node)
         parts = [self.operand(ref, span) for ref, span in node.operands()]
         if self.noise and node.op not in _EXACT:
-            parts = [self._shaken(part, index + i / 4) for i, part in enumerate(parts)]
+            parts = [self._noisy(part, index + i / 4) for i, part in enumerate(parts)]
+        if self.noise and node.op in ("eq", "ne"):
+            # Noise never makes two numbers equal, as other rounding might.
+            is_near = np.isclose(parts[0], parts[1], rtol=100 * self.noise, atol=0)
+            parts[1] = np.where(is_near & (np.arange(self.points) % 2 == 0), *parts)
         if node.op in ELEMENTWISE:
             values: np.ndarray = ELEMENTWISE[node.op](*parts).astype(float, copy=False)
             return values if len(values) == node.size else np.repeat(values, node.size, axis=0)
@@ -119,7 +123,9 @@ class Evaluation:
         later = np.tile(rows[-1], (count - len(rows), 1))
         return np.concatenate([self.spread(carried), *rows, later])
 
-    def _shaken(self, values: np.ndarray, seed: float) -> np.ndarray:
+    def _noisy(self, values: np.ndarray, seed: float) -> np.ndarray:
         elements = np.arange(len(values) * self.points, dtype=float).reshape(-1, self.points)
-        shaken: np.ndarray = values * (1 + self.noise * (2 * random(elements, seed) - 1))
-        return shaken
+        error = self.noise * (2 * random(elements, seed) - 1)
+        # The sign of a zero is as uncertain, since products with zero are left out.
+        noisy: np.ndarray = np.where(values == 0, 0 * error, values * (1 + error))
+        return noisy

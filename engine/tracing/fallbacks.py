@@ -14,9 +14,10 @@ from . import arrays
 from .branches import Outcome
 from .graph import ONE, Refs
 from .refusals import FAILURES
+from .state_types import FLOATS, StateType
 from .surroundings import Surroundings
 from .template import Template, Tracing
-from .traced import FLOAT, INT, DType, Traced
+from .traced import INT, Traced
 from .unknown import Unknown
 
 
@@ -93,13 +94,13 @@ class Sampling(Tracing):
     def value(self, op: str, name: str, shape: Shape) -> Any:
         if op == "own":
             initial = self.owner.graph.values(self.template.methods["initial_state"][name])
-            return np.full(shape, initial, self.template.dtypes[name])[()]
+            return self.template.types[name].of(np.full(shape, initial))
         return super().value(op, name, shape) if name == self.live_input else _irregular(shape)
 
-    def dtype(self, method: str, part: str, value: Any) -> DType:
+    def state_type(self, method: str, part: str, value: Any) -> StateType:
         # Among numbers, nothing would tell that an array of integers has cut a fraction off.
-        dtype = super().dtype(method, part, value)
-        return FLOAT if dtype == INT and np.ndim(value) else dtype
+        found = super().state_type(method, part, value)
+        return FLOATS if found.dtype == INT and np.ndim(value) else found
 
     def context(self, method: str) -> Context:
         return Context(step=float(self.owner.model.settings.step))

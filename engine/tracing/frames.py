@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import dis
-import functools
 import linecache
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FrameType, TracebackType
+from types import FrameType, TracebackType
 from typing import Any, TypeVar
+
+from .bytecode import habits, is_raise
 
 E = TypeVar("E", bound=BaseException)
 _LIBRARY = __name__.split(".")[0] + "."
-_RAISE, _ENTER_HANDLER = dis.opmap["RAISE_VARARGS"], dis.opmap["PUSH_EXC_INFO"]
 
 
 class Globals(dict[str, Any]):
@@ -88,19 +87,17 @@ def is_blocks_raise(error: BaseException) -> bool:
     entry = origin(error)
     if entry is None or not isinstance(entry.tb_frame.f_globals, Globals):
         return False
-    return entry.tb_frame.f_code.co_code[entry.tb_lasti] == _RAISE
-
-
-@functools.lru_cache(maxsize=4096)
-def has_handler(code: CodeType) -> bool:
-    """Whether a function, or one defined in it, has a `try` or a `with`."""
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return _ENTER_HANDLER in code.co_code[::2] or any(map(has_handler, inner))
+    return is_raise(entry.tb_frame.f_code, entry.tb_lasti)
 
 
 def may_be_caught() -> bool:
     """Whether the user's code might catch an error that is raised now."""
-    return any(has_handler(frame.f_code) for frame in _users_frames())
+    return any(habits(frame.f_code).catches for frame in _users_frames())
+
+
+def may_be_reported() -> bool:
+    """Whether the user's code might print or log a text that is made now."""
+    return any(habits(frame.f_code).reports for frame in _users_frames())
 
 
 @contextlib.contextmanager

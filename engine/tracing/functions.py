@@ -64,7 +64,14 @@ def _where(tracer: Tracer, condition: Any, *choices: Any) -> Any:
     dtype = np.result_type(
         *(dtype_of(c).type().item() if is_python_number(c) else dtype_of(c) for c in choices)
     )
-    check_dtype(dtype)
+    if dtype == np.float32:
+        # Choosing is exact in any width.
+        fits = (is_live(c) and np.can_cast(dtype_of(c), dtype) for c in choices)
+        choices = tuple(
+            c if f else cast(tracer, c, dtype) for c, f in zip(choices, fits, strict=True)
+        )
+    else:
+        check_dtype(dtype)
     return computed_as(tracer, select(tracer, condition, *choices), dtype)
 
 
@@ -235,7 +242,7 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
 
 
 def _interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    if not is_live(xp) and not np.isfinite(plain(xp)).all():
+    if not is_live(xp) and not np.isfinite(plain(xp)[:-1]).all():
         raise Untraceable("the points of this table should be finite. It is level past its ends")
     widths = xp[1:] - xp[:-1]
     slopes = np.append((fp[1:] - fp[:-1]) / np.where(widths == 0, 1.0, widths), 0.0)
@@ -284,6 +291,8 @@ def _array(
         is_array = isinstance(value, Traced) and not isinstance(value, PythonNumber)
         value = (cast if is_array else cast_number)(tracer, value, np.dtype(dtype))
     value = tracer.array(value)
+    if order and np.ndim(value):
+        value = value.like(np.asarray(value.refs, order=order))
     value = np.reshape(value, (1,) * (ndmin - np.ndim(value)) + np.shape(value))
     return value.copy() if copy else value
 
@@ -373,7 +382,6 @@ FUNCTIONS: dict[Any, Rule] = {
     np.nan_to_num: _nan_to_num,
     **dict.fromkeys((np.round, np.around), _round),
     np.fix: lambda _, x: np.trunc(x),
-    np.real: lambda _, x: x,
     np.sinc: _sinc,
     np.diff: _diff,
     np.polyval: _polyval,
@@ -385,13 +393,13 @@ FUNCTIONS: dict[Any, Rule] = {
     np.pad: _pad,
     np.average: _average,
 }
-ON_ANY_TYPE = (np.any, np.all, np.select, np.take, np.put, np.putmask, np.pad, np.diff, np.real)
+ON_ANY_TYPE = (np.any, np.all, np.select, np.take, np.put, np.putmask, np.pad, np.diff)
 """The functions whose rules get their arguments as they are."""
 
 CONSTRUCTORS: dict[Any, Rule] = {
     np.array: _array,
     **dict.fromkeys((np.asarray, np.asanyarray), functools.partial(_array, copy=False)),
-    np.ascontiguousarray: functools.partial(_array, copy=False, ndmin=1),
+    np.ascontiguousarray: functools.partial(_array, copy=False, order="C", ndmin=1),
     np.astype: _astype,
     np.where: _where,
     np.full: _full,

@@ -46,8 +46,8 @@ def stored(tracer: Tracer, array: Any, value: Any) -> Any:
         )
     if not array.refs.flags.writeable:
         raise Untraceable(
-            "this array is read-only, as parameters and global arrays are. Assign into a copy, "
-            "and keep what changes in the state x"
+            "this array is read-only: it is a parameter or a global, or NumPy has made a view of "
+            "it that cannot be followed. Assign into a copy, and keep what changes in the state x"
         )
     source = dtype_of(value)
     if source == array.dtype:

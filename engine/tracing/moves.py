@@ -20,8 +20,10 @@ def named(names: str) -> list[Any]:
 _OF_ONE = named("""
     reshape ravel transpose swapaxes moveaxis squeeze expand_dims broadcast_to copy roll flip flipud
     fliplr rot90 tile repeat resize delete diag diagflat diagonal tril triu split hsplit vsplit
-    array_split concatenate stack hstack vstack dstack column_stack block
+    array_split concatenate stack hstack vstack dstack column_stack block real rollaxis unstack
+    matrix_transpose
 """)
+_OF_ONE.append(np.lib.stride_tricks.sliding_window_view)
 _OF_EACH = named("atleast_1d atleast_2d atleast_3d broadcast_arrays meshgrid")
 _IN_PLACE = named("fill_diagonal copyto")
 MOVES = {*_OF_ONE, *_OF_EACH, *_IN_PLACE, np.append, np.insert}

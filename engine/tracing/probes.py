@@ -11,7 +11,7 @@ import numpy as np
 
 from ..context import Shape
 from .evaluation import Evaluation
-from .graph import SHIFT
+from .graph import SHIFT, Ref
 from .ops import random
 from .traced import FLOAT, DType
 
@@ -55,7 +55,7 @@ def _draw(size: int, count: int, seed: int, thresholds: tuple[float, ...]) -> np
     # The later digits of a random number are further random numbers.
     pick, closeness = share * 2**10 % 1, share * 2**20 % 1
     near = np.take(thresholds, (pick * len(thresholds)).astype(int))
-    reach = np.where(near == 0, 3, abs(near)) * 10 ** (1 - 3 * closeness)
+    reach = np.where(near == 0, 3, abs(near)) * 10 ** (1 - 4 * closeness)
     values: np.ndarray = near + np.where(closeness < 0.85, signed * reach, 0)
     # Positive, of either sign, whole, zero and large. Few digits read better in a message.
     first = (0.1 + share, 3 * signed, np.rint(3 * signed), 0 * share, 1e5 * signed)
@@ -65,11 +65,19 @@ def _draw(size: int, count: int, seed: int, thresholds: tuple[float, ...]) -> np
 
 
 def telling_points(
-    evaluation: Evaluation, order: list[int], roots: list[int], usable: np.ndarray
+    evaluation: Evaluation,
+    order: list[int],
+    roots: list[int],
+    decisions: Iterable[Ref],
+    usable: np.ndarray,
 ) -> list[int]:
     """The first few usable points, and then each time the one that takes most new branches."""
     points: list[int] = np.flatnonzero(usable)[:_LEAST_POINTS].tolist()
     branches = _branches(evaluation, order, roots, _bits(usable))
+    # An `if` whose branches give the same graph has left no select.
+    for decision in decisions:
+        holds = evaluation.spread(evaluation.operand(decision, 1))[0] != 0
+        branches |= {_bits(usable & holds), _bits(usable & ~holds)}
     while len(points) < _MOST_POINTS:
         chosen = sum(1 << point for point in points)
         branches = {taken for taken in branches if taken and not taken & chosen}

@@ -14,13 +14,15 @@ from .refusals import FAILURES, Untraceable
 from .standins import StandIns, hidden_state
 from .surroundings import Surroundings
 
+_MOST_OBJECTS = 300
+
 
 class Purity:
     """Checks the calls of one block's traced methods."""
 
     def __init__(self, stand_ins: StandIns, block: Block) -> None:
         self.stand_ins, self.tracer = stand_ins, stand_ins.tracer
-        self.surroundings = Surroundings(stand_ins.is_users)
+        self.surroundings = Surroundings(stand_ins.is_users, _MOST_OBJECTS)
         self.surroundings.add(block)
 
     def checked(self, method: str, call: Callable[[], Outcome]) -> Outcome:
@@ -28,8 +30,9 @@ class Purity:
         graph, failures = self.tracer.graph, self.tracer.failures
         constants = len(graph.constants) + len(graph.tables)
         outcome = self._watched(call)
-        # What a library draws or counts out of our sight would have come in as a new constant.
-        if len(graph.constants) + len(graph.tables) > constants:
+        # A library may keep state out of our sight, and a draw comes in as a new constant.
+        has_new_constant = len(graph.constants) + len(graph.tables) > constants
+        if has_new_constant or not self.surroundings.is_complete:
             known = len(failures)
             if not same(self._watched(call), outcome):
                 raise Untraceable(
@@ -40,11 +43,28 @@ class Purity:
             del failures[known:]
         return outcome
 
+    def pure_body(self, body: Callable[..., Any]) -> Callable[..., Any]:
+        """The body of a loop, which is traced once and so must not write its method's variables."""
+
+        def checked(*arguments: Any) -> Any:
+            variables = Surroundings(self.stand_ins.is_users, _MOST_OBJECTS)
+            variables.add(body)
+            returned = body(*arguments)
+            if place := variables.changed():
+                raise Untraceable(f"a loop's body changes {place}. Make that a carried value")
+            return returned
+
+        return checked
+
     def _watched(self, call: Callable[[], Outcome]) -> Outcome:
         self.stand_ins.surroundings, self.tracer.guarded = self.surroundings, True
         try:
+            self.tracer.text_refusal = None
             with self.stand_ins.handlers.watched():
-                return call()
+                outcome = call()
+            if self.tracer.text_refusal:
+                raise self.tracer.text_refusal
+            return outcome
         finally:
             self.stand_ins.surroundings, self.tracer.guarded = None, False
             if place := self.surroundings.changed():

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .casts import cast, cast_number
+from .casts import cast, cast_number, computed_as, unsigned_zero
+from .frames import may_be_caught
 from .refusals import Untraceable, as_on_numbers
 from .traced import BOOL, FLOAT, INT, PYTHON_NUMBERS, Traced, Tracer, dtype_of, is_live
 
@@ -40,6 +41,8 @@ class PythonNumber(Traced):
         return to_python(self.tracer, abs(_for_arithmetic(self)))
 
     def __invert__(self) -> Any:
+        if self.dtype == BOOL:
+            raise Untraceable("~ makes -1 or -2 of Python's own booleans. Write `not`")
         return to_python(self.tracer, ~_for_arithmetic(self))
 
 
@@ -52,6 +55,8 @@ def to_python(tracer: Tracer, value: Any) -> Any:
     if not is_live(value):
         return np.asarray(value).item()
     dtype = {"b": BOOL, "f": FLOAT}.get(value.dtype.kind, INT)
+    if dtype == BOOL and tracer.guarded and tracer.branches_on_booleans:
+        return bool(value)
     return PythonNumber(tracer, value.refs, dtype)
 
 
@@ -70,12 +75,19 @@ def _operate(tracer: Tracer, operation: Any, left: Any, right: Any) -> Any:
         tracer.raise_if(b == 0, ZeroDivisionError("division by zero"))
     if operation is divmod:
         return tuple(to_python(tracer, part) for part in divmod(a, b))
+    is_whole = dtype_of([a, b]) == INT
+    if operation is pow:
+        # The sign of the exponent decides the type. Where no branch can be taken, it is float.
+        is_whole = is_whole and (tracer.guarded or not is_live(b)) and bool(b >= 0)
+    if is_whole and operation in (pow, operator.mul):
+        # Python's integers do not overflow, and a large one is near enough to its float.
+        value = operation(tracer.floats(a), tracer.floats(b))
+        value = unsigned_zero(tracer, np.rint(value) if operation is pow else value)
+        return to_python(tracer, computed_as(tracer, value, INT))
     return to_python(tracer, _power(tracer, a, b) if operation is pow else operation(a, b))
 
 
 def _power(tracer: Tracer, base: Any, exponent: Any) -> Any:
-    if dtype_of([base, exponent]) == INT and exponent >= 0:
-        return base**exponent
     power = (base * 1.0) ** exponent
     if not tracer.guarded:
         return power
@@ -86,8 +98,9 @@ def _power(tracer: Tracer, base: Any, exponent: Any) -> Any:
         np.logical_and(base < 0, exponent != np.floor(exponent)),
         ValueError("Python's power of a negative number is complex. Take that of its abs()"),
     )
-    overflows = np.isinf(power) & np.isfinite(base) & np.isfinite(exponent)
-    tracer.raise_if(overflows, OverflowError("a power is out of range"))
+    if may_be_caught():
+        overflows = np.isinf(power) & np.isfinite(base) & np.isfinite(exponent)
+        tracer.raise_if(overflows, OverflowError("a power is out of range"))
     return power
 
 
@@ -146,8 +159,9 @@ def _convert(kind: type, value: Any) -> Any:
         raise as_on_numbers(TypeError(f"{kind.__name__} takes one number. Use x.astype on arrays"))
     number = Traced(tracer, value.refs.reshape(()), value.dtype)
     if kind is int and number.dtype == FLOAT and tracer.guarded:
-        tracer.raise_if(np.isnan(number), ValueError("cannot convert NaN to an integer"))
-        tracer.raise_if(np.isinf(number), OverflowError("cannot convert infinity to an integer"))
+        if may_be_caught():
+            tracer.raise_if(np.isinf(number), OverflowError("infinity is no integer"))
+        tracer.raise_if(~np.isfinite(number), ValueError("NaN or infinity is no integer"))
     return to_python(tracer, cast(tracer, number, dtype))
 
 
@@ -158,10 +172,10 @@ def _tracer_of(value: Any) -> Tracer:
     return value.tracer
 
 
-def impostor(kind: type, call: Callable[..., Any]) -> Any:
+def stand_in_type(kind: type, call: Callable[..., Any]) -> Any:
     """A type that is called as `call`, and otherwise passes for `kind`, also as a dtype."""
 
-    class Impostor(type):
+    class StandInType(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return call(*args, **kwargs)
 
@@ -180,7 +194,7 @@ def impostor(kind: type, call: Callable[..., Any]) -> Any:
         def __hash__(cls) -> int:
             return hash(kind)
 
-    return Impostor(kind.__name__, (), {"__wrapped__": kind})
+    return StandInType(kind.__name__, (), {"__wrapped__": kind})
 
 
 @functools.cache
@@ -190,7 +204,7 @@ def number_type(kind: type) -> Any:
     def call(value: Any = 0, *args: Any, **kwargs: Any) -> Any:
         return _convert(kind, value) if is_live(value) else kind(value, *args, **kwargs)
 
-    return impostor(kind, call)
+    return stand_in_type(kind, call)
 
 
 def as_numbers(value: Any) -> Any:
@@ -205,6 +219,11 @@ def _extreme(builtin: Any, beats: np.ufunc) -> Callable[..., Any]:
         items = list(args[0] if len(args) == 1 else args)
         if kwargs or not is_live(items) or any(isinstance(i, tuple) or np.ndim(i) for i in items):
             return builtin(items, **kwargs)
+        # The result has the type of the item that wins, which a select cannot follow.
+        kinds = {type(as_numbers(item)) for item in items}
+        is_narrow = any(d != BOOL and d.itemsize < 8 for d in map(dtype_of, items))
+        if len(kinds) > 1 and (is_narrow or may_be_caught()):
+            return builtin(items)
         best = functools.reduce(lambda best, item: np.where(beats(item, best), item, best), items)
         return to_python(_tracer_of(items), best) if all(map(is_python_number, items)) else best
 

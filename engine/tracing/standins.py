@@ -11,21 +11,22 @@ import builtins
 import collections
 import functools
 import io
-import operator
 import sys
 import time
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..block import Block, assemble, field_values
 from ..installed import is_local
+from .bytecode import habits
 from .dispatch import assignable, dispatch
-from .frames import Globals, has_handler
-from .python import BUILTINS, INDEXABLE, as_numbers, impostor, number_type
-from .refusals import Handlers, Untraceable
+from .frames import Globals
+from .handlers import Handlers, no_traps
+from .python import BUILTINS, INDEXABLE, as_numbers, number_type, stand_in_type
+from .refusals import Untraceable
 from .surroundings import Surroundings, slots_of
 from .traced import Traced, Tracer, dtype_of, is_live
 
@@ -83,20 +84,16 @@ class StandIns:
         self.handlers = Handlers()
         self.surroundings: Surroundings | None = None
         """Where to note what the running method reaches."""
-        self.has_printed = False
+        self.reports = False
+        """Whether the user's code seems to print, log or warn."""
         self.builtins = vars(builtins) | BUILTINS
         self.builtins |= {
             "__import__": lambda *args: self.reached(builtins.__import__(*args)),
             "isinstance": lambda value, kinds: isinstance(as_numbers(value), self._real(kinds)),
-            "type": impostor(type, self._type_of),
-            "print": self._print,
+            "type": stand_in_type(type, self._type_of),
         }
         if quiet:
             self.builtins |= dict.fromkeys(("print", "breakpoint"), lambda *_, **__: None)
-
-    def _print(self, *args: Any, **kwargs: Any) -> None:
-        self.has_printed = True
-        print(*args, **kwargs)
 
     def _real(self, kinds: Any) -> Any:
         """Classes without their stand-ins, of which an object from outside is no instance."""
@@ -136,8 +133,15 @@ class StandIns:
         """What `copy` stands for, also if it was made while tracing."""
         if id(copy) in self._originals:
             return self._originals[id(copy)]
-        if isinstance(copy, types.MethodType):
+        if (
+            isinstance(copy, types.MethodType)
+            or id(getattr(copy, "__self__", 0)) in self._originals
+        ):
             return getattr(self.original(copy.__self__), copy.__name__)
+        if isinstance(copy, functools.partial):
+            keywords = {name: self.original(item) for name, item in copy.keywords.items()}
+            arguments = map(self.original, copy.args)
+            return functools.partial(self.original(copy.func), *arguments, **keywords)
         if isinstance(copy, types.FunctionType) and isinstance(copy.__globals__, Globals):
             real, name = copy.__globals__.real, copy.__name__
             defaults = tuple(map(self.original, copy.__defaults__ or ()))
@@ -146,6 +150,10 @@ class StandIns:
         if type(copy) in self._types.values():
             return _converted(copy, type(copy).__bases__[0], self.original)
         return copy
+
+    def is_from_outside(self, value: Any) -> bool:
+        """Whether traced code got hold of an object, and did not make it."""
+        return id(value) in self._copies
 
     def block_type(self, kind: type[Block]) -> type[Block]:
         self.packages.add(kind.__module__.split(".")[0])
@@ -189,20 +197,22 @@ class StandIns:
         if isinstance(member, staticmethod | classmethod):
             return type(member)(self.of(member.__func__))
         if isinstance(member, functools.cached_property):
-            return functools.cached_property(lambda owner: self._derive(member.func, owner))
+            return functools.cached_property(lambda owner: self._derive(member, owner))
         if isinstance(member, property):
             return property(self.of(member.fget), self.of(member.fset))
         return self.of(member)
 
-    def _derive(self, function: Callable[[Any], Any], owner: Any) -> Any:
+    def _derive(self, member: functools.cached_property[Any], owner: Any) -> Any:
         """A cached property. Of plain parameters it is plain Python, so anything works in it."""
+        function = member.func
         fields = {name: value for name, value in vars(owner).items() if name != "context"}
         if not isinstance(owner, Block) or any(map(is_live, fields.values())):
             derived = self.reached(function)(owner)
-            if self.surroundings:
-                self.surroundings.add(derived)
-            return derived
-        return self.reached(function(self.original(owner)))
+        else:
+            derived = self.of(function(self.original(owner)))
+        if self.surroundings:
+            self.surroundings.add_cached(owner, str(member.attrname), derived)
+        return derived
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -241,7 +251,7 @@ class StandIns:
         return _Proxy(value, lambda member: member, functools.partial(self._call, value))
 
     def _container(self, value: Any) -> Any:
-        """An object with its contents copied. One that nothing changes in stays itself."""
+        """An object with its contents copied. One of a library stays itself."""
         kind = type(value)
         if isinstance(value, Block):
             values = {name: self.of(item) for name, item in field_values(value).items()}
@@ -251,14 +261,20 @@ class StandIns:
         if isinstance(value, types.MethodType):
             return types.MethodType(self.of(value.__func__), self.of(value.__self__))
         if kind is collections.deque:
-            return value.copy()
-        if kind is dict:
-            copy = {key: self.of(item) for key, item in value.items()}
-            return value if all(map(operator.is_, copy.values(), value.values())) else copy
+            return kind(map(self.of, value), value.maxlen)
+        if kind in (dict, collections.OrderedDict, collections.defaultdict):
+            copy = value.copy()
+            copy.clear()
+            copy.update({self.of(key): self.of(item) for key, item in value.items()})
+            return copy
+        if kind in (set, frozenset):
+            return kind(map(self.of, value))
+        if kind is types.SimpleNamespace:
+            return kind(**self.of(vars(value)))
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return self.of(kind)._make(map(self.of, value))
         if kind in INDEXABLE:
-            return INDEXABLE[kind](map(self.of, value)) if _is_data(value) else value
+            return INDEXABLE[kind](map(self.of, value))
         if kind is not object and all(map(self._is_users_class, kind.__mro__[:-1])):
             return _converted(value, self._class(kind), self.of)
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
@@ -284,8 +300,12 @@ class StandIns:
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         real = function.__globals__
         namespace = self._globals.setdefault(id(real), Globals(real, self.reached, self.builtins))
-        if namespace.is_users and has_handler(function.__code__):
-            self.handlers.notice()
+        if namespace.is_users:
+            found = habits(function.__code__)
+            self.reports |= found.reports
+            self.tracer.branches_on_booleans |= found.tests_identity
+            if found.catches:
+                self.handlers.notice()
         defaults = tuple(map(self.of, function.__defaults__ or ()))
         cells = tuple(_converted_cell(cell, self.of) for cell in function.__closure__ or ())
         copy = types.FunctionType(function.__code__, namespace, None, defaults, cells)
@@ -321,15 +341,8 @@ def _is_number_type(value: Any) -> bool:
 
 def _without_traps(function: Any, **settings: Any) -> Any:
     if any(setting in ("raise", "call") for setting in settings.values()):
-        raise Untraceable(
-            "compiled code does not trap floating-point errors. Test the operands with an `if`"
-        )
+        raise no_traps()
     return function(**settings)
-
-
-def _is_data(items: Sequence[Any]) -> bool:
-    """An empty list, or one of a single number, is rather a log or a counter of a Callback's."""
-    return len(items) > 1 or any(isinstance(item, np.ndarray) for item in items)
 
 
 def _is_impure(value: Any) -> bool:

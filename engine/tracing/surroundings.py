@@ -9,6 +9,7 @@ import array
 import collections
 import contextlib
 import functools
+import math
 import operator
 import sys
 import types
@@ -20,11 +21,13 @@ import numpy as np
 
 from ..block import Block
 from . import frames
+from .bytecode import habits
 from .traced import Traced, is_live
 
 Namespace = dict[str, Any]
 _VALUES = (float, int, complex, str, bytes, np.generic, type(None))
 _SEQUENCES = (list, collections.deque, bytearray, array.array)
+_CONTAINERS = (*_SEQUENCES, tuple, dict, set, frozenset)
 _MISSING = object()
 
 
@@ -51,12 +54,21 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 class Surroundings:
-    """`is_users` tells from a module's globals whether its code is to be followed."""
+    """`is_users` tells from a module's globals whether its code is to be followed.
 
-    def __init__(self, is_users: Callable[[Namespace], bool]) -> None:
-        self._is_users = is_users
+    With `most_objects`, large data is left out, so that comparing is quick.
+    """
+
+    def __init__(
+        self, is_users: Callable[[Namespace], bool], most_objects: float = math.inf
+    ) -> None:
+        self._is_users, self._most_objects = is_users, most_objects
+        self.is_complete = True
+        """False once something is within reach whose changes would not all show."""
         self._seen: dict[object, Any] = {}
         self._places: list[_Place] = []
+        self._attributes: list[tuple[Namespace, set[str]]] = []
+        """Of each of the user's objects, with the names that it had at first."""
 
     def changed(self) -> str | None:
         """The name of a place that holds something else than at first."""
@@ -66,6 +78,9 @@ class Surroundings:
         for place in self._places:
             if place.has_changed():
                 place.write(place.first)
+        for attributes, first in self._attributes:
+            for cached in attributes.keys() - first:
+                del attributes[cached]
 
     @contextlib.contextmanager
     def as_at_first(self) -> Iterator[None]:
@@ -80,12 +95,24 @@ class Surroundings:
                 place.write(contents)
 
     def add(self, value: Any) -> None:
-        """Note a value and all that can be reached through it."""
-        waiting = [value]
-        while waiting:
-            value = waiting.pop()
+        """Note a value and all that can be reached through it, the nearest first."""
+        waiting, noted = collections.deque([value]), 0
+        while waiting and noted < self._most_objects:
+            value = waiting.popleft()
             if not isinstance(value, _VALUES) and self._is_new(id(value), value):
                 waiting.extend(self._note(value))
+                noted += 1
+        self.is_complete &= not waiting
+
+    def add_cached(self, owner: Any, name: str, value: Any) -> None:
+        """Note the value that a cached property has just found, and is about to keep."""
+        if id(owner) in self._seen:
+            own = vars(owner)
+            place = f"the cached property '{name}'"
+            self._places.append(
+                _Place(place, lambda: [own.get(name, value)], lambda _: own.pop(name, None))
+            )
+            self.add(value)
 
     def _is_new(self, key: object, value: Any) -> bool:
         # The value is kept so that its id is not reused.
@@ -96,13 +123,15 @@ class Surroundings:
     def _note(self, value: Any) -> Iterable[Any]:
         """Note the places of one object. Returns the objects that it leads to."""
         if isinstance(value, Traced | np.ndarray):
-            self._note_array(value.refs if isinstance(value, Traced) else value)
-            return ()
+            values = value.refs if isinstance(value, Traced) else np.asarray(value)
+            self._note_array(values)
+            return values.flat if values.dtype == object else ()
         if isinstance(value, types.FunctionType):
             return self._note_function(value)
         if isinstance(value, type):
             return self._note_class(value)
         if isinstance(value, types.ModuleType):
+            self.is_complete = False
             return ()
         if (parts := _parts_of_callable(value)) is not None:
             return parts
@@ -112,17 +141,23 @@ class Surroundings:
         def write(saved: list[Any]) -> None:
             np.copyto(values, np.frombuffer(saved[0], values.dtype).reshape(values.shape))
 
-        if type(values) is np.ndarray and values.flags.writeable and not values.dtype.hasobject:
+        if not values.flags.writeable:
+            return
+        if values.dtype.hasobject or values.size > 100 * self._most_objects:
+            self.is_complete = False
+        else:
             self._places.append(_Place("an array", lambda: [values.tobytes()], write))
 
     def _note_items(self, value: Any) -> Iterable[Any]:
-        name = f"a {type(value).__name__}"
+        name = f"the contents of its {type(value).__name__}"
         if isinstance(value, dict):
             self._note_mapping(name, value.copy, value.__setitem__, value.pop)
-            return value.values()
+            return [*value, *value.values()]
         if isinstance(value, (*_SEQUENCES, set)):
             self._places.append(_Place(name, lambda: list(value), lambda x: _refill(value, x)))
-        return value if isinstance(value, list | tuple | collections.deque) else ()
+        return (
+            value if isinstance(value, list | tuple | set | frozenset | collections.deque) else ()
+        )
 
     def _note_mapping(
         self,
@@ -149,26 +184,33 @@ class Surroundings:
     def _note_attributes(self, owner: Any) -> Iterable[Any]:
         kind = type(owner)
         is_open = isinstance(owner, Block | types.SimpleNamespace) or self._is_users_class(kind)
-        if not is_open and not hasattr(owner, "__dict__"):
+        if not is_open and (kind in _CONTAINERS or frames.is_library_module(_module_of(kind))):
             return ()
-        read = functools.partial(_attributes, owner)
+        self.is_complete &= is_open
+        names = set(getattr(owner, "__dict__", ())) - {"context"}
+        if is_open and hasattr(owner, "__dict__"):
+            self._attributes.append((vars(owner), names))
+        read = functools.partial(_attributes, owner, names)
         first = read()
 
-        def of_a_librarys() -> Namespace:
-            # It may fill caches of its own.
+        def without_caches() -> Namespace:
+            # A library's object may keep those under private names.
             public = {name for name in first if not name.startswith("_")}
             return first | {k: v for k, v in read().items() if k in public or is_live(v)}
 
         self._note_mapping(
-            f"an attribute of a {kind.__name__}",
-            read if is_open else of_a_librarys,
+            f"an attribute of its {kind.__name__}",
+            read if is_open else without_caches,
             functools.partial(object.__setattr__, owner),
             functools.partial(object.__delattr__, owner),
         )
-        return (kind, *first.values()) if is_open else ()
+        if is_open:
+            return kind, *first.values()
+        # Its data is followed, but not its other objects: a logger leads to all that was logged.
+        return [v for name, v in first.items() if name[0] != "_" and _is_data(v)]
 
     def _is_users_class(self, kind: type) -> bool:
-        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        namespace = _module_of(kind)
         return self._is_users(namespace) and not frames.is_library_module(namespace)
 
     def _note_class(self, kind: type) -> Iterable[Any]:
@@ -187,7 +229,10 @@ class Surroundings:
     def _note_function(self, function: types.FunctionType) -> Iterable[Any]:
         namespace, code = function.__globals__, function.__code__
         is_traced = isinstance(namespace, frames.Globals)
-        if frames.is_library_module(namespace) or not (is_traced or self._is_users(namespace)):
+        if frames.is_library_module(namespace):
+            return ()
+        if not (is_traced or self._is_users(namespace)):
+            self.is_complete = False
             return ()
         own = vars(function)
         self._note_mapping(f"an attribute of {code.co_name}", own.copy, own.__setitem__, own.pop)
@@ -197,7 +242,7 @@ class Surroundings:
                 self._places.append(_cell(name, cell))
                 found += self._places[-1].first
         if not is_traced:
-            return found + self._note_globals(namespace, _names_in(code))
+            return found + self._note_globals(namespace, habits(code).names)
         # What a traced function reads of its globals is added as it does so.
         if self._is_new(id(namespace), namespace):
             read = functools.partial(_without_dunders, namespace)
@@ -218,6 +263,18 @@ class Surroundings:
                 if is_users and not any(vars(value) is known for known in namespaces):
                     namespaces.append(vars(value))
         return found
+
+
+def _module_of(kind: type) -> Namespace:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
+
+
+def _is_data(value: Any, depth: int = 2) -> bool:
+    """Whether it is an array, or a container of nothing but such data."""
+    if type(value) not in _CONTAINERS:
+        return isinstance(value, (np.ndarray, *_VALUES))
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_data(item, depth - 1) for item in items)
 
 
 def _global(namespace: Namespace, name: str) -> _Place:
@@ -273,14 +330,14 @@ def _parts_of_callable(value: Any) -> Iterable[Any] | None:
     return None
 
 
-def _attributes(owner: Any) -> Namespace:
-    """An object's own attributes, without those that may be written: caches, and the context."""
+def _attributes(owner: Any, first: set[str]) -> Namespace:
+    """An object's own attributes, without the context and the caches that it has filled since."""
     kind = type(owner)
     slots = {name: getattr(owner, name) for name in slots_of(kind) if hasattr(owner, name)}
     return slots | {
         name: value
         for name, value in getattr(owner, "__dict__", {}).items()
-        if not isinstance(getattr(kind, name, None), functools.cached_property)
+        if name in first or not isinstance(getattr(kind, name, None), functools.cached_property)
     }
 
 
@@ -304,9 +361,3 @@ def _members(kind: type) -> Namespace:
 
 def _without_dunders(namespace: Namespace) -> Namespace:
     return {name: value for name, value in namespace.items() if not name.startswith("__")}
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> frozenset[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset(code.co_names).union(*map(_names_in, inner))

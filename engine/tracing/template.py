@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..block import Block, Trait, assemble, defines, is_library
-from ..calls import Call, Calls
+from ..calls import Call, Calls, is_same_function
 from ..context import Context, Shape
 from ..frontend.model import Instance, Model
 from ..parameters import Reader, is_numeric
@@ -25,7 +25,8 @@ from .purity import Purity
 from .python import PythonNumber, is_python_number
 from .refusals import FAILURES
 from .standins import StandIns
-from .traced import BOOL, FLOAT, INT, DType, Traced, Tracer, dtype_of, is_live
+from .state_types import FLOATS, READINGS, Reading, StateType
+from .traced import BOOL, FLOAT, INT, DType, Traced, Tracer, is_live
 
 SEED = "$seed"
 MAX_ELEMENTS = 30_000_000
@@ -37,8 +38,9 @@ class Template:
     """A block's methods as graphs of the leaves `input`, `own`, `continuous` and `enabled`."""
 
     state: dict[str, Shape] = field(default_factory=dict)
-    dtypes: dict[str, DType] = field(default_factory=dict)
-    """Of the state's parts: float, unless they only ever hold booleans or integers."""
+    types: dict[str, StateType] = field(default_factory=dict)
+    decisions: dict[str, set[Ref]] = field(default_factory=dict)
+    """By method: the conditions of its `if`s."""
     methods: dict[str, Outcome] = field(default_factory=dict)
     failures: list[tuple[str, Ref, BaseException]] = field(default_factory=list)
     """Each with the method that raises it, and its condition."""
@@ -66,7 +68,7 @@ class BlockTracer:
         self.first_values: dict[str, Any] = {}
         """Those of the parameters."""
         self.calls: list[Call] = []
-        self._call_numbers: dict[object, int] = {}
+        self._call_numbers: dict[object, list[int]] = {}
         self.shape_of = calls.shape_of
         self._reader = Reader(model.definitions, self._parameter)
         self._seed = self._parameter(SEED, model.settings.seed)
@@ -99,14 +101,7 @@ class BlockTracer:
         """Trace with as few fields pinned as compiling needs. `state` has shapes to start from."""
 
         def attempt(fields: Collection[str]) -> Template:
-            tracing = Tracing(self, instance, shapes, fields)
-            try:
-                return tracing.run(state or {})
-            except FAILURES:
-                # The 0 that a state starts from may be meant as a float.
-                if INT not in tracing.template.dtypes.values():
-                    raise
-            return Tracing(self, instance, shapes, fields, keeps_integers=False).run(state or {})
+            return self._trace_in_some_type(instance, shapes, state or {}, fields)
 
         try:
             return attempt(pinned)
@@ -118,6 +113,29 @@ class BlockTracer:
             with contextlib.suppress(*FAILURES):
                 template = attempt([other for other in template.pinned if other != key])
         return template
+
+    def _trace_in_some_type(
+        self,
+        instance: Instance,
+        shapes: InputShapes,
+        state: Mapping[str, Shape],
+        pinned: Collection[str],
+    ) -> Template:
+        """The 0 or False that a state starts from may be meant as NumPy's, or as a float."""
+        errors: list[BaseException] = []
+        failed: Collection[StateType] = ()
+        for reading in READINGS:
+            if errors and all(reading(each) == each for each in failed):
+                continue
+            tracing = Tracing(self, instance, shapes, pinned, reading)
+            try:
+                return tracing.run(state)
+            except FAILURES as error:
+                failed = tracing.template.types.values()
+                # These only say that the next reading is wrong too.
+                if not (errors and isinstance(error, TypeError | IndexError)):
+                    errors.append(error)
+        raise errors[-1]
 
     def fields(self, instance: Instance, pinned: Collection[str]) -> dict[str, Any]:
         values = instance.values(self.model.settings)
@@ -174,9 +192,20 @@ class BlockTracer:
             scan=loop,
         )
 
+    def _number(self, call: Call) -> int:
+        def is_new(value: Any) -> bool:
+            return not self.stand_ins.is_from_outside(value)
+
+        numbers = self._call_numbers.setdefault((call.key, call.input_shapes), [])
+        for number in numbers:
+            if is_same_function(self.calls[number].function, call.function, is_new):
+                return number
+        numbers.append(len(self.calls))
+        return numbers[-1]
+
     def _call_node(self, call: Call, inputs: list[Refs], when: Ref) -> Traced:
         # A call that `output` and `update` both make is one node, and so runs once.
-        number = self._call_numbers.setdefault((call.key, call.input_shapes), len(self.calls))
+        number = self._number(call)
         self.calls[number : number + 1] = [call]
         shape = self.shape_of(call)
         flat = np.concatenate([refs.ravel() for refs in inputs] or [run_of(ZERO, 1)])
@@ -185,14 +214,6 @@ class BlockTracer:
         args, size = (wanted, arrays.pack(self.graph, flat)), int(np.prod(shape))
         start = self.graph.add(Node("call", args, size, (1, flat.size), number))
         return Traced(self.tracer, run_of(start, size).reshape(shape))
-
-
-def widened(dtype: DType, value: Any) -> DType:
-    """The dtype of a part of a state that must also hold `value`."""
-    if dtype == FLOAT:
-        return dtype
-    wide: DType = np.result_type(dtype, 0 if type(value) is int else dtype_of(value))
-    return wide if wide.kind in "biu" else FLOAT
 
 
 def has_users_code(instance: Instance) -> bool:
@@ -208,13 +229,13 @@ class Tracing:
         instance: Instance,
         shapes: InputShapes,
         pinned: Collection[str],
-        keeps_integers: bool = True,
+        reading: Reading = READINGS[0],
     ) -> None:
         self.owner = owner
         self.tracer = owner.tracer
         self.instance = instance
         self.shapes = shapes
-        self.keeps_integers = keeps_integers and instance.methods != ("derivative",)
+        self.reading = READINGS[-1] if instance.methods == ("derivative",) else reading
         self.tracer.strict_shapes = self.tracer.guarded = False
         self.tracer.drop_zero_products = instance.in_loop
         self.fields = owner.fields(instance, pinned)
@@ -227,7 +248,7 @@ class Tracing:
         if has_users_code(instance):
             self.purity = Purity(owner.stand_ins, self.block)
             self.template.block = None if self.is_tunable else self.block
-        self._dtypes: dict[str, DType] = {}
+        self._types: dict[str, StateType] = {}
         """Those of the state's parts, with what the method being traced has returned so far."""
 
     def run(self, grown: Mapping[str, Shape]) -> Template:
@@ -248,9 +269,9 @@ class Tracing:
     def _dynamics_grow_state(self) -> bool:
         state = self.template.state
         for method in self.instance.methods:
-            dtypes = self.template.dtypes
+            types = self.template.types
             self.trace(method)
-            if self.template.dtypes != dtypes:
+            if self.template.types != types:
                 return True
             for part, refs in self.template.methods.get(method, {}).items():
                 if refs.shape and not state[part]:
@@ -272,18 +293,19 @@ class Tracing:
 
     def value(self, op: str, name: str, shape: Shape) -> Any:
         """What the block gets for an input or a part of its state."""
-        dtype = self.template.dtypes[name] if op == "own" else FLOAT
-        if dtype == BOOL:
-            return self.owner.leaf(op, shape, name) != 0
-        return self.owner.leaf(op, shape, name, dtype)
+        dtype, is_python = self.template.types[name] if op == "own" else FLOATS
+        leaf = self.owner.leaf(op, shape, name, FLOAT if dtype == BOOL else dtype)
+        value = leaf != 0 if dtype == BOOL else leaf
+        return value.item() if is_python and not shape else value
 
     def trace(self, method: str) -> None:
         self.tracer.failures, self.tracer.breaks_ties = [], False
+        self.template.decisions[method] = set()
         changed: set[str] = set()
         with np.errstate(all="ignore"):
             outcome = explore(self.tracer, functools.partial(self._path, method, changed))
         self.template.methods[method] = {name: outcome[name] for name in outcome if name in changed}
-        self.template.dtypes = dict(self._dtypes)
+        self.template.types = dict(self._types)
         failures = [failure for failure in self.template.failures if failure[0] != method]
         found = [(method, *failure) for failure in self.tracer.failures if failure[0] != ZERO]
         self.template.failures = failures + found
@@ -315,17 +337,20 @@ class Tracing:
                 if part not in returned:
                     unchanged[part] = self.value("own", part, shape) if method == "update" else 0.0
         changed.update(returned)
+        self.template.decisions[method].update(self.tracer.path.taken)
         outcome = {name: self.tracer.refs(v).copy() for name, v in (unchanged | returned).items()}
         for part, value in returned.items() if method != "output" else ():
-            self._dtypes[part] = self.dtype(method, part, value)
+            self._types[part] = self.state_type(method, part, value)
         return outcome
 
-    def dtype(self, method: str, part: str, value: Any) -> DType:
+    def state_type(self, method: str, part: str, value: Any) -> StateType:
         """That of a part of the state, now that a method has returned `value` for it."""
-        dtype = widened(self._dtypes.get(part, BOOL), value)
-        if method == "derivative" or (dtype == INT and not self.keeps_integers):
-            return FLOAT
-        return dtype
+        wider = self._types.get(part, StateType()).holding(value)
+        return FLOATS if method == "derivative" else self.reading(wider)
 
     def context(self, method: str) -> Context:
-        return self.owner.context(self.instance, method, self.shapes)
+        context = self.owner.context(self.instance, method, self.shapes)
+        if purity := self.purity:
+            scan = context.scan
+            context.scan = lambda body, *args: scan(purity.pure_body(body), *args)
+        return context

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from . import arrays, frames
 from .graph import ONE, ZERO, Graph, Ref, Refs
-from .refusals import Untraceable, as_on_numbers
+from .refusals import Untraceable, as_on_numbers, deferred
 
 MAX_DECISIONS = 300
 DType = np.dtype[Any]
@@ -68,6 +69,10 @@ class Tracer:
 
         The library's blocks are written to need no such checks, and a loop's body can hold none.
         """
+        self.branches_on_booleans = False
+        """Whether each of Python's booleans must really be True or False, for the sake of `is`."""
+        self.text_refusal: Untraceable | None = None
+        """Raised if the path returns: it has put a signal in a text that is no message."""
         self.breaks_ties = False
         """Whether the graph has made a choice that NumPy leaves open."""
 
@@ -145,8 +150,8 @@ class Tracer:
 def foreign(value: Any) -> Untraceable:
     """The refusal of a kind of array that has its own arithmetic."""
     return Untraceable(
-        f"a {type(value).__name__} cannot be combined with a signal. Make it a plain array first, "
-        "with np.array"
+        f"this {type(value).__name__} cannot be combined with a signal. Make it a plain array "
+        "first, with np.array"
     )
 
 
@@ -260,7 +265,8 @@ class Traced(NDArrayOperatorsMixin):
     def __float__(self) -> float:
         remedy = (
             "Write np.sin for math.sin, and likewise for the rest of math; "
-            "assign a signal only into a float array such as np.zeros(3)"
+            "assign a signal only into a float array such as np.zeros(3); "
+            "in a message, use an f-string"
         )
         return float(self.known(remedy).item())
 
@@ -300,12 +306,22 @@ class Traced(NDArrayOperatorsMixin):
         """Called after its refs have changed."""
 
     def __format__(self, spec: str) -> str:
-        return "<signal>" if is_live(self) else format(self.known(), spec)
+        return self._as_text("<signal>") if is_live(self) else format(self.known(), spec)
+
+    def __str__(self) -> str:
+        return self._as_text("<signal>") if is_live(self) else str(self.known())
 
     def __repr__(self) -> str:
-        if is_live(self):
-            return f"<signal of shape {self.shape}; simulate with compiled=False to see values>"
-        return repr(self.known())
+        text = f"<signal of shape {self.shape}; simulate with compiled=False to see values>"
+        return self._as_text(text) if is_live(self) else repr(self.known())
+
+    def _as_text(self, text: str) -> str:
+        if frames.is_users_frame(sys._getframe(2)) and not frames.may_be_reported():
+            self.tracer.text_refusal = deferred(
+                "a signal cannot become text, except in a message that is raised, printed or "
+                "logged. To look something up by it, index an array"
+            )
+        return text
 
     def __getattr__(self, name: str) -> Any:
         if name in _MOVING_METHODS:
@@ -324,8 +340,14 @@ class Traced(NDArrayOperatorsMixin):
         check_order(kwargs.get("order", args[0] if args and isinstance(args[0], str) else "C"))
         return self.like(getattr(self.refs, method)(*plain(args), **kwargs))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self._dispatch(np.astype, dtype, copy=copy)
+    def astype(self, dtype: Any, order: Any = "K", *, copy: bool = True) -> Any:
+        changed = self._dispatch(np.astype, dtype, copy=copy)
+        return changed if order == "K" else np.asarray(changed, order=order)
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            return self.known("Its bits cannot be viewed as another type").view(*args, **kwargs)
+        return self.like(self.refs.view())
 
     def conjugate(self) -> Any:
         return self

@@ -50,12 +50,10 @@ class Trial:
             in_loop=instance.in_loop,
             call=self._call_python,
             scan=_short_scan,
-            jacobian=self._jacobian,
+            jacobian=_jacobian,
         )
         self.met_nan = False
         """Whether NumPy made a NaN or an infinity in the last call."""
-        self.is_dear = False
-        """Whether a call costs as much as tracing the method."""
 
     def call(self, arguments: Arguments) -> dict[str, Any]:
         tick, state, inputs = arguments
@@ -76,9 +74,9 @@ class Trial:
         inputs = np.concatenate([[0.0], *map(np.ravel, values)])[:, None]
         return (mock_call(inputs, math.prod(shape)) * bool(when)).reshape(shape)[()]
 
-    def _jacobian(self, function: Any, point: Any) -> tuple[Any, Any]:
-        self.is_dear = True
-        return np.ravel(function(point.copy())), Context().jacobian(function, point)[1]
+
+def _jacobian(function: Any, point: Any) -> tuple[Any, Any]:
+    return np.ravel(function(point.copy())), Context().jacobian(function, point)[1]
 
 
 def _short_scan(body: Any, count: int, *carried: Any) -> tuple[Any, ...]:

@@ -27,7 +27,8 @@ def apply_ufunc(
     for name, value in options.items():
         if name != "dtype" or value is None or np.dtype(value) != FLOAT:
             raise Untraceable(
-                f"{ufunc.__name__} of a signal cannot be compiled with this `{name}`. Leave it out"
+                f"{ufunc.__name__} of a signal cannot be compiled with this `{name}`"
+                ". Write that step without it"
             )
     if options:
         operands = [tracer.floats(value) for value in operands]
@@ -42,7 +43,7 @@ def apply_ufunc(
         return casts.computed_as(tracer, rule(tracer, *numbers), result)
     for value in filter(is_python_number, operands):
         casts.cast_number(tracer, value, result)
-    return casts.computed_as(tracer, _on_integers(tracer, ufunc, rule, numbers), result)
+    return casts.computed_as(tracer, _on_integers(tracer, ufunc, rule, numbers, result), result)
 
 
 def _promotion_type(value: Any) -> Any:
@@ -73,7 +74,9 @@ def _as_floats(tracer: Tracer, value: Any) -> Any:
     return value if is_ready else tracer.floats(value)
 
 
-def _on_integers(tracer: Tracer, ufunc: np.ufunc, rule: Rule, numbers: list[Any]) -> Any:
+def _on_integers(
+    tracer: Tracer, ufunc: np.ufunc, rule: Rule, numbers: list[Any], dtype: DType
+) -> Any:
     if ufunc is np.power and (tracer.guarded or not is_live(numbers[1])):
         tracer.raise_if(numbers[1] < 0, ValueError("integers have no negative powers"))
     value = rule(tracer, *numbers)
@@ -83,10 +86,11 @@ def _on_integers(tracer: Tracer, ufunc: np.ufunc, rule: Rule, numbers: list[Any]
         value = np.trunc(value)
     elif ufunc in _INTEGER_DIVISIONS:
         value = np.where(numbers[1] == 0, 0.0, value)
-    # A counter that adds a small constant cannot get far.
-    is_counting = any(not is_live(n) and np.all(abs(n) < 2**32) for n in numbers)
-    if ufunc in _MAY_GROW or (ufunc in (np.add, np.subtract, np.remainder) and not is_counting):
-        casts.check_exact(tracer, value)
+    if ufunc in _MAY_GROW:
+        casts.check_product(tracer, value, dtype)
+    elif ufunc in (np.remainder, np.fmod) or (ufunc is np.subtract and all(map(is_live, numbers))):
+        # The last digits are all that is left.
+        casts.check_exact(tracer, numbers[0])
     by_negative = ufunc is np.remainder and (is_live(numbers[1]) or np.any(numbers[1] < 0))
     if by_negative or ufunc in _MAY_GIVE_MINUS_ZERO:
         return casts.unsigned_zero(tracer, value)

@@ -7,6 +7,7 @@ import decimal
 import functools
 import heapq
 import itertools
+import logging
 import math
 import sys
 import types
@@ -45,6 +46,22 @@ def falling_back(function, errors, fallback=-1.0):
     return block_of(guarded)
 
 
+@dataclasses.dataclass(frozen=True)
+class Motor:
+    kv: float
+
+
+BIG = Motor(900)
+LIMITS = {BIG: 40}
+
+
+def through_a_window(u):
+    a = np.zeros(4)
+    windows = np.lib.stride_tricks.sliding_window_view(a, 2)
+    a[1] = u
+    return windows.sum()
+
+
 def clipped_in_place(u):
     a = np.array([u, -u])
     np.clip(a, -1, 1, a)
@@ -70,6 +87,16 @@ def clipped_in_place(u):
         (lambda u: np.arctan2(int(u), -1), [-0.5, 0.5], [math.pi, math.pi]),
         (lambda u: np.int64(7) // np.int64(u), [0, 2], [0, 3]),
         (lambda u: 2 ** int(u), [-1, 3], [0.5, 8]),
+        (lambda u: min(2 ** int(u), 1000), [3, 60], [8, 1000]),
+        (lambda u: np.allclose(u, 50) is True, [50, 0], [1, 0]),
+        (lambda u: min(np.int16(u), 20_000) * 2, [100, 30_000], [200, 40_000]),
+        (
+            lambda u: np.where(u > 0, np.float32(0.1), 0.25) == np.float64(np.float32(0.1)),
+            [1, 0],
+            [1, 0],
+        ),
+        (lambda u: LIMITS.get(BIG, 10) * u, [1, 2], [40, 80]),
+        (through_a_window, [1, 2], [2, 4]),
         (lambda u: type(float(u)) is float and isinstance(int(u), int), [0, 1], [1, 1]),
     ],
 )
@@ -94,6 +121,8 @@ def test_types_and_arguments_mean_what_they_do_to_numpy(function, values, wanted
         (lambda u: (u > 0) - (u > 1), "boolean subtract"),
         (lambda u: TABLE[u], r"x\[int\(i\)\]"),
         (lambda u: {0: 1.0}.get(u, 2.0), "key of a dict"),
+        (lambda u: {"gear4": 1.0}.get(f"gear{int(u)}", 0), "cannot become text"),
+        (lambda u: ~(float(u) > 0), "Write `not`"),
         (lambda u: np.interp(u, TABLE, TABLE), "should rise"),
         (lambda u: np.linalg.norm(np.ones((2, 2, 2)) * u, 1, (1, 2)), "norm"),
     ],
@@ -113,6 +142,9 @@ def test_what_is_not_modelled_is_refused_at_its_line(function, message):
         (lambda u: 10 ** float(u), OverflowError, [400, 2], [-1, 100]),
         (lambda u: np.int8(int(u)), OverflowError, [128, 127], [-1, 127]),
         (lambda u: len(u), TypeError, [0, 1], [-1, -1]),
+        (lambda u: 1 / max(u, 0.0), ZeroDivisionError, [-1, 2], [-1, 0.5]),
+        (lambda u: u * float("auto"), ValueError, [0, 1], [-1, -1]),
+        (lambda u: u * OPTIONS.limit, AttributeError, [0, 1], [-1, -1]),
     ],
 )
 def test_a_handler_runs_when_it_would_in_python(function, errors, values, wanted):
@@ -203,6 +235,26 @@ def test_a_state_keeps_its_type_only_while_its_updates_do():
     assert response(Mixed(), [0.5] * 3).tolist() == [[0, 126, 1], [0.5, 127, 0], [1, -128, 1]]
 
 
+@pytest.mark.parametrize(
+    ("start", "update", "output", "wanted"),
+    [
+        (False, lambda x, u: bool(u), lambda x: x + x, [0, 2, 2]),
+        (False, lambda x, u: u > 0, lambda x: x + x, [0, 1, 1]),
+        (False, lambda x, u: (u > 0) & ~x, lambda x: x, [0, 1, 0]),
+        (False, lambda x, u: x + u / 2, lambda x: x, [0, 0.5, 1]),
+        (0, lambda x, u: x + 1, lambda x: 2**-x, [1, 0.5, 0.25]),
+        (0, lambda x, u: x + 2**22, lambda x: x**3 / 2**66, [0, 1, 8]),
+    ],
+)
+def test_a_state_is_pythons_number_while_the_methods_return_those(start, update, output, wanted):
+    methods = {
+        "initial_state": lambda self: start,
+        "update": lambda self, t, x, u: update(x, u),
+        "output": lambda self, t, x, u: output(x),
+    }
+    assert response(type("Typed", (bl.Block,), methods)(), [1, 1, 1]).tolist() == wanted
+
+
 def test_a_compiled_runs_counter_indexes_in_the_interpreter():
     class Cycle(bl.Block):
         def initial_state(self):
@@ -226,6 +278,10 @@ class Helper:
 
     def __init__(self):
         self.total, self.history, self.inner = 0.0, [], types.SimpleNamespace(seen=set())
+
+    @functools.cached_property
+    def offset(self):
+        return 0.0
 
 
 @dataclasses.dataclass(slots=True)
@@ -280,6 +336,14 @@ def advances(helper, u, counter=itertools.count()):  # noqa: B008
     next(counter)  # here
 
 
+def writes_a_librarys_container(helper, u, sums=collections.UserDict(total=0)):  # noqa: B006
+    sums["total"] += u  # here
+
+
+def writes_a_cache(helper, u):
+    helper.offset += u  # here
+
+
 def with_a_closure():
     count = 0
 
@@ -293,7 +357,7 @@ def with_a_closure():
 WRITES = [
     *(adds_after_an_early_return, writes_a_global, keeps_a_static_variable, writes_the_class),
     *(appends, pushes, writes_deep_inside, writes_a_global_dict, writes_a_default, writes_a_slot),
-    *(advances, with_a_closure()),
+    *(advances, writes_a_librarys_container, writes_a_cache, with_a_closure()),
 ]
 
 
@@ -321,12 +385,32 @@ def test_a_write_past_the_frozen_block_is_refused():
             object.__setattr__(self, "calls", 1)
             return 0.0
 
-    assert "an attribute of a Sneaking" in refusal(Sneaking())
+    assert "an attribute of its Sneaking" in refusal(Sneaking())
 
 
 def test_a_draw_by_a_library_is_refused_on_any_path():
     noisy = block_of(lambda u: u if u < 1e13 else scipy.stats.norm.rvs())
     assert "two calls" in refusal(noisy)
+
+
+def test_state_in_a_table_of_pandas_is_refused():
+    table = pd.DataFrame({"count": [0.0]})
+
+    def counting(u):
+        if u > 1e13:
+            table.loc[0, "count"] += 1
+        return table.loc[0, "count"] * u
+
+    assert "two calls" in refusal(block_of(counting))
+
+
+def test_a_loops_body_cannot_write_its_methods_variables():
+    class Counting(bl.Block):
+        def output(self, t, x, u):
+            passes = []
+            return self.context.scan(lambda k, a: (passes.append(k) or [a + u], []), 5, u)[0]
+
+    assert "carried value" in refusal(Counting(sample_time=1))
 
 
 def test_the_interpreter_starts_hidden_state_where_it_stood():
@@ -369,6 +453,24 @@ def test_a_callback_may_keep_state():
     assert seen == [0, 2, 4]
 
 
+def test_calls_of_different_functions_are_kept_apart():
+    hot, cold = (scipy.interpolate.interp1d([-9, 9], [y, y]) for y in (100, 1))
+
+    class Calling(bl.Block):
+        def output(self, t, x, u):
+            return self.context.call(hot if u > 0 else cold, (), u) + x
+
+        def update(self, t, x, u):
+            return self.context.call(functools.partial(np.multiply, 3), (), u)
+
+    class Scaling(Calling):
+        def output(self, t, x, u):
+            return self.context.call(functools.partial(np.multiply, 2), (), u) + x
+
+    assert response(Calling(), [1, -1]).tolist() == [100, 4]
+    assert response(Scaling(), [1, 1]).tolist() == [2, 5]
+
+
 def through_an_alias(u):
     y = np.array(u)
     alias = y
@@ -380,8 +482,9 @@ def through_an_alias(u):
     ("function", "message"),
     [
         (through_an_alias, r"u = 0.382, output gives 1.382\d* in Python, but 0.382 when compiled"),
-        (lambda u: (float(u) > 0) is True, "gives True in Python, but 0.0"),
-        (lambda u: len(str(u)) if 70.2 < u < 80.5 else 0, r"u = 7\d"),
+        (lambda u: u.__class__ is np.float64, "gives True in Python, but 0.0"),
+        (lambda u: through_an_alias(u) if 70.2 < u < 80.5 else 0, r"u = 7\d"),
+        (lambda u: through_an_alias(u) if abs(u - 50) < 1 else u, r"u = (49|50)"),
         (lambda u: [1, 2] * u, "raises TypeError"),
     ],
 )
@@ -391,7 +494,7 @@ def test_a_graph_that_differs_from_its_python_is_refused_with_both_values(functi
 
 
 def test_the_interpreter_runs_a_block_whose_graph_differs():
-    d = diagram(1, 1, y=(block_of(lambda u: (float(u) > 0) is True), "u"), u=samples([1, -1]))
+    d = diagram(1, 1, y=(block_of(lambda u: through_an_alias(u) > 1), "u"), u=samples([1, -1]))
     assert bl.simulate(d, compiled=False)["y"].tolist() == [1, 0]
 
 
@@ -423,6 +526,8 @@ def test_a_wrong_rule_of_the_tracer_does_not_get_through(method, place, monkeypa
         lambda u: np.fmax(np.eye(2) @ np.sqrt(np.array([u, -u])), 0),
         lambda u: np.argsort(np.round(u * np.sin(np.arange(20)))),
         lambda u: 1 / max(u, 0),
+        lambda u: np.arctan2(*(np.diag([-1, -1]) @ np.array([u, 2 * u]))),
+        lambda u: np.sum(np.full(10, 0.1) * u) == u,
     ],
 )
 def test_rounding_and_open_choices_are_no_difference(function):
@@ -432,6 +537,17 @@ def test_rounding_and_open_choices_are_no_difference(function):
 def test_what_a_block_prints_of_trial_numbers_is_not_shown(capsys):
     bl.Simulation(diagram(t=b.Clock(), y=(block_of(lambda u: print(f"{u:.1f}") or u), "t")))
     assert set(capsys.readouterr().out.split()) == {"<signal>"}
+
+
+def test_what_a_block_logs_of_trial_numbers_is_not_shown(caplog):
+    def logging_block(u):
+        if u > 2:
+            logging.warning("overspeed: %s", u)
+        return u
+
+    bl.Simulation(diagram(t=b.Clock(), y=(block_of(logging_block), "t")))
+    logging.warning("afterwards")
+    assert set(caplog.messages) == {"overspeed: <signal>", "afterwards"}
 
 
 class Scaled(bl.Block):
@@ -465,6 +581,15 @@ def test_compiling_again_sees_variables_as_they_first_stood(monkeypatch):
         TABLE[0] = 3
 
 
+def test_compiling_again_does_not_take_in_a_changed_table_of_pandas():
+    table = pd.DataFrame({"k": [2.0]})
+    sim = bl.Simulation(diagram(u=b.Constant(1), y=(block_of(lambda u: table["k"][0] * u), "u")))
+    table["k"] = 3.0
+    with pytest.raises(bl.DiagramError, match="'y': a file or an object that it reads has changed"):
+        sim.set("u.value", 5)
+    assert sim["y"] == 2
+
+
 def test_compiling_again_does_not_take_in_a_changed_file(tmp_path, compiled):
     (log := tmp_path / "log.csv").write_text("time,u\n0,1\n1,1\n")
     d = diagram(u=b.FromFile(log, "u"), y=(b.Gain(2), "u"))
@@ -474,6 +599,6 @@ def test_compiling_again_does_not_take_in_a_changed_file(tmp_path, compiled):
     log.write_text("time,u\n0,50\n1,50\n")
     sim.set("k", 3)
     assert sim["z"] == 3
-    with pytest.raises(bl.DiagramError, match=r"log\.csv' has changed"):
+    with pytest.raises(bl.DiagramError, match="'u': a file or an object that it reads has changed"):
         sim.set("y.gain", 3)
     assert run(d)["y"][0] == 100
