@@ -16,8 +16,8 @@ from ...engine.timing import parse_time
 from . import timestamps
 from .names import TIME_UNITS, plain, split_unit, time_rank, unit_of
 from .table import LONG_INTEGER, Table
+from .timestamps import DAY, HOUR
 
-_DAY = 86_400
 _EPOCH = 5e8
 """Seconds from which a time is a date: 1985 onward in Unix time."""
 _SERIAL_DATE = re.compile(r"[3-6]\d{4}([.,]\d*)?")
@@ -114,7 +114,7 @@ def _times_in(table: Table, column: int, unit: str | None, is_chosen: bool) -> T
     if date is not None and _is_serial(table, date) and values.max() < 1:
         return _days(table.numbers(date) + values)
     scale = _scale(table, column, values, unit, is_chosen)
-    if scale == _DAY and _is_serial(table, column):
+    if scale == DAY and _is_serial(table, column):
         return _days(values)
     if values[0] * scale >= _EPOCH:
         elapsed = since(values, values[0])
@@ -143,7 +143,7 @@ def _is_serial(table: Table, column: int) -> bool:
 
 
 def _days(days: np.ndarray) -> Times:
-    return Times(np.round((days - days[0]) * _DAY, 3), is_dated=True, is_local=True)
+    return Times(np.round((days - days[0]) * DAY, 3), is_dated=True, is_local=True)
 
 
 def _scale(
@@ -160,7 +160,7 @@ def _scale(
     if written in TIME_UNITS:
         return TIME_UNITS[written]
     if plain(name).startswith("date") and _is_serial(table, column):
-        return Fraction(_DAY)
+        return Fraction(DAY)
     is_stamp = bool(re.search("stamp|^date", plain(name)))
     if is_chosen and (values % 1).any() and not _is_serial(table, column):
         is_stamp = False
@@ -186,7 +186,7 @@ def _parse_unit(unit: str) -> Fraction:
 def _is_unix_seconds(values: np.ndarray) -> bool:
     """Microseconds since boot pass through the same range, but in steps of thousands."""
     step = float(np.median(np.diff(values)))
-    is_usual_step = step < 100 or (step % 60 == 0 and _DAY % step == 0)
+    is_usual_step = step < 100 or (step % 60 == 0 and DAY % step == 0)
     return bool(1e9 <= values[0] < 4e9 and is_usual_step)
 
 
@@ -204,8 +204,13 @@ def _scaled(values: np.ndarray, scale: Fraction) -> np.ndarray:
 
 def _check_order(table: Table, column: int, times: Times) -> None:
     steps = np.diff(times.seconds)
-    if steps.min() < 0:
-        row = int(np.argmax(steps < 0))
+    is_back = steps < 0
+    if times.is_local and np.median(steps) == HOUR:
+        # An hour of the night comes twice when the clocks go back. That is no jump.
+        is_night = table.column(column).astype(str).str.contains(r"(?<![\d:])0?[0-3]:")
+        is_back |= (steps == 0) & is_night.to_numpy(bool)[1:]
+    if is_back.any():
+        row = int(is_back.argmax())
         before, after = table.column(column).iloc[row : row + 2]
         remedy = "Sort or delete the rows"
         if times.is_local:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...engine.errors import DiagramError
 from .reading import Series
+from .timestamps import HOUR
 
 _HOLE = 10
 """A step this many times as long as those around it is a hole."""
@@ -13,7 +14,6 @@ _NEARBY = 5
 """The steps on each side that count as around it."""
 _STAGGER = 1.0
 """Seconds that a recorder may take to begin each of its tables."""
-_HOUR = 3600
 
 
 def check_repeats(series: Series) -> None:
@@ -48,7 +48,7 @@ def check_holes(series: Series, start: float, end: float, max_gap: float | None)
     is_used = (seconds[rows + 1] > start + 1e-6 * usual) & (seconds[rows] < end - 1e-6 * usual)
     if series.table.begin is not None and seconds[1] < series.table.begin + _STAGGER:
         is_used[0] = False  # The first row is what the recorder found when it began.
-    is_change = series.times.is_local & (abs(steps - usual - _HOUR) < 60)
+    is_change = series.times.is_local & (abs(steps - usual - HOUR) < 60)
     is_hole = _holes(steps) | is_change if max_gap is None else steps > max_gap * (1 + 1e-9)
     holes = np.flatnonzero(is_hole & is_used)
     if not holes.size:

@@ -86,6 +86,8 @@ def _cell_text(cell: Any) -> str:
     if isinstance(cell, float):
         # With three decimals, its point could be taken to mark thousands.
         return np.format_float_positional(cell, min_digits=4)
+    if isinstance(cell, datetime.datetime) and cell.year == 1900:
+        cell -= datetime.datetime(1899, 12, 31)  # A time of day that has passed 24 hours
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"

@@ -132,7 +132,7 @@ def _header(above: list[Row], width: int, key: int) -> int | None:
 def _names(header: Row, units: Row) -> list[str]:
     """Each with the unit that stands under it."""
     names = [header[0].lstrip("#% "), *header[1:]]
-    bare = [_at(units, column).strip("#()[] ") for column in range(len(names))]
+    bare = [_at(units, column).strip("#()[]-= ") for column in range(len(names))]
     return [
         f"{name} ({unit})" if _is_word(unit) and plain(unit) != split_unit(name)[1] else name
         for name, unit in zip(names, bare, strict=True)

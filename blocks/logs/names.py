@@ -28,7 +28,8 @@ _TIME_NAMES = (
 _LESSER_NAMES = ("seconds", "second", "sec", "secs", "milliseconds", "date")
 """These also stand in a row of units, or in a note."""
 _BRACKETS = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*[^\[\]\d,][^\[\]]*)\])$")
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z][A-Za-z])|(?<=time)(?=[mnu]s$)")
+_JOINED_UNIT = r"(?i:(?:(?<=time)|(?<=elapsed)|(?<=stamp))(?=[mnu]s(?:ec)?$))"
+_WORD_BREAK = re.compile(rf"[\W_]+|(?<=[a-z])(?=[A-Z][A-Za-z])|{_JOINED_UNIT}")
 
 
 def plain(name: str) -> str:
@@ -40,7 +41,7 @@ def split_unit(name: str) -> tuple[str, str]:
     """A name and its unit: anything in closing brackets, or a last word that is a unit of time."""
     name = name.strip()
     if brackets := _BRACKETS.search(name):
-        return name[: brackets.start()], plain(brackets[1] or brackets[2] or "")
+        return name[: brackets.start()], plain(brackets[1] or brackets[2] or "").rstrip(".")
     last = _WORD_BREAK.split(name)[-1]
     rest = re.sub(r"([\W_]in)?[\W_]*$", "", name.removesuffix(last))
     return (rest, plain(last)) if rest and plain(last) in TIME_UNITS else (name, "")

@@ -22,7 +22,7 @@ from .table import Table
 MAX_BYTES = 4_000_000_000
 Key = str | int
 """A column's name, or its position from 0."""
-_ELEMENT = re.compile(r"\[\d+\]$")
+_ELEMENT = re.compile(r"\[[\d,]+\]$")
 _DATA_FIELD = re.compile(r"\.(Data|signals\.values)(?=$|\[)")
 
 

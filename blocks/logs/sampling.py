@@ -24,7 +24,7 @@ def even_samples(
     base = parts[0]
     if wanted is None or np.ptp(base.seconds) == 0:
         check_repeats(base)
-    rows = _without_jumps(base.seconds, jitter, wanted)
+    rows = _even_rows(base.seconds, jitter, wanted)
     for other in parts[1:]:
         times = base.seconds[rows]
         rows = rows[(times >= other.seconds[0]) & (times <= other.seconds[-1])]
@@ -53,16 +53,15 @@ def even_samples(
     return np.column_stack(columns), period
 
 
-def _without_jumps(seconds: np.ndarray, jitter: float, wanted: float | None) -> np.ndarray:
-    """The rows, less the one before each jump. A rough clock repeats too, but those rows stay."""
-    steps = np.diff(seconds)
-    repeats = np.flatnonzero(steps == 0)
-    if not 0 < len(repeats) <= max(1, len(steps) / 8):
-        return np.arange(len(seconds))
+def _even_rows(seconds: np.ndarray, jitter: float, wanted: float | None) -> np.ndarray:
+    """The rows, less each before a jump and an early last one. With a rough clock, all stay."""
+    steps, rows = np.diff(seconds), np.arange(len(seconds))
     usual = np.median(steps[steps > 0])
-    is_even = (abs(steps[steps > 0] - usual) <= jitter * usual).all()
+    kept = rows[np.append(steps > 0, not 0 < steps[-1] < (1 - jitter) * usual)]
+    are_few = len(rows) - len(kept) <= max(1, len(steps) / 8)
+    is_even = (abs(np.diff(seconds[kept]) - usual) <= jitter * usual).all()
     fits = wanted is None or math.isclose(round(wanted / usual) * usual, wanted, rel_tol=1e-3)
-    return np.delete(np.arange(len(seconds)), repeats if is_even and fits else [])
+    return kept if are_few and is_even and fits else rows
 
 
 def _held_means(

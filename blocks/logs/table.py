@@ -41,7 +41,8 @@ class Table:
         return list(self.cells.columns)
 
     def column(self, column: int) -> Any:
-        return self.cells.iloc[:, column]
+        cells = self.cells.iloc[:, column]
+        return cells.map(str) if cells.dtype == object else cells
 
     def error(self, message: str, row: int | None = None, key: str = "") -> DiagramError:
         part = f", in '{self.name}'" if self.name else ""
@@ -94,7 +95,7 @@ class Table:
         return any(
             _shows_decimals(text, ",", ".")
             and (text.str.fullmatch(NUMBER) | text.str.lower().isin(MISSING)).all()
-            for _, text in self.cells.head(2000).astype(str).items()
+            for _, text in self.cells.head(2000).map(str).items()
         )
 
 

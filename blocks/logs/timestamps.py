@@ -17,7 +17,7 @@ _DATE = rf"\d+[-/.]\d+[-/.]\d|\d+[-/. ]+{_MONTH}[-/., ]+\d|{_MONTH}[-/ ]+\d+[-/,
 _DURATION = r"\d+ days? \d+:\d\d:[\d.]+|[\d.]+ (?:sec|min|hr)"
 STAMP = rf"{_DURATION}|(?:[A-Z][a-z]+,? )?(?:{_DATE}|\d+:\d\d|\d{{8}}[T ]\d\d:?\d\d).*"
 """A duration, or a date or a time of day, perhaps after the day of the week."""
-_DAY = 86_400
+HOUR, DAY = 3600, 86_400
 
 
 def is_stamps(cells: Any) -> bool:
@@ -83,7 +83,7 @@ def _clock_times(text: Any) -> np.ndarray:
     padded = text.where(text.str.count(":") > 1, "0:" + text)
     seconds = _elapsed(pd.to_timedelta(padded, errors="coerce"))
     # Past midnight the clock starts again.
-    return np.asarray(seconds + _DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * _DAY))
+    return np.asarray(seconds + DAY * np.cumsum(np.diff(seconds, prepend=0) < -0.9 * DAY))
 
 
 def _elapsed(times: Any) -> np.ndarray:

@@ -36,6 +36,7 @@ def play(path, column, step=1, **options):
         [0, 1, 2],
         [datetime.datetime(2027, 1, 2) + datetime.timedelta(seconds=s) for s in (-1, 0, 1)],
         [datetime.time(23, 59, 59), datetime.time(0), datetime.time(0, 0, 1)],
+        [datetime.datetime(1899, 12, 31) + datetime.timedelta(seconds=s) for s in (-1, 0, 1)],
         [datetime.timedelta(hours=24, seconds=s) for s in (-1, 0, 1)],
     ],
 )
@@ -179,3 +180,17 @@ def test_a_px4_log_that_lost_power_is_read_as_far_as_it_goes_but_no_corrupt_one(
     flight.write_bytes(whole[:200] + bytes(40) + whole[200:])
     with pytest.raises(bl.DiagramError, match="damaged"):
         play(flight, "gyro.xyz[0]", 0.01)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".npz", ".mat", ".parquet"])
+def test_a_saved_matrix_with_an_early_last_row_is_read_back(tmp_path, suffix):
+    path, d = tmp_path / f"run{suffix}", diagram(1, 13, m=b.Expression("[[t, 1], [2, 3]]"))
+    bl.simulate(d, record_every=3).save(path)
+    close(play(path, "m"), [[t, 1, 2, 3] for t in range(3)])
+    _, y, period = read_samples(path, [], "m[0,0]")
+    close([*y[:, 0], period], [0, 3, 6, 9, 12, 3])
+
+
+def test_an_unused_column_may_hold_bytes(tmp_path):
+    pd.DataFrame({"raw": [b"\xff"] * 3, "y": ["1", "2", "4"]}).to_parquet(tmp_path / "log.parquet")
+    close(read_samples(tmp_path / "log.parquet", [], "y").y[:, 0], [1, 2, 4])

@@ -38,6 +38,7 @@ def dates(start, step, zone=None):
         *((name, 4 * ROWS, 0.004) for name in ("time_msec", "Time ms", "timeMs", "time_boot_ms")),
         *((name, 4 * ROWS, 0.004) for name in ("millis", "t/ms", "T [ms]", "Time in milliseconds")),
         *((name, 4 * ROWS, 4e-6) for name in ("TimeUS", "t (µs)", "elapsed_micros")),
+        *((name, 4 * ROWS, 0.004) for name in ("TIMEMS", "timemsec", "elapsedms", "t (msec.)")),
         ("Elapsed hours", ROWS / 4, 900),
         ("timestamp_us", 600_000_000 + 4000 * ROWS, 0.004),
         ("time (ns)", 1_798_761_600_123_456_789 + 1_000_000 * ROWS, 0.001),
@@ -137,6 +138,7 @@ def test_stamps_that_are_coarser_than_the_rows_are_no_jumps(log):
         (dates("2027-03-28 01:50", "1min"), 60, "clocks went forward"),
         (dates("2027-03-28 00:00", "30min"), 1800, "clocks went forward"),
         (dates("2027-10-31 01:00", "10min"), 600, "clocks went back"),
+        (dates("2027-10-30 20:00", "1h"), 3600, "clocks went back"),
     ],
 )
 def test_a_hole_or_a_change_of_the_clocks_is_named(log, times, step, message):
