@@ -19,9 +19,9 @@ from .plan import FAULT_CODE, FAULT_POSITION, FAULT_TICK, Place, Plan
 from .schedule import STATEMENTS, is_loop, steps
 
 CALLBACK = "blockloop_call"
-"""A pointer to `call(number, tick, memory, inputs, outputs)`, which returns 1 if it succeeds."""
+"""A pointer to `call(number, tick, memory, inputs, outputs)`."""
 CALL_FAILED = -1
-"""The fault code of a call that does not."""
+"""The fault code that is set before each call, and that a call clears if it succeeds."""
 _BEYOND_CACHE = 16_384
 """From this many elements on, reading a matrix costs more than computing with it."""
 
@@ -285,9 +285,9 @@ class UnitWriter:
                     inputs.at(lane),
                     self._pointer(place).at(lane),
                 )
-                status = code.call(function.name, "i64", 1, number, tick, *args)
-                with code.when(status.compare("ne", 1), rare=True):
-                    args[0].store(code.constant(float(CALL_FAILED)))
+                # A returned status would be undefined if Ctrl-C struck as Python is entered.
+                args[0].store(code.constant(float(CALL_FAILED)))
+                code.call(function.name, "void", 1, number, tick, *args)
 
     def _alive(self) -> Value:
         return self._load(Place("memory", FAULT_CODE)).compare("oeq", 0.0)

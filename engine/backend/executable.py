@@ -18,7 +18,7 @@ from .emit import CALL_FAILED, CALLBACK, Target
 from .plan import Place, Plan, aligned_zeros
 from .runner import Fault
 
-_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 3)
+_CALL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 _CACHED_FLOATS = 700
 """What one lane's share of the processor's first cache holds."""
 
@@ -107,7 +107,7 @@ class _Caller:
         self.program, self.lanes, self.faults = program, lanes, faults
         self.invoke = calls.invoke_anew if batched else calls.invoke
 
-    def __call__(self, number: int, tick: int, memory: int, inputs: int, outputs: int) -> int:
+    def __call__(self, number: int, tick: int, memory: int, inputs: int, outputs: int) -> None:
         call = self.program.calls[number]
         try:
             sizes = [math.prod(shape) for shape in call.input_shapes]
@@ -122,8 +122,8 @@ class _Caller:
         except BaseException as error:
             fault = Fault(call.block, error, tick, call.method == "update")
             self.faults[memory] = fault
-            return 0
-        return 1
+        else:
+            ctypes.c_double.from_address(memory).value = 0
 
     def _lane(self, address: int, count: int) -> np.ndarray:
         memory: Any = (ctypes.c_double * ((max(count, 1) - 1) * self.lanes + 1)).from_address(

@@ -17,7 +17,7 @@ from helpers import close, diagram
 import blockloop as bl
 from blockloop import blocks as b
 from blockloop.blocks.mpc import qp
-from blockloop.engine.backend import jit
+from blockloop.engine.backend import executable, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 
@@ -234,3 +234,18 @@ def test_a_broken_numba_is_named(monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
     with pytest.raises(bl.DiagramError, match=r"\(ImportError: numba needs NumPy\).*pip check"):
         jit._build_kernels()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_as_a_call_of_python_begins_interrupts(monkeypatch):
+    call = executable._Caller.__call__
+
+    def press(self, number, tick, *addresses):
+        if tick == 5:
+            raise KeyboardInterrupt
+        return call(self, number, tick, *addresses)
+
+    monkeypatch.setattr(executable._Caller, "__call__", press)
+    with pytest.raises(bl.Interrupted) as stopped:
+        bl.simulate(diagram(1, 10, t=b.Clock(), y=(b.Callback(lambda t: t), "t")))
+    close(stopped.value.result["y"], range(5))
