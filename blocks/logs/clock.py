@@ -93,8 +93,7 @@ def _time_columns(table: Table) -> list[int]:
 
 
 def _is_filled(table: Table, column: int) -> bool:
-    cells = table.column(column)
-    return cells.dtype.kind != "O" or bool((cells.astype(str) != "").any())
+    return bool((table.column(column) != "").any())
 
 
 def _rises(table: Table, column: int) -> bool:

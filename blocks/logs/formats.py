@@ -53,13 +53,11 @@ def _npz(path: Path) -> list[Table]:
         for member in archive.namelist():
             with archive.open(member) as file:
                 try:
-                    array = np.lib.format.read_array(file, allow_pickle=False)
+                    arrays[member] = np.lib.format.read_array(file, allow_pickle=False)
                 except ValueError as error:
                     if "allow_pickle" not in str(error):
                         raise
-                else:
-                    arrays[member.removesuffix(".npy")] = array
-    return tables_of(path, {(name,): array for name, array in arrays.items()})
+    return tables_of(path, {(name.removesuffix(".npy"),): array for name, array in arrays.items()})
 
 
 def _mat(path: Path) -> list[Table]:

@@ -83,21 +83,19 @@ class Log:
 
     def _find(self, key: Key, tables: list[Table]) -> list[Column]:
         columns = [Column(table, i) for table in tables for i in range(len(table.names))]
+        names = [column.name for column in columns if column.table.names[column.position]]
         if isinstance(key, str):
             if found := self._named(key.strip(), columns):
                 return found
             if not key.strip().isdecimal():
-                names = [column.name for column in columns if column.table.names[column.position]]
                 raise self.error(f"it has no column '{key}'. {suggest(key, names)}")
         elif not isinstance(key, int | np.integer):
             raise self.error(f"{shown(key)} is no column. Give a name, or a position from 0")
         if len(tables) > 1:
-            names = [column.name for column in columns]
             raise self.error(f"it has several tables, so name the column: {listed(names)}")
-        if not 0 <= int(key) < len(columns):
-            raise self.error(
-                f"it has no column {key}. Give a position from 0 to {len(columns) - 1}"
-            )
+        last = len(columns) - 1
+        if not 0 <= int(key) <= last:
+            raise self.error(f"it has no column {key}. Give a position from 0 to {last}")
         return [columns[int(key)]]
 
     def _named(self, name: str, columns: list[Column]) -> list[Column]:
@@ -131,9 +129,7 @@ def read_log(path: Path) -> Log:
     try:
         status = path.stat()
         if status.st_size > MAX_BYTES:
-            raise ValueError(
-                f"it is over {MAX_BYTES // 10**9} GB. Cut it to the part that is needed"
-            )
+            raise ValueError(f"it is over {MAX_BYTES // 10**9} GB. Cut it to the part in use")
         return _read(path.resolve(), status.st_mtime_ns, status.st_size)
     except OSError as error:
         raise DiagramError(f"cannot read the log '{path}': {error.strerror or error}") from None

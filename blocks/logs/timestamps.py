@@ -21,8 +21,7 @@ HOUR, DAY = 3600, 86_400
 
 
 def is_stamps(cells: Any) -> bool:
-    first = str(cells.iloc[0])
-    return cells.dtype.kind in "mM" or bool(re.fullmatch(STAMP, first))
+    return cells.dtype.kind in "mM" or bool(re.fullmatch(STAMP, str(cells.iloc[0])))
 
 
 def is_local(cells: Any) -> bool:
@@ -71,10 +70,10 @@ def _dates(text: Any, day_first: bool) -> Any:
         dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True, dayfirst=day_first)
         if dates.isna().any() and spelling not in ("ISO8601", "mixed"):
             # Whole seconds are often written without their fraction.
-            other = (
-                spelling.replace(".%f", "") if "%f" in spelling else spelling.replace("%S", "%S.%f")
+            old, new = (".%f", "") if "%f" in spelling else ("%S", "%S.%f")
+            others = pd.to_datetime(
+                text, format=spelling.replace(old, new), errors="coerce", utc=True
             )
-            others = pd.to_datetime(text, format=other, errors="coerce", utc=True)
             dates = dates.dt.as_unit("ns").fillna(others)
     return dates
 
@@ -87,5 +86,4 @@ def _clock_times(text: Any) -> np.ndarray:
 
 
 def _elapsed(times: Any) -> np.ndarray:
-    seconds: np.ndarray = ((times - times.iloc[0]) / pd.Timedelta(1, "s")).to_numpy(float)
-    return seconds
+    return np.asarray(((times - times.iloc[0]) / pd.Timedelta(1, "s")).to_numpy(float))
