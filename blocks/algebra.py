@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.arithmetic import CONSTANTS, parse_arithmetic, without_comments
 from ..engine.block import Trait
-from ..engine.fields import VERBATIM, Array, Signal
+from ..engine.fields import UNTRACED, VERBATIM, Array, Signal
 from ..engine.formula import PARAMETER, Formula
 from ..engine.ports import Variadic, numbered_ports
 from ..engine.signals import names_in
@@ -168,7 +168,7 @@ class Callback(Variadic):
     if the diagram cannot be built without it, the function is first called with zeros.
     """
 
-    function: Callable[..., Any]
+    function: Annotated[Callable[..., Any], UNTRACED]
     shape: tuple[int, ...] | int | None = None
 
     traits = Trait.SAMPLED

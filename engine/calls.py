@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .block import Block
+from .block import Block, field_values
 from .context import Shape
 from .errors import shown
 
@@ -39,44 +38,50 @@ class Call:
         return cls(block, key, method, function, (shape,) if type(shape) is int else shape, inputs)
 
 
-def is_same_function(
-    a: Any, b: Any, is_new: Callable[[Any], bool] = lambda _: False, depth: int = 8
-) -> bool:
+def is_same_function(a: Any, b: Any, is_new: Callable[[Any], bool], depth: int = 8) -> bool:
     """Whether two functions do the same, though a method may make its function anew on each call.
 
     An object may have state, so two are the same only if they are frozen or `is_new`.
     """
     if a is b or type(a) is not type(b) or not depth:
         return a is b
-    if isinstance(a, Block):
-        return True
     if isinstance(a, float | int | str | types.BuiltinMethodType | types.CodeType):
         return bool(a == b)
-    if hasattr(a, "__array__"):
-        return bool(np.array_equal(a, b))
+    if isinstance(a, np.ndarray):
+        return is_new(a) and is_new(b) and np.array_equal(a, b)
     first, second = _parts(a, is_new), _parts(b, is_new)
     if first is None or second is None or len(first) != len(second):
         return False
-    return all(
-        is_same_function(*pair, is_new, depth - 1) for pair in zip(first, second, strict=True)
-    )
+    pairs = zip(first, second, strict=True)
+    return all(is_same_function(*pair, is_new, depth - 1) for pair in pairs)
 
 
 def _parts(value: Any, is_new: Callable[[Any], bool]) -> Sequence[Any] | None:
     """What a function or an object is made of. None if it has an identity of its own."""
     if isinstance(value, types.FunctionType):
-        cells = inspect.getclosurevars(value).nonlocals
-        return [value.__code__, value.__defaults__, *cells.values()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *closure_of(value)]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, functools.partial):
         return [value.func, value.args, tuple(value.keywords.items())]
+    if isinstance(value, Block):
+        return list(field_values(value).values())
     if isinstance(value, tuple) or (isinstance(value, list) and is_new(value)):
         return value
     if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
         return [getattr(value, each.name) for each in dataclasses.fields(value) if each.compare]
     contents = value if isinstance(value, dict) else getattr(value, "__dict__", None)
     return list(contents.items()) if contents is not None and is_new(value) else None
+
+
+def closure_of(function: types.FunctionType) -> list[Any]:
+    """What a function has captured, but for itself."""
+    values = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            values.append(cell.cell_contents)
+    code = function.__code__
+    return [v for v in values if not (isinstance(v, types.FunctionType) and v.__code__ is code)]
 
 
 class ShapeFound(Exception):
@@ -116,7 +121,9 @@ class Calls:
         made = self._last.get(call.key)
         earlier = made if made and made[0].tick == tick else []
         for each in earlier:
-            if each.inputs == inputs and is_same_function(each.function, call.function):
+            # The earlier one has run, so if it had a state of its own, that would show by now.
+            is_same = is_same_function(each.function, call.function, is_new=lambda _: True)
+            if each.inputs == inputs and is_same:
                 return each.result
         result = _numbers(call.function(*values))
         self._last[call.key] = [*earlier[-1:], _Made(tick, inputs, call.function, result)]

@@ -68,6 +68,7 @@ def _not_negative(value: Any) -> Any:
     return value
 
 
+UNTRACED = "a function that is only ever called with numbers"
 VERBATIM = "text in which $ is not a formula"
 _NUMBERS = WithJsonSchema({"type": ["number", "array"]})
 _TIME = WithJsonSchema({"type": ["number", "string"]})
@@ -116,6 +117,10 @@ class Field:
         """Whether its rule may be more than a type and bounds."""
         functions = (getattr(part, "func", None) for part in self._parts)
         return any(f and getattr(f, "__module__", "") != __name__ for f in functions)
+
+    @functools.cached_property
+    def is_traced(self) -> bool:
+        return not any(part is UNTRACED for part in self._parts)
 
     @property
     def is_path(self) -> bool:

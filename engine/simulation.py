@@ -13,6 +13,7 @@ from .backend.executable import Executable
 from .backend.interpreter import Interpreter, with_origin
 from .backend.machine import Machine
 from .backend.runner import Fault, Memory, Runner
+from .block import Block
 from .calls import Calls, ShapeFound
 from .diagram import Diagram
 from .errors import DiagramError, Interrupted, SimulationError, StopRun
@@ -62,13 +63,15 @@ class Simulation:
         self._options = detached(options)
         self._compiled = compiled
         self._calls = Calls()
-        self._build(copy.deepcopy(dict(parameters or {})))
+        self._build(copy.deepcopy(dict(parameters or {})), earlier={})
         self._outside = Outside(self.survey)
         self.reset()
 
-    def _build(self, overrides: dict[str, Any], tunable: str = "") -> None:
+    def _build(
+        self, overrides: dict[str, Any], earlier: Mapping[str, Block], tunable: str = ""
+    ) -> None:
         model = flatten(self.diagram, overrides, self._options)
-        survey = Survey(model, self._calls, interpreted=not self._compiled)
+        survey = Survey(model, self._calls, not self._compiled, earlier)
         columns = choose_columns(survey)
         tuner = Tuner(model, overrides)
         if tunable:
@@ -159,7 +162,7 @@ class Simulation:
     def _handle(self, fault: Fault, end: int) -> None:
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
             with self._outside.variables.as_at_first():
-                self._build(self._tuner.overrides)
+                self._build(self._tuner.overrides, self._outside.blocks)
             self._rewind(0)
             self._restart()
             return self._run_to(end)
@@ -238,8 +241,8 @@ class Simulation:
     def _rebuild(self, overrides: dict[str, Any], tunable: str = "") -> None:
         """Compile again, with a value that was built into the code as a parameter."""
         tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
-        with self._outside.as_at_first(self.survey, self._calls):
-            self._build(overrides, tunable)
+        with self._outside.as_at_first(self.survey, self._calls, tunable.rpartition(".")[0]):
+            self._build(overrides, self._outside.blocks, tunable)
         if tick == 0:
             # The run can still gain a state that a fixed 0 left out, such as a PID's filter.
             self._runner.restart()
@@ -267,13 +270,13 @@ class Simulation:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Continue from a snapshot of this diagram, bit for bit. Recording starts at its time."""
-        options = self._options | {"seed": snapshot.seed}
         restored = self
         if snapshot.seed != self.settings.seed or not self._tuner.matches(snapshot.parameters):
+            restored = copy.copy(self)
+            restored._options, restored._calls = self._options | {"seed": snapshot.seed}, Calls()
             with self._outside.as_at_first(self.survey, self._calls):
-                restored = Simulation(
-                    self.diagram, snapshot.parameters, compiled=self._compiled, **options
-                )
+                restored._build(copy.deepcopy(snapshot.parameters), self._outside.blocks)
+            restored.reset()
         tick, memory = restored.tick, restored._runner.dump()
         if snapshot.step != float(self.settings.step) or not restored._fits(snapshot.memory):
             restored._runner.load(tick, memory)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import blockloop as bl
 from blockloop import blocks
@@ -70,3 +71,10 @@ def interrupted(line, plugin, folder):
         process.send_signal(signal.SIGINT)
         output = process.communicate()
     return subprocess.CompletedProcess(arguments, process.returncode, *output)
+
+
+def refusal(block):
+    """The message with which a diagram refuses a block."""
+    with pytest.raises(bl.DiagramError) as refused:
+        bl.simulate(diagram(1, 1, u=samples([0, 1]), y=(block, "u")))
+    return str(refused.value)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..block import field_values
+from ..block import Block, field_values
 from ..calls import Calls
 from ..formula import map_leaves
 from ..tracing.graph import ELEMENT, SHIFT, Graph, nodes_of
@@ -26,18 +26,30 @@ class Outside:
     """As it stood when a model was first compiled."""
 
     def __init__(self, survey: Survey) -> None:
-        self.variables = Surroundings(survey.tracer.stand_ins.is_users)
-        # A function that is called during the run is meant to see changes.
-        called = {id(call.function) for call in survey.tracer.calls}
-        for instance in filter(has_users_code, survey.model.instances.values()):
-            values = field_values(instance.block).values()
-            self.variables.add([instance.kind, *(v for v in values if id(v) not in called)])
+        stand_ins = survey.tracer.stand_ins
+        self.blocks: dict[str, Block] = {
+            name: stand_ins.original(template.block)
+            for name, template in survey.templates.items()
+            if template.block is not None
+        }
+        """The user's blocks, with what their cached properties gave."""
+        self.variables = Surroundings(stand_ins.is_users)
+        instances = list(filter(has_users_code, survey.model.instances.values()))
+        names = {instance.name for instance in instances}
+        # What a call reaches is meant to change during the run, perhaps from another thread.
+        self.variables.ignore([c.function for c in survey.tracer.calls if c.block in names])
+        for instance in instances:
+            self.variables.add([instance.kind, *field_values(instance.block).values()])
 
     @contextlib.contextmanager
-    def as_at_first(self, survey: Survey, calls: Calls) -> Iterator[None]:
-        """Put the variables back for a while. Refuses if a block still traces to other code."""
+    def as_at_first(self, survey: Survey, calls: Calls, changing: str = "") -> Iterator[None]:
+        """Put the variables back for a while. Refuses if a block still traces to other code.
+
+        `changing` is a block whose fields will change, so that its caches cannot be kept.
+        """
+        kept = {name: block for name, block in self.blocks.items() if name != changing}
         with self.variables.as_at_first():
-            tracer = BlockTracer(survey.model, calls, quiet=True)
+            tracer = BlockTracer(survey.model, calls, quiet=True, earlier=kept)
             for name, instance in survey.model.instances.items():
                 reads_outside = has_users_code(instance) or _names_a_file(instance)
                 if reads_outside and name not in survey.shapes.sampled:
@@ -58,9 +70,9 @@ def _check_unchanged(survey: Survey, tracer: BlockTracer, instance: Instance) ->
         if _digest(tracer.graph, again) == _digest(survey.graph, first):
             return
     raise instance.error(
-        "a file or an object that it reads has changed since this Simulation was made, and "
-        "compiling again would take that in. Make a new Simulation, or use a diagram parameter for "
-        "what is set"
+        "a file or an object that it reads has changed since this Simulation was made, or a cached "
+        "property is not repeatable, so compiling again would alter it. Make a new Simulation, or "
+        "use a diagram parameter for what is set"
     )
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, KeysView
+from collections.abc import Collection, KeysView, Mapping
 
 import networkx as nx
 import numpy as np
 
+from ..block import Block
 from ..calls import Calls
 from ..errors import DiagramError, UnknownSignal
 from ..formula import map_leaves
@@ -24,9 +25,15 @@ from .shapes import Shapes
 class Survey:
     """Both the compiler and the interpreter start from this."""
 
-    def __init__(self, model: Model, calls: Calls, interpreted: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        calls: Calls,
+        interpreted: bool = False,
+        earlier: Mapping[str, Block] | None = None,
+    ) -> None:
         self.model = model
-        self.tracer = BlockTracer(model, calls, quiet=interpreted)
+        self.tracer = BlockTracer(model, calls, interpreted, earlier)
         self.graph = self.tracer.graph
         while True:
             try:

@@ -97,10 +97,13 @@ def pack(graph: Graph, refs: Refs) -> Ref:
         return graph.add(Node("copy", (int(flat[0]),), flat.size, (1,)))
     if (values := graph.values(flat)) is not None:
         return graph.table(values)
-    indices, which = np.unique(flat >> SHIFT, return_inverse=True)
+    indices, firsts, which = np.unique(flat >> SHIFT, return_index=True, return_inverse=True)
     if breaks.size <= max(LARGE, 2 * indices.size):
         starts = np.concatenate([[0], breaks])
         return _join(graph, flat[starts].tolist(), np.diff(starts, append=flat.size).tolist())
+    # In order of first use, so that the result does not depend on what else the graph holds.
+    order = np.argsort(firsts)
+    indices, which = indices[order], np.argsort(order)[which]
     sizes = [graph.nodes[index].size for index in indices.tolist()]
     source = run_of(_join(graph, (indices << SHIFT).tolist(), sizes), sum(sizes))
     positions = np.cumsum([0, *sizes])[which] + (flat & ELEMENT)

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import NamedTuple
 
 _REPORTING = frozenset(
-    "print write breakpoint warn warning debug info error critical exception".split()
+    "print pprint write breakpoint logging warn warning debug info error critical exception".split()
 )
 _FLOATING_POINT = ("FloatingPointError", "RuntimeWarning")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_GLOBAL")
@@ -26,6 +26,7 @@ class Habits(NamedTuple):
     catches_floating_point: bool
     reports: bool
     """It seems to print, log or warn."""
+    raises: bool
     tests_identity: bool
     """It has `is True`, `is False`, or such a `case`."""
 
@@ -42,6 +43,7 @@ def habits(code: CodeType) -> Habits:
         catches=bool(caught) or has_bare_except or "suppress" in names,
         catches_floating_point=any(name in _FLOATING_POINT for name in caught),
         reports=not names.isdisjoint(_REPORTING),
+        raises=any(b.opname == "RAISE_VARARGS" for _, b in pairs),
         tests_identity=any(type(a.argval) is bool and b.opname == "IS_OP" for a, b in pairs),
     )
 

@@ -16,7 +16,8 @@ import numpy as np
 
 from . import casts, indexing, python
 from .arguments import in_standard_form
-from .functions import CONSTRUCTORS, FUNCTIONS, ON_ANY_TYPE, reduction
+from .constructors import CONSTRUCTORS
+from .functions import FUNCTIONS, ON_ANY_TYPE, reduction
 from .linalg import LINALG
 from .moves import MOVES, move, named
 from .refusals import Untraceable, as_on_numbers

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType, FunctionType, ModuleType
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..calls import closure_of
 from . import frames
 from .bytecode import habits, operands
 from .refusals import Untraceable, is_as_on_numbers, uncatchable
@@ -122,7 +122,7 @@ def _holds_traced(value: Any, depth: int = 4) -> bool:
     elif isinstance(value, functools.partial):
         parts = [value.args, value.keywords]
     elif isinstance(value, FunctionType):
-        parts = list(inspect.getclosurevars(value).nonlocals.values())
+        parts = closure_of(value)
     elif isinstance(value, type | ModuleType):
         parts = []
     else:

@@ -59,11 +59,13 @@ class Purity:
     def _watched(self, call: Callable[[], Outcome]) -> Outcome:
         self.stand_ins.surroundings, self.tracer.guarded = self.surroundings, True
         try:
-            self.tracer.text_refusal = None
+            self.tracer.texts = []
             with self.stand_ins.handlers.watched():
                 outcome = call()
-            if self.tracer.text_refusal:
-                raise self.tracer.text_refusal
+            has_messages = self.stand_ins.reports or self.stand_ins.raises
+            for refusal, may_be_key in self.tracer.texts:
+                if may_be_key or not has_messages:
+                    raise refusal
             return outcome
         finally:
             self.stand_ins.surroundings, self.tracer.guarded = None, False

@@ -25,9 +25,10 @@ from .bytecode import habits
 from .dispatch import assignable, dispatch
 from .frames import Globals
 from .handlers import Handlers, no_traps
+from .originals import Originals, converted_function, converted_instance
 from .python import BUILTINS, INDEXABLE, as_numbers, number_type, stand_in_type
 from .refusals import Untraceable
-from .surroundings import Surroundings, slots_of
+from .surroundings import Surroundings
 from .traced import Traced, Tracer, dtype_of, is_live
 
 T = TypeVar("T")
@@ -78,14 +79,14 @@ class StandIns:
         self.packages = {_ENGINE.split(".")[0]}
         """Installed packages whose functions are copied too, since blocks come from them."""
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self._originals: dict[int, Any] = {}
+        self.original = Originals()
         self._types: dict[type, Any] = {}
         self._globals: dict[int, Globals] = {}
         self.handlers = Handlers()
         self.surroundings: Surroundings | None = None
         """Where to note what the running method reaches."""
-        self.reports = False
-        """Whether the user's code seems to print, log or warn."""
+        self.reports = self.raises = False
+        """Whether the user's code seems to print, log or warn, and whether it has a `raise`."""
         self.builtins = vars(builtins) | BUILTINS
         self.builtins |= {
             "__import__": lambda *args: self.reached(builtins.__import__(*args)),
@@ -101,7 +102,7 @@ class StandIns:
             kinds = kinds.__args__
         if isinstance(kinds, tuple):
             return tuple(map(self._real, kinds))
-        return self._originals.get(id(kinds), kinds)
+        return self.original.by_copy.get(id(kinds), kinds)
 
     def _type_of(self, value: Any, *definition: Any) -> Any:
         """`type`, which gives what the class's name means in traced code."""
@@ -125,31 +126,12 @@ class StandIns:
         if id(value) not in self._copies:
             # The original is kept so that its id is not reused, and stands for itself in a cycle.
             self._copies[id(value)] = value, value
-            self._copies[id(value)] = value, (copy := self._copy(value))
-            self._originals[id(copy)] = value
+            self._register(value, self._copy(value))
         return self._copies[id(value)][1]
 
-    def original(self, copy: Any) -> Any:
-        """What `copy` stands for, also if it was made while tracing."""
-        if id(copy) in self._originals:
-            return self._originals[id(copy)]
-        if (
-            isinstance(copy, types.MethodType)
-            or id(getattr(copy, "__self__", 0)) in self._originals
-        ):
-            return getattr(self.original(copy.__self__), copy.__name__)
-        if isinstance(copy, functools.partial):
-            keywords = {name: self.original(item) for name, item in copy.keywords.items()}
-            arguments = map(self.original, copy.args)
-            return functools.partial(self.original(copy.func), *arguments, **keywords)
-        if isinstance(copy, types.FunctionType) and isinstance(copy.__globals__, Globals):
-            real, name = copy.__globals__.real, copy.__name__
-            defaults = tuple(map(self.original, copy.__defaults__ or ()))
-            cells = tuple(_converted_cell(cell, self.original) for cell in copy.__closure__ or ())
-            return types.FunctionType(copy.__code__, real, name, defaults, cells)
-        if type(copy) in self._types.values():
-            return _converted(copy, type(copy).__bases__[0], self.original)
-        return copy
+    def _register(self, value: Any, copy: Any) -> None:
+        self._copies[id(value)] = value, copy
+        self.original.by_copy[id(copy)] = value
 
     def is_from_outside(self, value: Any) -> bool:
         """Whether traced code got hold of an object, and did not make it."""
@@ -173,12 +155,17 @@ class StandIns:
                 and name not in ("__new__", "__init_subclass__")
                 and (copy := self._member(member)) is not member
             }
+            if "__del__" in members:
+                # A copy shares its original's files and devices, and must not close them.
+                members["__del__"] = lambda copy: None
             self._types[kind] = types.new_class(
                 kind.__name__,
                 (kind, *bases),
                 {"listed": False} if issubclass(kind, Block) else {},
                 lambda namespace: namespace.update(members, __module__=kind.__module__),
             )
+            self._register(kind, self._types[kind])
+            self.original.classes.add(self._types[kind])
         twin: type[T] = self._types[kind]
         return twin
 
@@ -221,7 +208,7 @@ class StandIns:
                 constant.refs.flags.writeable = False
             return constant
         if _is_impure(value):
-            return _Proxy(value, lambda member: _refuse_impure, _refuse_impure)
+            return _Proxy(value, self.of, _refuse_impure)
         if isinstance(value, types.ModuleType):
             is_open = value.__name__.split(".")[0] in ("numpy", "random")
             if is_open:
@@ -233,7 +220,8 @@ class StandIns:
             return self._of_numpy(value)
         if isinstance(value, type):
             return self._class(value) if self._is_users_class(value) else value
-        if isinstance(function := getattr(value, "py_func", value), types.FunctionType):
+        function = value.py_func if type(value).__name__ == "CPUDispatcher" else value
+        if isinstance(function, types.FunctionType):
             return self._function(function) if self.is_users(function.__globals__) else value
         return self._container(value)
 
@@ -261,11 +249,12 @@ class StandIns:
         if isinstance(value, types.MethodType):
             return types.MethodType(self.of(value.__func__), self.of(value.__self__))
         if kind is collections.deque:
-            return kind(map(self.of, value), value.maxlen)
+            return kind(map(self.of, value.copy()), value.maxlen)
         if kind in (dict, collections.OrderedDict, collections.defaultdict):
             copy = value.copy()
+            items = {self.of(key): self.of(item) for key, item in copy.items()}
             copy.clear()
-            copy.update({self.of(key): self.of(item) for key, item in value.items()})
+            copy.update(items)
             return copy
         if kind in (set, frozenset):
             return kind(map(self.of, value))
@@ -276,7 +265,7 @@ class StandIns:
         if kind in INDEXABLE:
             return INDEXABLE[kind](map(self.of, value))
         if kind is not object and all(map(self._is_users_class, kind.__mro__[:-1])):
-            return _converted(value, self._class(kind), self.of)
+            return converted_instance(value, self._class(kind), self.of)
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             return _Exhaustible()
         return value
@@ -303,35 +292,11 @@ class StandIns:
         if namespace.is_users:
             found = habits(function.__code__)
             self.reports |= found.reports
+            self.raises |= found.raises
             self.tracer.branches_on_booleans |= found.tests_identity
             if found.catches:
                 self.handlers.notice()
-        defaults = tuple(map(self.of, function.__defaults__ or ()))
-        cells = tuple(_converted_cell(cell, self.of) for cell in function.__closure__ or ())
-        copy = types.FunctionType(function.__code__, namespace, None, defaults, cells)
-        copy.__kwdefaults__ = self.of(function.__kwdefaults__)
-        vars(copy).update(vars(function))
-        return copy
-
-
-def _converted_cell(cell: types.CellType, convert: Callable[[Any], Any]) -> types.CellType:
-    try:
-        content = cell.cell_contents
-    except ValueError:
-        return cell
-    copy = convert(content)
-    return cell if copy is content else types.CellType(copy)
-
-
-def _converted(instance: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """An instance of another class, with the attributes of this one converted."""
-    copy: Any = object.__new__(kind)
-    for name in slots_of(type(instance)):
-        if hasattr(instance, name):
-            object.__setattr__(copy, name, convert(getattr(instance, name)))
-    for name, item in getattr(instance, "__dict__", {}).items():
-        vars(copy)[name] = convert(item)
-    return copy
+        return converted_function(function, namespace, self.of)
 
 
 def _is_number_type(value: Any) -> bool:

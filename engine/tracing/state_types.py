@@ -21,7 +21,10 @@ class StateType(NamedTuple):
     def holding(self, value: Any) -> StateType:
         if self == FLOATS:
             return self
-        dtype = np.result_type(self.dtype, 0 if type(value) is int else dtype_of(value))
+        # One of Python's numbers takes the width of NumPy's.
+        own = self.dtype.type().item() if self.is_python else self.dtype
+        other = dtype_of(value).type().item() if is_python_number(value) else dtype_of(value)
+        dtype = np.result_type(own, other)
         if dtype.kind not in "biu":
             return FLOATS
         return StateType(dtype, self.is_python and is_python_number(value))

@@ -104,6 +104,12 @@ class Surroundings:
                 noted += 1
         self.is_complete &= not waiting
 
+    def ignore(self, value: Any) -> None:
+        """Leave out, from here on, all that can be reached through a value."""
+        known = len(self._places)
+        self.add(value)
+        del self._places[known:]
+
     def add_cached(self, owner: Any, name: str, value: Any) -> None:
         """Note the value that a cached property has just found, and is about to keep."""
         if id(owner) in self._seen:

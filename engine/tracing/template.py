@@ -11,19 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, Trait, assemble, defines, is_library
+from ..block import Block, Trait, assemble, defines, fields_of, is_library, same
 from ..calls import Call, Calls, is_same_function
 from ..context import Context, Shape
 from ..frontend.model import Instance, Model
-from ..parameters import Reader, is_numeric
+from ..parameters import Reader, is_data, is_numeric
 from . import arrays
 from .branches import Outcome, explore
 from .dispatch import dispatch
 from .graph import ZERO, Node, Ref, Refs, run_of
 from .loops import scan
+from .originals import reads_a_signal
 from .purity import Purity
 from .python import PythonNumber, is_python_number
-from .refusals import FAILURES
+from .refusals import FAILURES, Untraceable
 from .standins import StandIns
 from .state_types import FLOATS, READINGS, Reading, StateType
 from .traced import BOOL, FLOAT, INT, DType, Traced, Tracer, is_live
@@ -57,10 +58,16 @@ class Template:
 
 
 class BlockTracer:
-    """Traces the blocks of one model into one graph."""
+    """Traces the blocks of one model into one graph.
 
-    def __init__(self, model: Model, calls: Calls, quiet: bool) -> None:
+    `earlier` are its blocks from an earlier compile. One with the same fields keeps their caches.
+    """
+
+    def __init__(
+        self, model: Model, calls: Calls, quiet: bool, earlier: Mapping[str, Block] | None = None
+    ) -> None:
         self.model = model
+        self._earlier = earlier or {}
         self.tracer = Tracer(dispatch)
         self.graph = self.tracer.graph
         self.stand_ins = StandIns(self.tracer, quiet)
@@ -144,7 +151,24 @@ class BlockTracer:
             for key in self.tunable(instance)
             if key not in pinned
         }
-        return {key: self._shaped_like(live.get(key), value) for key, value in values.items()}
+        fields = fields_of(instance.kind)
+        return {
+            key: self._shaped_like(live.get(key), value) if fields[key].is_traced else value
+            for key, value in values.items()
+        }
+
+    def caches(self, instance: Instance) -> dict[str, Any]:
+        """What the block's cached properties gave before. They need not be repeatable."""
+        if instance.name not in self._earlier:
+            return {}
+        before, values = vars(self._earlier[instance.name]), instance.values(self.model.settings)
+        for name, value in values.items():
+            if value is not before.get(name) and not (
+                is_data(value) and same(value, before.get(name))
+            ):
+                return {}
+        cached = before.keys() - values.keys() - {"context"}
+        return {name: self.stand_ins.of(before[name]) for name in cached}
 
     def _shaped_like(self, live: Any, value: Any) -> Any:
         """The traced form of a field, in the containers that its validated value has."""
@@ -169,6 +193,10 @@ class BlockTracer:
             only_if_sampled("call Python")
             inputs = [self.tracer.refs(value) for value in values]
             function, shapes = self.stand_ins.original(function), tuple(i.shape for i in inputs)
+            if reads_a_signal(function):
+                raise Untraceable(
+                    "the function of a call cannot reach a signal. Pass it as a value"
+                )
             made = Call.of(instance.name, method, next(numbers), function, shape, shapes)
             return self._call_node(made, inputs, int(self.tracer.refs(when)))
 
@@ -217,7 +245,10 @@ class BlockTracer:
 
 
 def has_users_code(instance: Instance) -> bool:
-    return not is_library(instance.kind) or any(map(callable, vars(instance.block).values()))
+    values, fields = vars(instance.block), fields_of(type(instance.block)).values()
+    return not is_library(instance.kind) or any(
+        callable(values[each.name]) and each.is_traced for each in fields
+    )
 
 
 class Tracing:
@@ -246,8 +277,10 @@ class Tracing:
         self.template = Template(pinned=pinned)
         self.purity: Purity | None = None
         if has_users_code(instance):
+            if not self.is_tunable:
+                vars(self.block).update(owner.caches(instance))
+                self.template.block = self.block
             self.purity = Purity(owner.stand_ins, self.block)
-            self.template.block = None if self.is_tunable else self.block
         self._types: dict[str, StateType] = {}
         """Those of the state's parts, with what the method being traced has returned so far."""
 

@@ -24,6 +24,7 @@ DType = np.dtype[Any]
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(int), np.dtype(float)
 PYTHON_NUMBERS: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 
+_LOOKUPS = {"get", "getattr"}
 _MOVING_METHODS = "reshape ravel flatten transpose squeeze swapaxes copy".split()
 _METHODS = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod put
@@ -71,8 +72,8 @@ class Tracer:
         """
         self.branches_on_booleans = False
         """Whether each of Python's booleans must really be True or False, for the sake of `is`."""
-        self.text_refusal: Untraceable | None = None
-        """Raised if the path returns: it has put a signal in a text that is no message."""
+        self.texts: list[tuple[Untraceable, bool]] = []
+        """Where the present path has put a signal in a text: a refusal, and if it may be a key."""
         self.breaks_ties = False
         """Whether the graph has made a choice that NumPy leaves open."""
 
@@ -316,11 +317,13 @@ class Traced(NDArrayOperatorsMixin):
         return self._as_text(text) if is_live(self) else repr(self.known())
 
     def _as_text(self, text: str) -> str:
-        if frames.is_users_frame(sys._getframe(2)) and not frames.may_be_reported():
-            self.tracer.text_refusal = deferred(
+        frame = sys._getframe(2)
+        if frames.is_users_frame(frame) and not frames.may_be_reported():
+            refusal = deferred(
                 "a signal cannot become text, except in a message that is raised, printed or "
                 "logged. To look something up by it, index an array"
             )
+            self.tracer.texts.append((refusal, not _LOOKUPS.isdisjoint(frame.f_code.co_names)))
         return text
 
     def __getattr__(self, name: str) -> Any:

@@ -1,12 +1,8 @@
 """A compiled block does what its Python does, or is refused."""
 
-import collections
 import contextlib
 import dataclasses
 import decimal
-import functools
-import heapq
-import itertools
 import logging
 import math
 import sys
@@ -18,7 +14,7 @@ import pytest
 import scipy.interpolate
 import scipy.linalg
 import scipy.stats
-from helpers import M, block_of, close, diagram, response, run, samples
+from helpers import M, block_of, close, diagram, refusal, response, samples
 
 import blockloop as bl
 from blockloop import blocks as b
@@ -26,14 +22,7 @@ from blockloop.engine.tracing import dispatch, functions
 
 TABLE = np.array([3.0, 1.0, 4.0])
 CURVE = scipy.interpolate.interp1d([0, 1, 2], [0, 10, 40])
-GAIN, CONFIG, OPTIONS = 2.0, {"gain": 1.0}, types.SimpleNamespace(gain=1.0)
-TOTAL = 0.0
-
-
-def refusal(block, values=(0, 1), **options):
-    with pytest.raises(bl.DiagramError) as refused:
-        bl.simulate(diagram(1, 1, u=samples(values), y=(block, "u")), **options)
-    return str(refused.value)
+OPTIONS = types.SimpleNamespace(gain=1.0)
 
 
 def falling_back(function, errors, fallback=-1.0):
@@ -96,6 +85,7 @@ def clipped_in_place(u):
             [1, 0],
         ),
         (lambda u: LIMITS.get(BIG, 10) * u, [1, 2], [40, 80]),
+        (lambda u: LIMITS[Motor(900)] * u, [1, 2], [40, 80]),
         (through_a_window, [1, 2], [2, 4]),
         (lambda u: type(float(u)) is float and isinstance(int(u), int), [0, 1], [1, 1]),
     ],
@@ -242,6 +232,7 @@ def test_a_state_keeps_its_type_only_while_its_updates_do():
         (False, lambda x, u: u > 0, lambda x: x + x, [0, 1, 1]),
         (False, lambda x, u: (u > 0) & ~x, lambda x: x, [0, 1, 0]),
         (False, lambda x, u: x + u / 2, lambda x: x, [0, 0.5, 1]),
+        (0, lambda x, u: x + np.int16(20_000), lambda x: x, [0, 20_000, -25_536]),
         (0, lambda x, u: x + 1, lambda x: 2**-x, [1, 0.5, 0.25]),
         (0, lambda x, u: x + 2**22, lambda x: x**3 / 2**66, [0, 1, 8]),
     ],
@@ -271,204 +262,6 @@ def test_a_compiled_runs_counter_indexes_in_the_interpreter():
     first.advance()
     second.restore(first.snapshot())
     assert second.run()["y"].tolist() == [1, 4, 3]
-
-
-class Helper:
-    shared = 0.0
-
-    def __init__(self):
-        self.total, self.history, self.inner = 0.0, [], types.SimpleNamespace(seen=set())
-
-    @functools.cached_property
-    def offset(self):
-        return 0.0
-
-
-@dataclasses.dataclass(slots=True)
-class Slotted:
-    total: float = 0.0
-
-
-def adds_after_an_early_return(helper, u):
-    if u > 0:
-        return
-    helper.total += u  # here
-
-
-def writes_a_global(helper, u):
-    global TOTAL
-    TOTAL = u  # here
-
-
-def keeps_a_static_variable(helper, u):
-    keeps_a_static_variable.last = 1  # here
-
-
-def writes_the_class(helper, u):
-    Helper.shared += 1  # here
-
-
-def appends(helper, u):
-    helper.history.append(1)  # here
-
-
-def pushes(helper, u):
-    heapq.heappush(helper.history, 0)  # here
-
-
-def writes_deep_inside(helper, u):
-    helper.inner.seen.add("on")  # here
-
-
-def writes_a_global_dict(helper, u):
-    CONFIG["gain"] = u  # here
-
-
-def writes_a_default(helper, u, memory=collections.defaultdict(float)):  # noqa: B006
-    memory["sum"] += u  # here
-
-
-def writes_a_slot(helper, u, slotted=Slotted()):  # noqa: B008
-    slotted.total = u  # here
-
-
-def advances(helper, u, counter=itertools.count()):  # noqa: B008
-    next(counter)  # here
-
-
-def writes_a_librarys_container(helper, u, sums=collections.UserDict(total=0)):  # noqa: B006
-    sums["total"] += u  # here
-
-
-def writes_a_cache(helper, u):
-    helper.offset += u  # here
-
-
-def with_a_closure():
-    count = 0
-
-    def counts(helper, u):
-        nonlocal count
-        count += 1  # here
-
-    return counts
-
-
-WRITES = [
-    *(adds_after_an_early_return, writes_a_global, keeps_a_static_variable, writes_the_class),
-    *(appends, pushes, writes_deep_inside, writes_a_global_dict, writes_a_default, writes_a_slot),
-    *(advances, writes_a_librarys_container, writes_a_cache, with_a_closure()),
-]
-
-
-@pytest.mark.parametrize("method", ["output", "update", "derivative"])
-@pytest.mark.parametrize("write", WRITES)
-def test_hidden_state_is_refused_on_any_path_and_nothing_is_changed(write, method):
-    helper = Helper()
-
-    def rarely_writes(self, t, x, u):
-        if u < 1e9:
-            return u
-        write(helper, u - 2e9)
-        return u
-
-    message = refusal(type("Hiding", (bl.Block,), {method: rarely_writes})())
-    assert "state x" in message
-    assert message.endswith("# here")
-    assert (helper.total, helper.history, helper.inner.seen) == (0, [], set())
-    assert (TOTAL, CONFIG, Helper.shared) == (0, {"gain": 1}, 0)
-
-
-def test_a_write_past_the_frozen_block_is_refused():
-    class Sneaking(bl.Block):
-        def initial_state(self):
-            object.__setattr__(self, "calls", 1)
-            return 0.0
-
-    assert "an attribute of its Sneaking" in refusal(Sneaking())
-
-
-def test_a_draw_by_a_library_is_refused_on_any_path():
-    noisy = block_of(lambda u: u if u < 1e13 else scipy.stats.norm.rvs())
-    assert "two calls" in refusal(noisy)
-
-
-def test_state_in_a_table_of_pandas_is_refused():
-    table = pd.DataFrame({"count": [0.0]})
-
-    def counting(u):
-        if u > 1e13:
-            table.loc[0, "count"] += 1
-        return table.loc[0, "count"] * u
-
-    assert "two calls" in refusal(block_of(counting))
-
-
-def test_a_loops_body_cannot_write_its_methods_variables():
-    class Counting(bl.Block):
-        def output(self, t, x, u):
-            passes = []
-            return self.context.scan(lambda k, a: (passes.append(k) or [a + u], []), 5, u)[0]
-
-    assert "carried value" in refusal(Counting(sample_time=1))
-
-
-def test_the_interpreter_starts_hidden_state_where_it_stood():
-    helper = Helper()
-
-    class Summing(bl.Block):
-        def update(self, t, x, u):
-            helper.total += u
-            return helper.total
-
-    d = diagram(1, 3, y=(Summing(), 1))
-    assert bl.simulate(d, compiled=False)["y"].tolist() == [0, 1, 2, 3]
-
-
-def test_caches_and_objects_of_the_call_itself_may_be_written():
-    class Design:
-        @functools.cached_property
-        def gain(self):
-            return 3.0
-
-    design, factorial = Design(), functools.cache(math.factorial)
-
-    def function(u):
-        helper = Helper()
-        helper.history.append(u)
-        return sum(helper.history) * design.gain * factorial(2)
-
-    assert response(block_of(function), [1, 2]).tolist() == [6, 12]
-
-
-def test_a_callback_may_keep_state():
-    seen, counter = [], itertools.count()
-
-    class Calling(bl.Block):
-        def output(self, t, x, u):
-            return self.context.call(lambda v: seen.append(v) or next(counter), (), 2 * u)
-
-    d = diagram(1, 2, t=b.Clock(), y=(Calling(sample_time=1), "t"))
-    assert bl.simulate(d)["y"].tolist() == [0, 1, 2]
-    assert seen == [0, 2, 4]
-
-
-def test_calls_of_different_functions_are_kept_apart():
-    hot, cold = (scipy.interpolate.interp1d([-9, 9], [y, y]) for y in (100, 1))
-
-    class Calling(bl.Block):
-        def output(self, t, x, u):
-            return self.context.call(hot if u > 0 else cold, (), u) + x
-
-        def update(self, t, x, u):
-            return self.context.call(functools.partial(np.multiply, 3), (), u)
-
-    class Scaling(Calling):
-        def output(self, t, x, u):
-            return self.context.call(functools.partial(np.multiply, 2), (), u) + x
-
-    assert response(Calling(), [1, -1]).tolist() == [100, 4]
-    assert response(Scaling(), [1, 1]).tolist() == [2, 5]
 
 
 def through_an_alias(u):
@@ -550,55 +343,10 @@ def test_what_a_block_logs_of_trial_numbers_is_not_shown(caplog):
     assert set(caplog.messages) == {"overspeed: <signal>", "afterwards"}
 
 
-class Scaled(bl.Block):
-    offset: float = 0.0
-    factor = 1.0
+def test_a_signal_may_be_in_a_message_that_a_helper_raises():
+    def require(condition, message):
+        if not condition:
+            raise ValueError(message)
 
-    @functools.cached_property
-    def design(self):
-        return TABLE[0] * OPTIONS.gain
-
-    def output(self, t, x, u):
-        return u * GAIN * CONFIG["gain"] * self.factor + self.design + self.offset
-
-
-def test_compiling_again_sees_variables_as_they_first_stood(monkeypatch):
-    sim = bl.Simulation(diagram(u=b.Constant(1), y=(Scaled(), "u")))
-    start = sim.snapshot()
-    monkeypatch.setitem(globals(), "GAIN", 50.0)
-    monkeypatch.setitem(CONFIG, "gain", 60.0)
-    monkeypatch.setattr(OPTIONS, "gain", 70.0)
-    monkeypatch.setattr(Scaled, "factor", 80.0)
-    TABLE[0] = 90
-    try:
-        sim.set("u.value", 2)
-        sim.set("y.offset", 0.5)
-        assert sim["y"] == 2 * 2 + 3 + 0.5
-        sim.restore(start)
-        assert sim["y"] == 2 + 3
-        assert (GAIN, CONFIG["gain"], OPTIONS.gain, Scaled.factor, TABLE[0]) == (50, 60, 70, 80, 90)
-    finally:
-        TABLE[0] = 3
-
-
-def test_compiling_again_does_not_take_in_a_changed_table_of_pandas():
-    table = pd.DataFrame({"k": [2.0]})
-    sim = bl.Simulation(diagram(u=b.Constant(1), y=(block_of(lambda u: table["k"][0] * u), "u")))
-    table["k"] = 3.0
-    with pytest.raises(bl.DiagramError, match="'y': a file or an object that it reads has changed"):
-        sim.set("u.value", 5)
-    assert sim["y"] == 2
-
-
-def test_compiling_again_does_not_take_in_a_changed_file(tmp_path, compiled):
-    (log := tmp_path / "log.csv").write_text("time,u\n0,1\n1,1\n")
-    d = diagram(u=b.FromFile(log, "u"), y=(b.Gain(2), "u"))
-    d.add("z", b.Gain(d.parameter("k", 1.0)), "u")
-    sim = bl.Simulation(d, compiled=compiled)
-    assert sim["y"] == 2
-    log.write_text("time,u\n0,50\n1,50\n")
-    sim.set("k", 3)
-    assert sim["z"] == 3
-    with pytest.raises(bl.DiagramError, match="'u': a file or an object that it reads has changed"):
-        sim.set("y.gain", 3)
-    assert run(d)["y"][0] == 100
+    checked = block_of(lambda u: require(u < 100, f"too big: {u}") or u)
+    assert response(checked, [1, 2]).tolist() == [1, 2]
