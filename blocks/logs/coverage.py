@@ -48,14 +48,15 @@ def check_holes(series: Series, start: float, end: float, max_gap: float | None)
     is_used = (seconds[rows + 1] > start + 1e-6 * usual) & (seconds[rows] < end - 1e-6 * usual)
     if series.table.begin is not None and seconds[1] < series.table.begin + _STAGGER:
         is_used[0] = False  # The first row is what the recorder found when it began.
-    is_change = series.times.is_local & (abs(steps - usual - HOUR) < 60)
+    is_change = series.times.is_local & (abs(abs(steps - usual) - HOUR) < 60)
     is_hole = _holes(steps) | is_change if max_gap is None else steps > max_gap * (1 + 1e-9)
     holes = np.flatnonzero(is_hole & is_used)
     if not holes.size:
         return
     hole = holes[steps[holes].argmax()]
     row, longest = int(rows[hole]), steps[hole]
-    cause = "If the clocks went forward an hour, write the times in UTC or with their offset. "
+    way = "forward" if longest > usual else "back"
+    cause = f"If the clocks went {way} an hour, write the times in UTC or with their offset. "
     raise series.table.error(
         f"time has a gap of {longest:g} s after t = {seconds[row]:.10g} s, where the usual step is "
         f"{usual:.4g} s. {cause if is_change[hole] else ''}Use the part on one side of the hole, "

@@ -88,6 +88,8 @@ def find_layout(rows: list[Row]) -> Layout | None:
     first = next((n for n in range(header + 1, start) if _is_data(rows[n], width)), start)
     below = [row for row in rows[header + 1 : first] if any(row)]
     remarks = [row for row in below if _is_units(row) or not re.match(_COMMENT, row[0])]
+    if header and _is_above_time(rows[header - 1], rows[header]):
+        remarks.append(rows[header - 1])
     names = _names(rows[header], remarks[0] if remarks else [])
     times = (c for c, name in enumerate(names) if is_time_name(name))
     key = next((column for column in times if _is_value(_at(rows[start], column))), key)
@@ -142,6 +144,12 @@ def _names(header: Row, units: Row) -> list[str]:
 def _is_units(row: Row) -> bool:
     has_time = any(plain(cell.strip("#()[]")) in TIME_UNITS for cell in row)
     return has_time or (any(row) and all(map(_UNIT.fullmatch, row)))
+
+
+def _is_above_time(units: Row, header: Row) -> bool:
+    """Whether a unit of time stands over the time's name, unlike in the note `Interval,ms`."""
+    pairs = zip(units, header, strict=False)
+    return any(plain(u.strip("#()[] ")) in TIME_UNITS and is_time_name(n) for u, n in pairs)
 
 
 def _is_data(row: Row, width: int) -> bool:

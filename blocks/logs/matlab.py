@@ -67,8 +67,8 @@ def _arrays(name: Name, value: Any) -> Arrays:
         for index, item in enumerate(value.ravel("F")):
             yield from _arrays(_indexed(name, index) if value.size > 1 else name, item)
     elif isinstance(value, np.ndarray) and value.size > 1 and value.dtype.kind in "biufmM":
-        # In a log of matrices Simulink puts time last, and a saved result first.
-        is_last = value.ndim > 2 and value.shape[-1] >= value.shape[0]
+        # In its logs of matrices Simulink puts time last. A saved result has no structures.
+        is_last = value.ndim > 2 and len(name) > 1
         yield name, np.squeeze(np.moveaxis(value, -1, 0) if is_last else value)
 
 

@@ -28,7 +28,7 @@ _TIME_NAMES = (
 _LESSER_NAMES = ("seconds", "second", "sec", "secs", "milliseconds", "date")
 """These also stand in a row of units, or in a note."""
 _BRACKETS = re.compile(r"\s*(?:\(([^()]*)\)|\[([^\[\]]*[^\[\]\d,][^\[\]]*)\])$")
-_JOINED_UNIT = r"(?i:(?:(?<=time)|(?<=elapsed)|(?<=stamp))(?=[mnu]s(?:ec)?$))"
+_JOINED_UNIT = r"(?i:(?:(?<=time)|(?<=elapsed)|(?<=stamp)|(?<=^t))(?=[mnu]s(?:ec)?$))"
 _WORD_BREAK = re.compile(rf"[\W_]+|(?<=[a-z])(?=[A-Z][A-Za-z])|{_JOINED_UNIT}")
 
 

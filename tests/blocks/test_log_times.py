@@ -181,3 +181,24 @@ def test_a_hole_may_be_left_out_or_bridged_on_purpose(log):
 )
 def test_the_uneven_steps_of_a_solver_or_a_typed_profile_are_no_holes(log, times):
     close(play(log("time", times, times), 1), ROWS, 1e-9)
+
+
+@pytest.mark.parametrize(("head", "time"), [("ms,V\ntime,u", None), ("tms,u", "tms")])
+def test_a_unit_counts_above_the_name_and_joined_to_it(head, time, tmp_path):
+    (path := tmp_path / "log.csv").write_text(f"{head}\n0,0\n500,1\n1000,2\n")
+    assert run(diagram(0.5, 1, u=b.FromFile(path, "u", time=time)))["u"].tolist() == [0, 1, 2]
+
+
+def test_clocks_that_go_back_between_sparse_rows_are_named(tmp_path):
+    hours = (0, 2, 3, 5, 7, 9)
+    rows = "".join(f"2026-10-25 {hour:02}:00:00,1\n" for hour in hours)
+    (path := tmp_path / "log.csv").write_text(f"time,u\n{rows}")
+    with pytest.raises(bl.DiagramError, match="clocks went back"):
+        run(diagram(3600, 8 * 3600, u=b.FromFile(path, "u")))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_a_saved_matrix_signal_keeps_its_order_however_short_the_run(rows, tmp_path):
+    matrix = np.arange(6.0).reshape(2, 3)
+    bl.simulate(diagram(1, rows - 1, m=b.Constant(matrix))).save(path := tmp_path / "run.mat")
+    assert run(diagram(1, 1, u=b.FromFile(path, "m")))["u"][0].tolist() == [0, 1, 2, 3, 4, 5]
