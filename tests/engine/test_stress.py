@@ -65,5 +65,6 @@ def test_compiling_again_and_again_frees_its_memory():
         gc.collect()
         return psutil.Process().memory_info().rss
 
-    warm = resident_after(30)
-    assert resident_after(150) - warm < 2e6
+    # A leak shows in both stretches. The allocator may take one page of 2 MB in either.
+    warm, first, second = resident_after(30), resident_after(150), resident_after(150)
+    assert min(first - warm, second - first) < 2e6
