@@ -31,7 +31,7 @@ from .refusals import Untraceable
 from .state_types import FLOATS
 from .template import BlockTracer, InputShapes, Template
 from .traced import is_live
-from .trial import Arguments, Trial
+from .trial import Arguments, TracedMethod, Trial
 
 _CANDIDATES, _MOST_VALUES = 64, 100_000
 """The graph is computed at so many points, or at fewer if that would make too many values."""
@@ -54,7 +54,7 @@ class CrossCheck:
         for method in template.methods:
             if _runs_library_code(instance.kind, method) or method in template.breaks_ties:
                 continue
-            comparison = _Comparison(self.tracer, instance, shapes, template, method)
+            comparison = _Comparison(TracedMethod(self.tracer, instance, shapes, template, method))
             operations = tuple(node.op for node in comparison.nodes)
             key = instance.kind, settings, method, tuple(shapes.items()), operations
             if key not in self._passed:
@@ -96,14 +96,8 @@ def _code(kind: type[Block], method: str) -> CodeType | None:
 class _Comparison:
     """Of one method."""
 
-    def __init__(
-        self,
-        tracer: BlockTracer,
-        instance: Instance,
-        shapes: InputShapes,
-        template: Template,
-        method: str,
-    ) -> None:
+    def __init__(self, traced: TracedMethod) -> None:
+        tracer, instance, shapes, template, method = self.traced = traced
         self.tracer, self.graph, self.settings = tracer, tracer.graph, tracer.model.settings
         self.instance, self.shapes, self.template, self.method = instance, shapes, template, method
         self.outcome = template.methods[method]
@@ -124,7 +118,7 @@ class _Comparison:
             if node.op == "pow":
                 # Python would work out such a power of integers to the last digit.
                 usable &= ~np.isinf(evaluation.values[index]).any(axis=0)
-        trial = Trial(self.tracer, self.instance, self.shapes, self.template, self.method)
+        trial = Trial(self.traced)
         points = telling_points(evaluation, self.order, self.roots, self.decisions, usable)
         for number, point in enumerate(points):
             started = time.thread_time()

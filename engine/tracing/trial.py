@@ -17,6 +17,14 @@ from .loops import scan_numbers
 from .template import BlockTracer, InputShapes, Template
 
 
+class TracedMethod(NamedTuple):
+    tracer: BlockTracer
+    instance: Instance
+    shapes: InputShapes
+    template: Template
+    name: str
+
+
 class Arguments(NamedTuple):
     tick: int
     state: dict[str, Any]
@@ -26,14 +34,8 @@ class Arguments(NamedTuple):
 class Trial:
     """Its calls into Python and its loops are cut short just as `Evaluation` cuts them."""
 
-    def __init__(
-        self,
-        tracer: BlockTracer,
-        instance: Instance,
-        shapes: InputShapes,
-        template: Template,
-        method: str,
-    ) -> None:
+    def __init__(self, traced: TracedMethod) -> None:
+        tracer, instance, shapes, template, method = traced
         self.tracer, self.instance, self.method = tracer, instance, method
         self.settings = tracer.model.settings
         if template.block is None:
