@@ -230,6 +230,9 @@ class StandIns:
             return _Proxy(value, self.of, functools.partial(self._stack, value))
         if _is_number_type(value):
             return number_type(value)
+        if value is np.ndarray:
+            # For `case np.ndarray()`, which does not go through our `isinstance`.
+            return stand_in_type(value, value)
         if value is np.errstate or value is np.seterr:
             return functools.partial(_without_traps, value)
         if getattr(value, "__module__", "").startswith("numpy.random") and callable(value):

@@ -51,6 +51,13 @@ def through_a_window(u):
     return windows.sum()
 
 
+def by_its_class(u):
+    match u * np.ones(2):
+        case np.ndarray():
+            return u
+    return -1
+
+
 def clipped_in_place(u):
     a = np.array([u, -u])
     np.clip(a, -1, 1, a)
@@ -86,6 +93,7 @@ def clipped_in_place(u):
         ),
         (lambda u: LIMITS.get(BIG, 10) * u, [1, 2], [40, 80]),
         (lambda u: LIMITS[Motor(900)] * u, [1, 2], [40, 80]),
+        (by_its_class, [1, 2], [1, 2]),
         (through_a_window, [1, 2], [2, 4]),
         (lambda u: type(float(u)) is float and isinstance(int(u), int), [0, 1], [1, 1]),
     ],
