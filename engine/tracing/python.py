@@ -98,7 +98,8 @@ def _power(tracer: Tracer, base: Any, exponent: Any) -> Any:
         np.logical_and(base < 0, exponent != np.floor(exponent)),
         ValueError("Python's power of a negative number is complex. Take that of its abs()"),
     )
-    if may_be_caught():
+    # Of a fixed power, such as a square, only a run that has long diverged overflows.
+    if may_be_caught() or is_live(exponent):
         overflows = np.isinf(power) & np.isfinite(base) & np.isfinite(exponent)
         tracer.raise_if(overflows, OverflowError("a power is out of range"))
     return power

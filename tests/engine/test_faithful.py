@@ -163,6 +163,12 @@ def test_a_parameter_that_is_set_to_zero_reaches_the_handler(compiled):
     assert sim["y"] == -1
 
 
+def test_a_power_of_pythons_that_overflows_ends_the_run(compiled):
+    d = diagram(1, 1, u=samples([1, 400]), y=(block_of(lambda u: min(10 ** float(u), 9)), "u"))
+    with pytest.raises(bl.SimulationError, match="t = 1 s: OverflowError"):
+        bl.simulate(d, compiled=compiled)
+
+
 def test_what_python_raises_without_a_handler_ends_the_run(compiled):
     d = diagram(1, 1, u=samples([1, 0]), y=(block_of(lambda u: min(1 / float(u), 9)), "u"))
     with pytest.raises(bl.SimulationError, match="t = 1 s: ZeroDivisionError"):
