@@ -121,9 +121,10 @@ class Calls:
         made = self._last.get(call.key)
         earlier = made if made and made[0].tick == tick else []
         for each in earlier:
+            if each.inputs != inputs:
+                continue
             # The earlier one has run, so if it had a state of its own, that would show by now.
-            is_same = is_same_function(each.function, call.function, is_new=lambda _: True)
-            if each.inputs == inputs and is_same:
+            if is_same_function(each.function, call.function, is_new=lambda _: True):
                 return each.result
         result = _numbers(call.function(*values))
         self._last[call.key] = [*earlier[-1:], _Made(tick, inputs, call.function, result)]

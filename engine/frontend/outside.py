@@ -13,7 +13,7 @@ import numpy as np
 
 from ..block import Block, field_values
 from ..calls import Calls
-from ..formula import map_leaves
+from ..formula import leaves_of
 from ..tracing.graph import ELEMENT, SHIFT, Graph, nodes_of
 from ..tracing.refusals import FAILURES
 from ..tracing.surroundings import Surroundings
@@ -58,9 +58,7 @@ class Outside:
 
 
 def _names_a_file(instance: Instance) -> bool:
-    found: list[bool] = []
-    map_leaves(field_values(instance.block), lambda value: found.append(isinstance(value, Path)))
-    return any(found)
+    return any(isinstance(value, Path) for value in leaves_of(field_values(instance.block)))
 
 
 def _check_unchanged(survey: Survey, tracer: BlockTracer, instance: Instance) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from ..block import Block
 from ..calls import Calls
 from ..errors import DiagramError, UnknownSignal
-from ..formula import map_leaves
+from ..formula import leaves_of
 from ..signals import Port, Wire
 from ..tracing.graph import SHIFT, Node, Refs, nodes_of
 from ..tracing.refusals import FAILURES
@@ -170,6 +170,4 @@ def _names(leaves: list[Node], op: str) -> KeysView[str]:
 
 
 def _has_zero(instance: Instance, key: str) -> bool:
-    found: list[bool] = []
-    map_leaves(getattr(instance.block, key), lambda value: found.append(not np.all(value)))
-    return any(found)
+    return not all(np.all(value) for value in leaves_of(getattr(instance.block, key)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .casts import cast, cast_number, check_dtype, computed_as
-from .python import PythonNumber, is_python_number
+from .python import PythonNumber, for_result_type, is_python_number
 from .refusals import Untraceable
 from .traced import Traced, Tracer, check_order, dtype_of, is_live, plain
 from .ufuncs import Rule, select
@@ -17,10 +17,7 @@ from .ufuncs import Rule, select
 def _where(tracer: Tracer, condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise Untraceable("the size of this result would depend on a signal. Use np.where(c, a, b)")
-    # A Python number takes the width of the other choice.
-    dtype = np.result_type(
-        *(dtype_of(c).type().item() if is_python_number(c) else dtype_of(c) for c in choices)
-    )
+    dtype = np.result_type(*(for_result_type(dtype_of(c), is_python_number(c)) for c in choices))
     if dtype == np.float32:
         # Choosing is exact in any width.
         fits = (is_live(c) and np.can_cast(dtype_of(c), dtype) for c in choices)

@@ -192,8 +192,12 @@ class _Comparison:
         if trial.met_nan:
             # Compiled code leaves out products with zero, so a NaN need not spread as far in it.
             return None
-        for part in results.keys() - returned.keys() if self.method != "initial_state" else ():
-            returned[part] = self._arguments(point).state[part] if self.method == "update" else 0
+        # A part of the state that the method leaves out stays as it is.
+        for part in results.keys() - returned.keys():
+            if self.method == "update":
+                returned[part] = self._arguments(point).state[part]
+            elif self.method != "initial_state":
+                returned[part] = 0
         for name, value in returned.items():
             if name not in results:
                 return f"returns '{name}' in Python, but not when compiled"

@@ -190,12 +190,17 @@ def _check_sorted(tracer: Tracer, knots: Any) -> None:
         tracer.fail_if(knots[1:] < knots[:-1], ValueError(message))
 
 
+def _entry(tracer: Tracer, table: Any, position: Any) -> Any:
+    """`table[position]`, with no check of the position."""
+    return tracer.wrap(arrays.take(tracer.graph, tracer.refs(table), tracer.refs(position)))
+
+
 def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
     size = len(a)
     _check_sorted(tracer, a)
 
     def is_before(position: Any) -> Any:
-        knot = tracer.wrap(arrays.take(tracer.graph, a.refs, tracer.refs(position)))
+        knot = _entry(tracer, a, position)
         return ~(v <= knot) if side == "left" else ~(v < knot)
 
     if size > 4 and not is_live(a):
@@ -212,7 +217,7 @@ def _searchsorted(tracer: Tracer, a: Any, v: Any, side: str = "left") -> Any:
             cells = np.rint((knots - knots[0]) * scale)
             cell = np.fmax(np.fmin(np.rint((v - knots[0]) * scale), cells[-1]), 0)
             earlier = np.searchsorted(cells, np.arange(cells[-1] + 1)).astype(float)
-            first = tracer.wrap(arrays.take(tracer.graph, tracer.refs(earlier), tracer.refs(cell)))
+            first = _entry(tracer, earlier, cell)
             return first + is_before(first)
     if size <= 16:
         return sum(is_before(position) * 1.0 for position in range(size))
@@ -228,11 +233,8 @@ def _interp(tracer: Tracer, x: Any, xp: Any, fp: Any, left: Any = None, right: A
     widths = xp[1:] - xp[:-1]
     slopes = np.append((fp[1:] - fp[:-1]) / np.where(widths == 0, 1.0, widths), 0.0)
     inside = np.clip(x, xp[0], xp[-1])
-    segment = tracer.refs(_searchsorted(tracer, xp, inside, side="right") - 1)
-    start, slope, value = (
-        tracer.wrap(arrays.take(tracer.graph, tracer.refs(table), segment))
-        for table in (xp, slopes, fp)
-    )
+    segment = _searchsorted(tracer, xp, inside, side="right") - 1
+    start, slope, value = (_entry(tracer, table, segment) for table in (xp, slopes, fp))
     y = slope * (inside - start) + value
     if not is_live(fp) and not np.isfinite(plain(fp)).all():
         # On a point its own value counts, whatever its neighbour's is.

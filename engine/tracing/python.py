@@ -15,7 +15,7 @@ import numpy as np
 from .casts import cast, cast_number, computed_as, unsigned_zero
 from .frames import may_be_caught
 from .refusals import Untraceable, as_on_numbers
-from .traced import BOOL, FLOAT, INT, PYTHON_NUMBERS, Traced, Tracer, dtype_of, is_live
+from .traced import BOOL, FLOAT, INT, PYTHON_NUMBERS, DType, Traced, Tracer, dtype_of, is_live
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 _ON_BOOLEANS = (operator.and_, operator.or_, operator.xor)
@@ -48,6 +48,11 @@ class PythonNumber(Traced):
 
 def is_python_number(value: Any) -> bool:
     return type(value) in PYTHON_NUMBERS or isinstance(value, PythonNumber)
+
+
+def for_result_type(dtype: DType, is_python: bool) -> Any:
+    """What to give `np.result_type`. Python's numbers go as values, to take the other's width."""
+    return dtype.type().item() if is_python else dtype
 
 
 def to_python(tracer: Tracer, value: Any) -> Any:
@@ -244,7 +249,8 @@ def _indexable(kind: Any) -> type:
     def item(self: Any, key: Any) -> Any:
         if not is_live(key):
             return kind.__getitem__(self, key)
-        picked = key.tracer.array(self)[+key if isinstance(key, PythonNumber) else key]
+        # To a list, Python's bool is the index 0 or 1, where an array would take it for a mask.
+        picked = key.tracer.array(self)[_for_arithmetic(key)]
         return to_python(key.tracer, picked) if all(map(is_python_number, self)) else picked
 
     return type(kind.__name__, (kind,), {"__getitem__": item, "__slots__": ()})

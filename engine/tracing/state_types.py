@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .python import is_python_number
+from .python import for_result_type, is_python_number
 from .traced import BOOL, FLOAT, INT, DType, dtype_of
 
 
@@ -21,9 +21,8 @@ class StateType(NamedTuple):
     def holding(self, value: Any) -> StateType:
         if self == FLOATS:
             return self
-        # One of Python's numbers takes the width of NumPy's.
-        own = self.dtype.type().item() if self.is_python else self.dtype
-        other = dtype_of(value).type().item() if is_python_number(value) else dtype_of(value)
+        own = for_result_type(self.dtype, self.is_python)
+        other = for_result_type(dtype_of(value), is_python_number(value))
         dtype = np.result_type(own, other)
         if dtype.kind not in "biu":
             return FLOATS

@@ -67,7 +67,7 @@ class Surroundings:
         """False once something is within reach whose changes would not all show."""
         self._seen: dict[object, Any] = {}
         self._places: list[_Place] = []
-        self._attributes: list[tuple[Namespace, set[str]]] = []
+        self._first_attributes: list[tuple[Namespace, set[str]]] = []
         """Of each of the user's objects, with the names that it had at first."""
 
     def changed(self) -> str | None:
@@ -78,7 +78,7 @@ class Surroundings:
         for place in self._places:
             if place.has_changed():
                 place.write(place.first)
-        for attributes, first in self._attributes:
+        for attributes, first in self._first_attributes:
             for cached in attributes.keys() - first:
                 del attributes[cached]
 
@@ -195,7 +195,7 @@ class Surroundings:
         self.is_complete &= is_open
         names = set(getattr(owner, "__dict__", ())) - {"context"}
         if is_open and hasattr(owner, "__dict__"):
-            self._attributes.append((vars(owner), names))
+            self._first_attributes.append((vars(owner), names))
         read = functools.partial(_attributes, owner, names)
         first = read()
 

@@ -266,6 +266,7 @@ class Tracing:
         self.tracer = owner.tracer
         self.instance = instance
         self.shapes = shapes
+        # With no `update`, nothing keeps a state in whole numbers.
         self.reading = READINGS[-1] if instance.methods == ("derivative",) else reading
         self.tracer.strict_shapes = self.tracer.guarded = False
         self.tracer.drop_zero_products = instance.in_loop
