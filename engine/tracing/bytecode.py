@@ -29,6 +29,8 @@ class Habits(NamedTuple):
     raises: bool
     tests_identity: bool
     """It has `is True`, `is False`, or such a `case`."""
+    tests_numpy_identity: bool
+    """It has `is np.True_` or `is np.False_`."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,13 +40,15 @@ def habits(code: CodeType) -> Habits:
     pairs = [pair for each in codes for pair in itertools.pairwise(dis.get_instructions(each))]
     caught = [a.argval for a, b in pairs if b.opname in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH")]
     has_bare_except = any((a.opname, b.opname) == ("PUSH_EXC_INFO", "POP_TOP") for a, b in pairs)
+    identical_to = [a.argval for a, b in pairs if b.opname == "IS_OP"]
     return Habits(
         names,
         catches=bool(caught) or has_bare_except or "suppress" in names,
         catches_floating_point=any(name in _FLOATING_POINT for name in caught),
         reports=not names.isdisjoint(_REPORTING),
         raises=any(b.opname == "RAISE_VARARGS" for _, b in pairs),
-        tests_identity=any(type(a.argval) is bool and b.opname == "IS_OP" for a, b in pairs),
+        tests_identity=any(type(value) is bool for value in identical_to),
+        tests_numpy_identity=any(name in ("True_", "False_") for name in identical_to),
     )
 
 

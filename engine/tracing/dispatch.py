@@ -21,7 +21,7 @@ from .functions import FUNCTIONS, ON_ANY_TYPE, reduction
 from .linalg import LINALG
 from .moves import MOVES, move, named
 from .refusals import Untraceable, as_on_numbers
-from .traced import FLOAT, Traced, Tracer, dtype_of, foreign, is_live, plain
+from .traced import FLOAT, Traced, Tracer, dtype_of, foreign, is_live, laid_out_as, plain
 from .ufuncs import ON_FLOATS, UFUNCS, Rule, apply_ufunc
 from .unknown import Unknown
 
@@ -70,7 +70,7 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     if function in ON_FLOATS and not kwargs and _are_float_signals(function, args):
         # Most calls are of this kind, which needs none of the questions below.
         with np.errstate(all="ignore"):
-            return UFUNCS[function](tracer, *args)
+            return _in_numpys_layout(UFUNCS[function](tracer, *args), function, args, kwargs)
     if function in _OF_TRACED:
         return _OF_TRACED[function](tracer, *args)
     is_ufunc = isinstance(function, np.ufunc)
@@ -94,11 +94,28 @@ def dispatch(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[st
     rule = _rule(function)
     with np.errstate(all="ignore"):
         if is_ufunc:
-            return apply_ufunc(tracer, function, rule, args, kwargs)
-        if function in CONSTRUCTORS:
+            result = apply_ufunc(tracer, function, rule, args, kwargs)
+        elif function in CONSTRUCTORS:
             _check_options(function, rule, args, kwargs)
-            return rule(tracer, *args, **kwargs)
-        return _apply_function(tracer, function, rule, args, kwargs)
+            result = rule(tracer, *args, **kwargs)
+        else:
+            result = _apply_function(tracer, function, rule, args, kwargs)
+        return _in_numpys_layout(result, function, args, kwargs)
+
+
+def _in_numpys_layout(
+    result: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """The result of a transposed operand lies transposed in memory, which a write can reveal."""
+    if type(result) is not Traced or result.ndim < 2 or not result.tracer.guarded:
+        return result
+    operands = [value.refs if isinstance(value, Traced) else value for value in args]
+    arrays = [value for value in operands if isinstance(value, np.ndarray)]
+    is_plain = "order" not in kwargs and all(array.flags.c_contiguous for array in arrays)
+    if is_plain or any(np.may_share_memory(result.refs, array) for array in arrays):
+        return result
+    expected = _numpys_result(function, list(args), kwargs)
+    return result if expected is None else result.like(laid_out_as(expected, result.refs))
 
 
 def _are_float_signals(ufunc: np.ufunc, args: Sequence[Any]) -> bool:
@@ -129,7 +146,7 @@ def assignable(tracer: Tracer, value: Any) -> Any:
         return value
     if not casts.holds_exactly(value):
         return value
-    constant = tracer.array(value)
+    constant = tracer.wrap(laid_out_as(value, tracer.refs(value)), value.dtype)
     constant.refs.flags.writeable = value.flags.writeable
     return constant
 

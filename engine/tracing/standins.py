@@ -294,6 +294,11 @@ class StandIns:
         namespace = self._globals.setdefault(id(real), Globals(real, self.reached, self.builtins))
         if namespace.is_users:
             found = habits(function.__code__)
+            if found.tests_numpy_identity:
+                raise Untraceable(
+                    f"`is np.True_` or `is np.False_` in {function.__name__} cannot be compiled. "
+                    "Write the condition alone, or with `not`"
+                )
             self.reports |= found.reports
             self.raises |= found.raises
             self.tracer.branches_on_booleans |= found.tests_identity

@@ -228,13 +228,13 @@ class Traced(NDArrayOperatorsMixin):
 
     def sample(self) -> Any:
         """Zeros of the type that this stands for."""
-        return np.zeros(self.shape, self.dtype)[()]
+        return np.zeros_like(self.refs, self.dtype)[()]
 
     def known(self, remedy: str = "Use NumPy's own functions on it") -> np.ndarray:
         values = self.tracer.graph.values(self.refs)
         if values is None:
             raise Untraceable(f"a signal has no value while the block is compiled. {remedy}")
-        return values.astype(self.dtype)
+        return laid_out_as(self.refs, values.astype(self.dtype))
 
     def _dispatch(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         return self.tracer.dispatch(self.tracer, function, (self, *args), kwargs)
@@ -378,6 +378,15 @@ class Traced(NDArrayOperatorsMixin):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
+
+
+def laid_out_as(model: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values` in the memory order of `model`, which decides if a `ravel` is a view or a copy."""
+    if model.ndim < 2 or (model.flags.c_contiguous and values.flags.c_contiguous):
+        return values
+    result = np.empty_like(model, values.dtype)
+    result[...] = values
+    return result
 
 
 def check_order(order: Any) -> None:

@@ -278,6 +278,42 @@ def test_a_compiled_runs_counter_indexes_in_the_interpreter():
     assert second.run()["y"].tolist() == [1, 4, 3]
 
 
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda a: a * 2,
+        lambda a: a.T * 2,
+        lambda a: a.T + a,
+        lambda a: a.T @ a,
+        lambda a: np.abs(a.T),
+        lambda a: np.where(a.T > 0, a.T, 0),
+        lambda a: np.clip(a.T, 0, 500),
+        lambda a: np.array(a.T),
+        lambda a: np.array(a, order="F"),
+        lambda a: np.zeros_like(a.T),
+        lambda a: np.zeros((2, 2), order="F"),
+        lambda a: np.ones((2, 2)).T * 2,
+        lambda a: a.T.astype(int),
+        lambda a: a.T.copy(),
+        lambda a: np.cumsum(a.T, axis=0),
+    ],
+)
+def test_a_ravel_is_a_view_just_where_numpys_is(made):
+    def written(u):
+        matrix = made(u * np.array([[1.0, 2.0], [3.0, 4.0]]))
+        matrix.ravel()[1] = -7
+        return matrix[0, 1]
+
+    assert response(block_of(written), [3, 5]).tolist() == [written(3.0), written(5.0)]
+
+
+def test_identity_with_numpys_booleans_is_refused_on_any_branch():
+    def rarely(u):
+        return (u > 0) is np.True_ if np.sin(u) ** 2 < 1e-20 else 0
+
+    assert "`is np.True_`" in refusal(block_of(rarely))
+
+
 def through_an_alias(u):
     y = np.array(u)
     alias = y
