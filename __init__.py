@@ -11,13 +11,13 @@ from .analysis.tune import tune
 from .blocks import c2d
 from .diagrams.loading import load
 from .diagrams.saving import save
-from .engine.block import Block, Trait
-from .engine.c.export import export_c
-from .engine.diagram import Diagram
 from .engine.errors import DiagramError, Interrupted, SimulationError, StopRun
-from .engine.fields import Array, Time
-from .engine.result import Result
-from .engine.simulation import Simulation, Snapshot, simulate
+from .engine.export.files import export_c
+from .engine.model.block import Block, Trait
+from .engine.model.diagram import Diagram
+from .engine.model.fields import Array, Time
+from .engine.runtime.result import Result
+from .engine.runtime.simulation import Simulation, Snapshot, simulate
 from .scope import draw, live
 
 __all__ = [

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, StopRun, whole_number
-from ..engine.interrupts import postponing_ctrl_c
-from ..engine.result import select_columns
-from ..engine.settings import Settings
+from ..engine.host.interrupts import postponing_ctrl_c
+from ..engine.model.diagram import Diagram
+from ..engine.model.settings import Settings
+from ..engine.runtime.result import select_columns
 from .cases import Cases, column, monte_carlo
 from .ensemble import Ensemble
 from .workers import SLICE

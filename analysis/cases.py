@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.context import Context
 from ..engine.errors import DiagramError, Origin, shown, whole_number
 from ..engine.frontend.model import Model
-from ..engine.settings import read_option
+from ..engine.model.context import Context
+from ..engine.model.settings import read_option
 
 MAX_RUNS = 100_000_000
 

@@ -20,8 +20,8 @@ from typing import Any
 import cloudpickle
 import distributed
 
-from ..engine.forks import held_during_fork
-from ..engine.installed import is_local
+from ..engine.host.forks import held_during_fork
+from ..engine.host.installed import is_local
 from .cases import Cases
 from .ensemble import Ensemble
 from .workers import Chunk, Worker

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from ..engine.signals import Port, Wire
-from ..engine.tracing.graph import Node, Refs, nodes_of
+from ..engine.ir.graph import Node, Refs, nodes_of
+from ..engine.ir.ops import Op
+from ..engine.model.signals import Port, Wire
 from .operating import Evaluation, Key, Part, elements_of
 
 
@@ -20,12 +21,12 @@ def cuts_of(
     observed: Iterable[Wire],
 ) -> list[str]:
     """Of the blocks on the `path`. The ports in `driven` are those that the inputs reach."""
-    survey, parts = evaluation.survey, evaluation.parts
+    traced, parts = evaluation.traced, evaluation.parts
     wires = [wire for name in path for wire in parts[name].instance.wires.values() if wire]
     wires += [Wire(gate, name) for name in path if (gate := parts[name].instance.gate)]
     read: dict[Port, set[int]] = collections.defaultdict(set)
     for wire in (*observed, *(wire for wire in wires if wire.port in driven)):
-        read[wire.port].update(elements_of(survey, wire).tolist())
+        read[wire.port].update(elements_of(traced, wire).tolist())
     cuts = []
     for name, part in parts.items():
         outputs = {
@@ -59,27 +60,27 @@ def _is_cut(
 
 def _moves(part: Part, leaf: Node, driven: Collection[Port]) -> bool:
     """Behind another cut a whole signal stands still, and then each of its elements counts."""
-    port, start = leaf.data
+    port, start = leaf.payload
     wire = part.instance.wires[port]
     if not wire or wire.port not in driven:
         return False
-    elements, slope = elements_of(part.whole.survey, wire), part.whole.seen[wire.port].slope
+    elements, slope = elements_of(part.whole.traced, wire), part.whole.seen[wire.port].slope
     return bool(slope[elements[start : start + leaf.size]].any() or not slope.any())
 
 
 def _leaves(part: Part, refs: Refs) -> set[Node]:
-    graph = part.whole.survey.graph
+    graph = part.whole.traced.graph
     nodes = (graph.nodes[index] for index in graph.ancestors(nodes_of(refs)))
-    return {node for node in nodes if node.op in ("input", "own")}
+    return {node for node in nodes if node.op in (Op.INPUT, Op.OWN)}
 
 
 def _read_through_states(part: Part, refs: Refs) -> set[Node]:
     found = newest = _leaves(part, refs)
     while behind := [
-        equations.ravel()[leaf.data[1] :][: leaf.size]
+        equations.ravel()[leaf.payload.first :][: leaf.size]
         for leaf in newest
         for state, equations, _ in part.probed_dynamics
-        if leaf.op == "own" and leaf.data[0] == state
+        if leaf.op is Op.OWN and leaf.payload.name == state
     ]:
         newest = _leaves(part, np.concatenate(behind)) - found
         found = found | newest

@@ -12,24 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.backend.executable import Executable
-from ..engine.backend.interpreter import with_origin
-from ..engine.backend.lanes import Lanes
-from ..engine.backend.runner import Fault, Memory
-from ..engine.block import defines, fields_of, is_library
-from ..engine.c.card import Kernel
-from ..engine.c.text import Dialect
-from ..engine.calls import Call, Calls
-from ..engine.diagram import Diagram
+from ..engine.backend.c.text import Dialect
+from ..engine.backend.llvm.executable import Executable
 from ..engine.errors import DiagramError
+from ..engine.frontend.blocks.template import SEED
+from ..engine.frontend.columns import choose_columns
 from ..engine.frontend.flatten import flatten
 from ..engine.frontend.model import Instance
 from ..engine.frontend.program import link
-from ..engine.frontend.survey import Survey
+from ..engine.frontend.traced_model import TracedModel
 from ..engine.frontend.tuning import Structural, Tuner, validated_values
-from ..engine.recording import choose_columns
-from ..engine.settings import ENDLESS
-from ..engine.tracing.template import SEED
+from ..engine.model.block import defines, fields_of, is_library
+from ..engine.model.calls import Call, Calls
+from ..engine.model.diagram import Diagram
+from ..engine.model.settings import ENDLESS
+from ..engine.runtime.gpu import Kernel
+from ..engine.runtime.interpreter import with_origin
+from ..engine.runtime.lanes import Lanes
+from ..engine.runtime.runner import Fault, Memory
 from .cases import Cases
 
 _HOOKS = ("check_parameters", "check_timing", "own_poles", "structural_fields")
@@ -71,10 +71,10 @@ class Ensemble:
         """Once it is set, the runs under way are given up."""
         self._calls = _CancellableCalls(self.cancelled)
         self._kernels: dict[Dialect, Kernel] = {}
-        self._survey = Survey(self.model, self._calls)
-        if self._calls.guess_shapes(self._survey.tracer.calls):
-            self._survey = Survey(self.model, self._calls)
-        self.columns = choose_columns(self._survey, with_scopes=False)
+        self._traced = TracedModel(self.model, self._calls)
+        if self._calls.guess_shapes(self._traced.tracer.calls):
+            self._traced = TracedModel(self.model, self._calls)
+        self.columns = choose_columns(self._traced, with_scopes=False)
         self.tuner = Tuner(self.model, overrides)
         self.rows = (
             2 if last_only else -(-self.settings.last_tick // self.settings.record_every) + 1
@@ -82,7 +82,7 @@ class Ensemble:
 
     @functools.cached_property
     def executable(self) -> Executable:
-        return Executable(link(self._survey), self.columns, self._calls, batched=True)
+        return Executable(link(self._traced), self.columns, self._calls, batched=True)
 
     def lanes(self, cases: Cases) -> Lanes:
         """The runs of `cases`, at their start."""
@@ -94,7 +94,7 @@ class Ensemble:
     def kernel(self, dialect: Dialect) -> Kernel:
         """The code for a GPU."""
         if dialect not in self._kernels:
-            self._kernels[dialect] = Kernel(link(self._survey), self.columns, dialect)
+            self._kernels[dialect] = Kernel(link(self._traced), self.columns, dialect)
         return self._kernels[dialect]
 
     def values(self, cases: Cases) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -120,9 +120,9 @@ class Ensemble:
             block = self.tuner.try_out(instance, _one_run(own, 0))
             instances[instance.name] = dataclasses.replace(instance, block=block)
         settings = dataclasses.replace(self.settings, seed=int(case.seeds[0]))
-        survey = copy.copy(self._survey)
-        survey.model = dataclasses.replace(self.model, instances=instances, settings=settings)
-        return with_origin(fault, survey, self.columns, self._calls, tick, memory)
+        traced = copy.copy(self._traced)
+        traced.model = dataclasses.replace(self.model, instances=instances, settings=settings)
+        return with_origin(fault, traced, self.columns, self._calls, tick, memory)
 
     def _by_reader(self, free: dict[str, np.ndarray]) -> dict[Instance, dict[str, np.ndarray]]:
         readers: dict[Instance, dict[str, np.ndarray]] = {}

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..engine.c.card import BLOCK, Threads
-from ..engine.c.text import Dialect
+from ..engine.backend.c.text import Dialect
+from ..engine.runtime.gpu import BLOCK, Threads
 from .cases import Cases
 from .ensemble import Ensemble
 from .workers import Chunk, Worker

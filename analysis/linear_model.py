@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.errors import DiagramError, listed
-from ..engine.settings import read_seconds
-from ..engine.timing import format_time
+from ..engine.model.settings import read_seconds
+from ..engine.model.timing import format_time
 from .delayed import MAX_STATES, System, in_s_plane
 from .margins import Crossing, Margins, by_nearness, crossings, stabilising
 from .operating import PAST

@@ -11,12 +11,12 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, listed
-from ..engine.frontend.survey import Survey
-from ..engine.signals import Port, Wire
-from ..engine.timing import Clock, format_time
-from ..engine.tracing.derivatives import Dual, Nudge, joined
+from ..engine.frontend.traced_model import TracedModel
+from ..engine.ir.derivatives import Dual, Nudge, joined
+from ..engine.model.diagram import Diagram
+from ..engine.model.signals import Port, Wire
+from ..engine.model.timing import Clock, format_time
 from .cuts import cuts_of
 from .delayed import System
 from .linear_model import LinearModel, Variable
@@ -64,11 +64,11 @@ def linearize(
             raise DiagramError("`loop` is its own input and output. Leave those out")
         inputs, outputs, open = loop, loop, [loop, *_as_list(open)]
     if isinstance(at, Equilibrium):
-        survey, point = at.under(diagram, parameters or {}, options)
+        traced, point = at.under(diagram, parameters or {}, options)
     else:
-        survey, point = point_at(diagram, at, parameters or {}, options)
-    wires = ([survey.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
-    model = _Linearization(survey, point, *wires).model(loop is not None)
+        traced, point = point_at(diagram, at, parameters or {}, options)
+    wires = ([traced.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
+    model = _Linearization(traced, point, *wires).model(loop is not None)
     return model if loop is None else model.as_loop_gain()
 
 
@@ -81,23 +81,23 @@ class _Linearization:
 
     def __init__(
         self,
-        survey: Survey,
+        traced: TracedModel,
         point: Point,
         inputs: list[Wire],
         outputs: list[Wire],
         opened: list[Wire],
     ) -> None:
-        self.survey, self.point = survey, point
+        self.traced, self.point = traced, point
         self.inputs, self.outputs, self.opened = inputs, outputs, opened
-        self.instances = survey.model.instances
+        self.instances = traced.model.instances
         ends = [wire.port.block for wire in outputs] or list(self.instances)
-        needed = _reach(wiring(survey).reverse(copy=False), ends)
-        self.graph = wiring(survey, opened)
+        needed = _reach(wiring(traced).reverse(copy=False), ends)
+        self.graph = wiring(traced, opened)
         self.seen = _reach(self.graph.reverse(copy=False), ends)
         driven = [
             name
             for name, instance in self.instances.items()
-            if (instance.flows and not hook_of(instance, survey, "linear_delay"))
+            if (instance.flows and not hook_of(instance, traced, "linear_delay"))
             or (instance.wires and not inputs)
         ]
         self.perturbed = {wire.port for wire in inputs}
@@ -106,9 +106,9 @@ class _Linearization:
         ]
         # A noise source or a counter that the inputs cannot move is no part of the model.
         moving = self.seen & _reach(self.graph, driven + self.entries)
-        self.sizes = unknowns_of(survey, moving, with_holds=True)
+        self.sizes = unknowns_of(traced, moving, with_holds=True)
         self.order = sum(self.sizes.values())
-        self.width = self.order + sum(len(elements_of(survey, wire)) for wire in inputs)
+        self.width = self.order + sum(len(elements_of(traced, wire)) for wire in inputs)
         seeds, self.rows = seeds_of(self.sizes, point.memory, self.width)
         self.values = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
         for key in seeds.keys() & point.overshot.keys():
@@ -117,10 +117,10 @@ class _Linearization:
 
     def _evaluate(self, seeds: Mapping[Key, Dual], blocks: set[str]) -> None:
         """At a kink, it goes again with each further state that proves safe to nudge."""
-        movable = movable_of(self.survey, self.rows, self.width)
+        movable = movable_of(self.traced, self.rows, self.width)
         while True:
             nudge = Nudge(movable)
-            self.evaluation = Evaluation(self.survey, self.point, seeds, nudge, True, self._inject)
+            self.evaluation = Evaluation(self.traced, self.point, seeds, nudge, True, self._inject)
             self.equations = self.evaluation.run(blocks)
             if not nudge.met_tie:
                 return
@@ -148,9 +148,9 @@ class _Linearization:
         slope, column = np.array(signal.slope), self.order
         for wire in self.opened:
             if wire.port == port:
-                slope[elements_of(self.survey, wire)] = 0
+                slope[elements_of(self.traced, wire)] = 0
         for wire in self.inputs:
-            elements = elements_of(self.survey, wire)
+            elements = elements_of(self.traced, wire)
             if wire.port == port:
                 slope[elements, column + np.arange(len(elements))] += 1
             column += len(elements)
@@ -162,9 +162,9 @@ class _Linearization:
         for wire in self.outputs:
             signal = self.evaluation.seen[wire.port]
             slope = signal.slope.copy()
-            for cut in (elements_of(self.survey, w) for w in self.opened if w.port == wire.port):
+            for cut in (elements_of(self.traced, w) for w in self.opened if w.port == wire.port):
                 slope[cut] = self.equations.signals[wire.port].slope[cut]
-            parts.append(Dual(signal.value, slope)[elements_of(self.survey, wire)])
+            parts.append(Dual(signal.value, slope)[elements_of(self.traced, wire)])
         return joined(parts).slope
 
     def model(self, is_loop: bool) -> LinearModel:
@@ -240,7 +240,7 @@ class _Linearization:
             self._input_values(),
             self._cuts(),
             approximated,
-            float(self.survey.model.settings.step),
+            float(self.traced.model.settings.step),
         )
 
     def _cuts(self) -> list[str]:
@@ -259,7 +259,7 @@ class _Linearization:
         clocks: set[Clock],
         is_loop: bool,
     ) -> LinearModel:
-        ticks, settings = math.lcm(*(clock.period for clock in clocks)), self.survey.model.settings
+        ticks, settings = math.lcm(*(clock.period for clock in clocks)), self.traced.model.settings
         if sum(ticks // clock.period for clock in clocks) > MAX_HITS:
             raise DiagramError(
                 "the sample times have too long a common period. Make them multiples of each other"
@@ -304,7 +304,7 @@ class _Linearization:
         event = Assignment(key[0], np.arange(rows.start, rows.stop), source, hits)
         if key not in self.equations.delayed:
             return event
-        steps = self.evaluation.parts[key[0]].delay / float(self.survey.model.settings.step)
+        steps = self.evaluation.parts[key[0]].delay / float(self.traced.model.settings.step)
         lag = Fraction(float(steps)).limit_denominator(10**6)
         return dataclasses.replace(event, times=hits if instance.held else (), lag=lag)
 
@@ -312,7 +312,7 @@ class _Linearization:
         """A signal that the model's own states drive keeps its value, and has 0 added."""
         values = [np.zeros(0)]
         for wire in self.inputs:
-            elements = elements_of(self.survey, wire)
+            elements = elements_of(self.traced, wire)
             if seen := self.evaluation.seen.get(wire.port):
                 is_driven = seen.slope[elements, : self.order].any(axis=1)
                 values.append(np.where(is_driven, 0.0, seen.value[elements]))
@@ -322,9 +322,9 @@ class _Linearization:
 
     def _labels(self, wires: list[Wire]) -> list[str]:
         return [
-            f"{wire.base}[{element}]" if self.survey.shapes.of[wire.port] else wire.base
+            f"{wire.base}[{element}]" if self.traced.shapes.of[wire.port] else wire.base
             for wire in wires
-            for element in elements_of(self.survey, wire)
+            for element in elements_of(self.traced, wire)
         ]
 
     def _check_loop_rate(
@@ -353,7 +353,7 @@ class _Linearization:
                 is_steady[delay.rows] = not delay.source[:, ~is_steady].any()
                 is_read |= delay.source[is_read[delay.rows]].any(axis=0)
         if self._observed()[:, ~is_steady[:-1]].any() and is_read[self.order : -1].any():
-            period = format_time(ticks * self.survey.model.settings.step)
+            period = format_time(ticks * self.traced.model.settings.step)
             raise DiagramError(
                 f"the loop at '{self.inputs[0].text}' runs faster than the common period of "
                 f"{period}, so its margins would be wrong. Take the loop at a signal of that rate, "

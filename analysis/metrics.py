@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.errors import DiagramError
-from ..engine.result import Result
-from ..engine.timing import TOLERANCE
+from ..engine.model.timing import TOLERANCE
+from ..engine.runtime.result import Result
 
 _MOST_CROSSINGS = 9
 

@@ -10,19 +10,21 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..engine.backend.runner import Memory
-from ..engine.block import Trait, assemble, defines
-from ..engine.context import Context
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
 from ..engine.frontend.model import WHOLE, Instance
-from ..engine.frontend.survey import Survey
+from ..engine.frontend.traced_model import TracedModel
 from ..engine.frontend.tuning import Tuner
-from ..engine.signals import Port, Wire
-from ..engine.simulation import Simulation
-from ..engine.tracing.derivatives import Differentiator, Dual, Nudge, constant, joined
-from ..engine.tracing.graph import LARGE, Node, Refs
-from ..engine.tracing.kinks import generic
+from ..engine.ir.derivatives import Differentiator, Dual, Nudge, constant, joined
+from ..engine.ir.graph import LARGE, Node, Refs
+from ..engine.ir.kinks import generic
+from ..engine.ir.ops import Op
+from ..engine.model.block import Trait, defines
+from ..engine.model.context import Context
+from ..engine.model.diagram import Diagram
+from ..engine.model.signals import Port, Wire
+from ..engine.runtime.runner import Memory
+from ..engine.runtime.simulation import Simulation
+from ..engine.tracing.traceable import assemble
 from .delayed import MAX_STATES
 
 Key = tuple[str, str]
@@ -57,35 +59,35 @@ def held_key(block: str, port: str) -> Key:
     return block, f"held {port}"
 
 
-def hook_of(instance: Instance, survey: Survey, hook: str) -> Any:
+def hook_of(instance: Instance, traced: TracedModel, hook: str) -> Any:
     """What `linear_taps`, `linear_delay` or `linear_gain` gives, as an array or None."""
     if not defines(instance.kind, hook):
         return None
-    settings = survey.model.settings
+    settings = traced.model.settings
     block = assemble(instance.kind, instance.values(settings))
     block.__dict__["context"] = Context(step=float(settings.step))
     value = getattr(block, hook)()
     return None if value is None else np.asarray(value, dtype=float)
 
 
-def wiring(survey: Survey, opened: Collection[Wire] = ()) -> nx.DiGraph:
+def wiring(traced: TracedModel, opened: Collection[Wire] = ()) -> nx.DiGraph:
     """Which blocks read which. A wholly opened signal connects nothing."""
     cut = {wire.port for wire in opened if not wire.indices}
     graph = nx.DiGraph()
-    for name, instance in survey.model.instances.items():
+    for name, instance in traced.model.instances.items():
         graph.add_node(name)
         graph.add_edges_from((port.block, name) for port in instance.upstream() if port not in cut)
     return graph
 
 
-def unknowns_of(survey: Survey, blocks: Collection[str], with_holds: bool) -> dict[Key, int]:
+def unknowns_of(traced: TracedModel, blocks: Collection[str], with_holds: bool) -> dict[Key, int]:
     """The size of each state of `blocks` that moves, and of each held output."""
     sizes: dict[Key, int] = {}
-    for name, instance in survey.model.instances.items():
+    for name, instance in traced.model.instances.items():
         if name not in blocks:
             continue
-        template, taps = survey.templates[name], hook_of(instance, survey, "linear_taps")
-        is_delay = bool(hook_of(instance, survey, "linear_delay"))
+        template, taps = traced.templates[name], hook_of(instance, traced, "linear_taps")
+        is_delay = bool(hook_of(instance, traced, "linear_delay"))
         moving = {*template.methods.get("derivative", ())}
         if Trait.FLOWS not in instance.kind.traits:
             moving.update(template.methods.get("update", ()))
@@ -108,12 +110,12 @@ def unknowns_of(survey: Survey, blocks: Collection[str], with_holds: bool) -> di
     return sizes
 
 
-def movable_of(survey: Survey, rows: Mapping[Key, slice], directions: int) -> np.ndarray:
+def movable_of(traced: TracedModel, rows: Mapping[Key, slice], directions: int) -> np.ndarray:
     """A mask without the sampled states: one may be a flag or a mode, which no nudge may change."""
     movable = np.ones(directions, dtype=bool)
     for (block, part), place in rows.items():
         if block:
-            movable[place] = part in survey.templates[block].methods.get("derivative", ())
+            movable[place] = part in traced.templates[block].methods.get("derivative", ())
     return movable
 
 
@@ -136,33 +138,33 @@ def labels_of(key: Key, size: int) -> list[str]:
     return [name] if size == 1 else [f"{name}[{element}]" for element in range(size)]
 
 
-def elements_of(survey: Survey, wire: Wire) -> np.ndarray:
-    return wire.elements(survey.shapes.of[wire.port])
+def elements_of(traced: TracedModel, wire: Wire) -> np.ndarray:
+    return wire.elements(traced.shapes.of[wire.port])
 
 
 def point_at(
     diagram: Diagram, time: Any, parameters: Mapping[str, Any], options: Mapping[str, Any]
-) -> tuple[Survey, Point]:
+) -> tuple[TracedModel, Point]:
     """The run at a time, with that tick's outputs computed."""
     simulation = Simulation(diagram, parameters, **options)
     simulation.advance(time)
-    survey, snapshot = simulation.survey, simulation.snapshot()
-    point = Point(snapshot.tick, snapshot.memory, Tuner(survey.model, {}).values())
-    for name, instance in survey.model.instances.items():
-        taps = hook_of(instance, survey, "linear_taps")
-        if taps is not None or hook_of(instance, survey, "linear_delay"):
+    traced, snapshot = simulation.traced, simulation.snapshot()
+    point = Point(snapshot.tick, snapshot.memory, Tuner(traced.model, {}).values())
+    for name, instance in traced.model.instances.items():
+        taps = hook_of(instance, traced, "linear_taps")
+        if taps is not None or hook_of(instance, traced, "linear_delay"):
             point.memory[held_key(name, instance.outputs[0])] = np.asarray(simulation[name])
         if taps is not None:
             # Any past will do that gives a delay line its present output.
             point.memory[name, PAST] = np.tile(np.ravel(simulation[name]), len(taps) - 1)
-    evaluation = Evaluation(survey, point, {}, Nudge(np.zeros(0)), holds=True)
-    evaluation.run(survey.model.instances)
+    evaluation = Evaluation(traced, point, {}, Nudge(np.zeros(0)), holds=True)
+    evaluation.run(traced.model.instances)
     before = dict(point.memory)
     for part in evaluation.parts.values():
         point.memory |= part.housekeeping()
     for part in evaluation.parts.values():
         point.overshot |= part.overshot(before)
-    return survey, point
+    return traced, point
 
 
 class Evaluation:
@@ -175,14 +177,14 @@ class Evaluation:
 
     def __init__(
         self,
-        survey: Survey,
+        traced: TracedModel,
         point: Point,
         seeds: Mapping[Key, Dual],
         nudge: Nudge,
         holds: bool,
         inject: Any = lambda port, value: value,
     ) -> None:
-        self.survey, self.point, self.seeds, self.nudge = survey, point, seeds, nudge
+        self.traced, self.point, self.seeds, self.nudge = traced, point, seeds, nudge
         self.directions = len(nudge.movable)
         self.holds, self.inject = holds, inject
         self.equations = Equations()
@@ -190,11 +192,11 @@ class Evaluation:
         """Each signal as its readers see it."""
 
     def run(self, blocks: Collection[str]) -> Equations:
-        instances = self.survey.model.instances
+        instances = self.traced.model.instances
         self.parts = parts = {
             name: Part(self, instances[name]) for name in instances if name in blocks
         }
-        for port in self.survey.order:
+        for port in self.traced.order:
             if port.block in parts:
                 self.equations.signals[port] = parts[port.block].output(port.name)
                 self.seen[port] = self.inject(port, self.equations.signals[port])
@@ -213,15 +215,15 @@ class Part:
 
     def __init__(self, whole: Evaluation, instance: Instance) -> None:
         self.whole, self.instance, self.name = whole, instance, instance.name
-        self.template = whole.survey.templates[instance.name]
-        self.taps = hook_of(instance, whole.survey, "linear_taps")
-        self.delay = hook_of(instance, whole.survey, "linear_delay")
-        self.gain = hook_of(instance, whole.survey, "linear_gain")
+        self.template = whole.traced.templates[instance.name]
+        self.taps = hook_of(instance, whole.traced, "linear_taps")
+        self.delay = hook_of(instance, whole.traced, "linear_delay")
+        self.gain = hook_of(instance, whole.traced, "linear_gain")
         self.is_probed = bool(whole.holds and whole.directions)
         self.directions = whole.directions
         if self.is_probed:
             wires = [wire for wire in instance.wires.values() if wire]
-            sizes = [len(elements_of(whole.survey, wire)) for wire in wires]
+            sizes = [len(elements_of(whole.traced, wire)) for wire in wires]
             # A large input is one leaf of the graph, so it has one probe.
             self.directions += sum(size if size < LARGE else 1 for size in sizes)
         self.probes: dict[Node, int] = {}
@@ -229,7 +231,7 @@ class Part:
         self.probed_outputs: dict[str, Dual] = {}
         self.probed_dynamics: list[tuple[str, Refs, Dual]] = []
         """Each with the part of the state whose rate or next value it is."""
-        self.evaluate = Differentiator(whole.survey.graph, self.directions, self._leaf, whole.nudge)
+        self.evaluate = Differentiator(whole.traced.graph, self.directions, self._leaf, whole.nudge)
 
     @functools.cached_property
     def is_enabled(self) -> bool:
@@ -237,34 +239,34 @@ class Part:
 
     def _input(self, port: str) -> Dual:
         wire: Any = self.instance.wires[port]
-        return self.whole.seen[wire.port][elements_of(self.whole.survey, wire)]
+        return self.whole.seen[wire.port][elements_of(self.whole.traced, wire)]
 
     def _leaf(self, node: Node, probed: bool = True) -> Dual:
         whole = self.whole
-        if node.op == "call":
+        if node.op is Op.PYTHON:
             raise self.instance.error(
                 "it calls Python or a solver, which has no derivative. Write it as a block in "
                 "NumPy, or open the loop at its output"
             )
-        name, start = node.data
-        if node.op == "input":
+        name, start = node.payload
+        if node.op is Op.INPUT:
             value = self._input(name)
-        elif node.op == "own":
+        elif node.op is Op.OWN:
             value = whole.remembered((self.name, name))
-        elif node.op == "parameter":
+        elif node.op is Op.PARAMETER:
             value = whole.remembered(("", name), whole.point.parameters[name])
         else:
             value = constant(
-                {"tick": whole.point.tick, "enabled": 1}.get(node.op, 0), whole.directions
+                {Op.TICK: whole.point.tick, Op.ENABLED: 1}.get(node.op, 0), whole.directions
             )
         value = value[start : start + node.size]
         if not (probed and self.is_probed):
             return value
-        if node.op != "input" and (self.name, name) not in whole.seeds:
+        if node.op is not Op.INPUT and (self.name, name) not in whole.seeds:
             return constant(value.value, self.directions)
         slope = np.zeros((node.size, self.directions))
         slope[:, : whole.directions] = value.slope
-        if node.op == "input":
+        if node.op is Op.INPUT:
             self.probes[node] = whole.directions + len(self.probes)
             slope[:, self.probes[node]] = generic(node.size)
         return Dual(value.value, slope, value.jumped)
@@ -303,11 +305,15 @@ class Part:
         """Values alone, with some parts of the state replaced. Their ties decide nothing."""
 
         def leaf(node: Node) -> Dual:
-            if replaced and node.op == "own" and (key := (self.name, node.data[0])) in replaced:
-                return constant(replaced[key], 0)[node.data[1] :][: node.size]
+            if (
+                replaced
+                and node.op is Op.OWN
+                and (key := (self.name, node.payload.name)) in replaced
+            ):
+                return constant(replaced[key], 0)[node.payload.first :][: node.size]
             return constant(self._leaf(node, probed=False).value, 0)
 
-        return Differentiator(self.whole.survey.graph, 0, leaf, Nudge(np.zeros(0)))(refs).value
+        return Differentiator(self.whole.traced.graph, 0, leaf, Nudge(np.zeros(0)))(refs).value
 
     def _filtered(self, taps: np.ndarray, size: int) -> Dual:
         now = (
@@ -367,7 +373,7 @@ class Part:
                 if method == "update" and part in self._housekeeping_updates and whole.holds:
                     # What each tick puts back, such as a quaternion's length, dies away in a step.
                     pull = self._unprobed(probed).slope - seeds[key].slope
-                    pull = pull * (abs(pull) > 1e-9) / float(whole.survey.model.settings.step)
+                    pull = pull * (abs(pull) > 1e-9) / float(whole.traced.model.settings.step)
                     rate = equations.rates[key]
                     equations.rates[key] = Dual(rate.value, rate.slope + pull)
                 else:

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from ..engine.backend.lanes import Lanes
+from ..engine.runtime.lanes import Lanes
 from .ensemble import Ensemble
 from .runs import Runs
 from .workers import Cause

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..engine.errors import listed
-from ..engine.files import PathLike
-from ..engine.recording import Columns, allocate
-from ..engine.result import select_columns
-from ..engine.settings import Settings
-from ..engine.signals import Wire
-from ..engine.tables import save_table, unique
+from ..engine.frontend.columns import Columns
+from ..engine.host.files import PathLike
+from ..engine.model.settings import Settings
+from ..engine.model.signals import Wire
+from ..engine.runtime.recording import allocate
+from ..engine.runtime.result import select_columns
+from ..engine.runtime.tables import save_table, unique
 from .cases import Cases
 from .workers import Cause, Chunk
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.c.card import find_cupy
-from ..engine.c.text import Dialect
-from ..engine.diagram import Diagram
+from ..engine.backend.c.text import Dialect
 from ..engine.errors import DiagramError, Interrupted, shown, whole_number
 from ..engine.frontend.flatten import flatten
 from ..engine.frontend.tuning import Structural
-from ..engine.settings import ENDLESS
+from ..engine.model.diagram import Diagram
+from ..engine.model.settings import ENDLESS
+from ..engine.runtime.gpu import find_cupy
 from .cases import Cases, column, make_cases
 from .ensemble import Ensemble
 from .gpu import run_on_card

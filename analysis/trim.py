@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, shown, suggest
-from ..engine.fields import to_array
 from ..engine.frontend.flatten import flatten
-from ..engine.frontend.survey import Survey
+from ..engine.frontend.traced_model import TracedModel
 from ..engine.frontend.tuning import Tuner
-from ..engine.ports import Input
-from ..engine.signals import Port
-from ..engine.tracing.derivatives import Dual, Nudge, constant, joined
+from ..engine.ir.derivatives import Dual, Nudge, constant, joined
+from ..engine.model.diagram import Diagram
+from ..engine.model.fields import to_array
+from ..engine.model.ports import Input
+from ..engine.model.signals import Port
 from .operating import (
     Evaluation,
     Key,
@@ -42,20 +42,20 @@ class Equilibrium:
     states: dict[str, Any]
     overrides: dict[str, Any]
     point: Point
-    survey: Survey
+    traced: TracedModel
     signals: dict[Port, np.ndarray]
 
     def __getitem__(self, signal: str) -> Any:
-        wire = self.survey.wire(signal)
-        return wire.pick(self.signals[wire.port].reshape(self.survey.shapes.of[wire.port]))[()]
+        wire = self.traced.wire(signal)
+        return wire.pick(self.signals[wire.port].reshape(self.traced.shapes.of[wire.port]))[()]
 
     def under(
         self, diagram: Diagram, parameters: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> tuple[Survey, Point]:
+    ) -> tuple[TracedModel, Point]:
         """These states in a diagram, whose `parameters` replace all but those that were found."""
         given = self.overrides | dict(parameters) | self.parameters
-        survey, start = point_at(diagram, 0, given, options)
-        return survey, Point(self.point.tick, self.point.memory, start.parameters)
+        traced, start = point_at(diagram, 0, given, options)
+        return traced, Point(self.point.tick, self.point.memory, start.parameters)
 
     def __repr__(self) -> str:
         return f"<Equilibrium with parameters {self.parameters} and states {self.states}>"
@@ -107,14 +107,14 @@ def trim(
 class _Problem:
     def __init__(
         self,
-        survey: Survey,
+        traced: TracedModel,
         point: Point,
         targets: Mapping[str, Any],
         free: Sequence[str],
         ignore: Sequence[str],
     ) -> None:
-        self.survey, self.point = survey, point
-        instances, tuner = survey.model.instances, Tuner(survey.model, {})
+        self.traced, self.point = traced, point
+        instances, tuner = traced.model.instances, Tuner(traced.model, {})
         for name in ignore:
             if name not in instances:
                 hint = suggest(name, instances)
@@ -123,18 +123,18 @@ class _Problem:
             tuner.refuse_if_structural(name)
             tuner.refuse_if_validated(name)
         self.free = {name: ("", tuner.full_name(name)) for name in free}
-        self.targets = {survey.wire(name): value for name, value in targets.items()}
+        self.targets = {traced.wire(name): value for name, value in targets.items()}
         blocks = {
             name for name, i in instances.items() if name not in ignore and (i.wires or i.flows)
         }
         self.values = point.memory | {
             key: np.array(point.parameters[key[1]], float) for key in self.free.values()
         }
-        self.sizes = unknowns_of(survey, blocks, with_holds=False)
+        self.sizes = unknowns_of(traced, blocks, with_holds=False)
         self.sizes |= {key: self.values[key].size for key in self.free.values()}
         seeds, self.rows = seeds_of(self.sizes, self.values, sum(self.sizes.values()))
         self.start = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
-        self.movable = movable_of(survey, self.rows, len(self.start))
+        self.movable = movable_of(traced, self.rows, len(self.start))
         self._last: tuple[bytes, Dual] | None = None
 
     def evaluate(self, unknowns: np.ndarray) -> Dual:
@@ -143,15 +143,15 @@ class _Problem:
             return self._last[1]
         values = {key: unknowns[rows] for key, rows in self.rows.items()}
         seeds, _ = seeds_of(self.sizes, values, len(unknowns))
-        instances = self.survey.model.instances
+        instances = self.traced.model.instances
         nudge = Nudge(self.movable)
-        self.equations = Evaluation(self.survey, self.point, seeds, nudge, False).run(instances)
+        self.equations = Evaluation(self.traced, self.point, seeds, nudge, False).run(instances)
         parts = [(f"'{key[0]}' still moves", rate) for key, rate in self.equations.rates.items()]
         for key, update in self.equations.updates.items():
             change = Dual(update.value - seeds[key].value, update.slope - seeds[key].slope)
             parts.append((f"'{key[0]}' still moves", change))
         for wire, wanted in self.targets.items():
-            signal = self.equations.signals[wire.port][elements_of(self.survey, wire)]
+            signal = self.equations.signals[wire.port][elements_of(self.traced, wire)]
             try:
                 miss = signal.value - np.broadcast_to(
                     np.ravel(to_array(wanted)), signal.value.shape
@@ -191,4 +191,4 @@ class _Problem:
         }
         point = Point(self.point.tick, self.point.memory | held | found, values)
         states = {labels_of(key, 1)[0]: value.tolist() for key, value in found.items()}
-        return Equilibrium(parameters, states, given | parameters, point, self.survey, signals)
+        return Equilibrium(parameters, states, given | parameters, point, self.traced, signals)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError, Interrupted, SimulationError, shown
-from ..engine.fields import to_array
 from ..engine.frontend.flatten import flatten
 from ..engine.frontend.tuning import Tuner
+from ..engine.model.diagram import Diagram
+from ..engine.model.fields import to_array
 from .cases import Cases
 from .sweep import Sweeper
 

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.backend.lanes import Lanes
-from ..engine.backend.runner import Fault
-from ..engine.c.card import Threads
 from ..engine.errors import SimulationError, StopRun
-from ..engine.interrupts import restoring_ctrl_c
-from ..engine.nan import NotFinite
-from ..engine.simulation import Simulation
+from ..engine.host.interrupts import restoring_ctrl_c
+from ..engine.model.nan import NotFinite
+from ..engine.runtime.gpu import Threads
+from ..engine.runtime.lanes import Lanes
+from ..engine.runtime.runner import Fault
+from ..engine.runtime.simulation import Simulation
 from .cases import Cases
 from .ensemble import Ensemble
 

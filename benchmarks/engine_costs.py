@@ -11,7 +11,7 @@ from timing import best_times, process, rerun, table
 
 import blockloop as bl
 from blockloop import blocks
-from blockloop.engine.tracing.crosscheck import CrossCheck
+from blockloop.engine.frontend.blocks.crosscheck import CrossCheck
 
 WEIGHTS = [np.random.default_rng(0).normal(size=s) / 9 for s in ((128, 9), (128, 128), (3, 128))]
 

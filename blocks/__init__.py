@@ -1,7 +1,7 @@
 """The block library."""
 
-from ..engine.diagram import Subsystem
-from ..engine.ports import Input, Output
+from ..engine.model.diagram import Subsystem
+from ..engine.model.ports import Input, Output
 from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
 from .arx.control import QuasiARXController

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError, shown
-from ..engine.fields import Array, Signal
-from ..engine.files import PathLike
+from ..engine.host.files import PathLike
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Signal
 from .common import require, require_ordered
 from .trained import load_model, save_model
 

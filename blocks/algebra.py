@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..engine.arithmetic import CONSTANTS, parse_arithmetic, without_comments
-from ..engine.block import Trait
-from ..engine.fields import UNTRACED, VERBATIM, Array, Signal
-from ..engine.formula import PARAMETER, Formula
-from ..engine.ports import Variadic, numbered_ports
-from ..engine.signals import names_in
+from ..engine.model.arithmetic import CONSTANTS, parse_arithmetic, without_comments
+from ..engine.model.block import Trait
+from ..engine.model.fields import UNTRACED, VERBATIM, Array, Signal
+from ..engine.model.formula import PARAMETER, Formula
+from ..engine.model.ports import Variadic, numbered_ports
+from ..engine.model.signals import names_in
 from .common import Elementwise, require
 
 _EXPONENTIAL = re.compile(r"(?<![\w$])e\s*\*\*(?!\s*[\d$])")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError, shown
-from ..engine.fields import Signal
-from ..engine.timing import TOLERANCE
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Signal
+from ..engine.model.timing import TOLERANCE
 from ..engine.tracing.traced import is_zero
 
 GRAVITY = 9.81

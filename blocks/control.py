@@ -7,10 +7,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError
-from ..engine.fields import Array, Limit, PositiveArray, Signal
-from ..engine.timing import TOLERANCE
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Limit, PositiveArray, Signal
+from ..engine.model.timing import TOLERANCE
 from ..engine.tracing.loops import scan_numbers
 from ..engine.tracing.traced import is_live, is_zero, plain
 from .algebra import matrix_times

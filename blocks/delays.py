@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ..engine.block import Trait
-from ..engine.fields import Array, Duration, Signal
-from ..engine.timing import TOLERANCE, format_time
+from ..engine.model.block import Trait
+from ..engine.model.fields import Array, Duration, Signal
+from ..engine.model.timing import TOLERANCE, format_time
 from .common import Elementwise, require, shaped_like
 
 MAX_SAMPLES = 10_000_000

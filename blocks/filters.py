@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..engine.block import Block, Trait
-from ..engine.fields import Array, Positive, PositiveArray, Signal, Time
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Positive, PositiveArray, Signal, Time
 from . import systems
 from .common import Elementwise, has_reached, require
 from .linear import LinearBlock

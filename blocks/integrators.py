@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.block import Block, Trait
-from ..engine.fields import Array, Limit, Signal
-from ..engine.nan import keep_nan
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Limit, Signal
+from ..engine.model.nan import keep_nan
 from .common import Elementwise, require_ordered
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.arithmetic import parse_arithmetic
 from ..engine.errors import DiagramError
-from ..engine.fields import Signal
-from ..engine.files import PathLike
-from ..engine.recurrence import Recurrence
+from ..engine.host.files import PathLike
+from ..engine.model.arithmetic import parse_arithmetic
+from ..engine.model.fields import Signal
+from ..engine.runtime.recurrence import Recurrence
 from .encoder import encode
 from .trained import load_model, save_model
 

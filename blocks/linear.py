@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.block import Block, Trait
 from ..engine.errors import DiagramError
-from ..engine.fields import Array, Signal
-from ..engine.formula import has_formula
-from ..engine.settings import read_seconds
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Signal
+from ..engine.model.formula import has_formula
+from ..engine.model.settings import read_seconds
 from ..engine.tracing.traced import is_zero
 from . import systems
 from .algebra import matrix_times

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.block import Block, Trait
-from ..engine.fields import Array, Duration, NonNegativeArray, Positive, PositiveArray, Signal
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Array, Duration, NonNegativeArray, Positive, PositiveArray, Signal
 from .common import GRAVITY, XYZ, require, require_length, require_ordered, scaled, vector
 
 ANGLES = ("roll", "pitch", "yaw")

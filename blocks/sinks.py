@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..engine.block import Block, Trait
 from ..engine.errors import StopRun
-from ..engine.fields import Signal
-from ..engine.nan import refuse_nan
-from ..engine.ports import Recorder
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import Signal
+from ..engine.model.nan import refuse_nan
+from ..engine.model.ports import Recorder
 
 
 class Scope(Recorder):

@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..engine import ports
-from ..engine.block import Block, Trait
-from ..engine.fields import (
+from ..engine.model import ports
+from ..engine.model.block import Block, Trait
+from ..engine.model.fields import (
     Array,
     Delay,
     Duration,
@@ -19,7 +19,7 @@ from ..engine.fields import (
     Signal,
     Time,
 )
-from ..engine.timing import TOLERANCE
+from ..engine.model.timing import TOLERANCE
 from .common import Elementwise, has_reached, require, shaped_like
 
 

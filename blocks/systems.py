@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.errors import DiagramError
-from ..engine.poles import growth_rates
+from ..engine.model.poles import growth_rates
 
 
 class Matrices(NamedTuple):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from ..engine.block import Block
 from ..engine.errors import DiagramError
-from ..engine.fields import Array, Duration, Signal, Time
-from ..engine.nan import keep_nan
-from ..engine.timing import TOLERANCE
+from ..engine.model.block import Block
+from ..engine.model.fields import Array, Duration, Signal, Time
+from ..engine.model.nan import keep_nan
+from ..engine.model.timing import TOLERANCE
 from .common import Elementwise, require, require_rising
 
 if TYPE_CHECKING:

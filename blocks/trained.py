@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..engine.errors import DiagramError
-from ..engine.files import Kind, PathLike, check_writable, replacing
-from ..engine.tables import write_npz
+from ..engine.host.files import Kind, PathLike, check_writable, replacing
+from ..engine.runtime.tables import write_npz
 
 FORMAT = 1
 MAX_BYTES = 1_000_000_000

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..analysis.accuracy import step_errors
-from ..engine.settings import ENDLESS
-from ..engine.simulation import Simulation
-from ..engine.timing import FINE_STEP, format_time
+from ..engine.model.settings import ENDLESS
+from ..engine.model.timing import FINE_STEP, format_time
+from ..engine.runtime.simulation import Simulation
 from . import options
 from .report import print_table, rate_of
 
@@ -29,7 +29,7 @@ def check(
     simulation = Simulation(diagram, parameters, **settings)
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")
-    order = dict.fromkeys([*(port.block for port in simulation.survey.order), *model.instances])
+    order = dict.fromkeys([*(port.block for port in simulation.traced.order), *model.instances])
     instances = [model.instances[name] for name in order if "$" not in name]
     rows = [(i.name, type(i.block).__name__, rate_of(model, i)) for i in instances]
     print_table([("Block", "Type", "Rate"), *rows])

@@ -11,8 +11,8 @@ import typer
 
 from ..blocks.trained import MODEL
 from ..engine.errors import DiagramError
-from ..engine.files import claim, protect
-from ..engine.timing import format_time
+from ..engine.host.files import claim, protect
+from ..engine.model.timing import format_time
 from ..learning.arx.fit import fit_arx, likely_delays
 from ..learning.arx.trial import plot_trial, trial
 from ..learning.samples import Samples

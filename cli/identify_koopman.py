@@ -10,7 +10,7 @@ import typer
 from ..blocks.trained import MODEL
 from ..diagrams.catalog import EXAMPLES
 from ..engine.errors import DiagramError
-from ..engine.files import claim, protect
+from ..engine.host.files import claim, protect
 from ..learning.koopman.data import from_diagram
 from ..learning.koopman.fit import fit_koopman
 from . import options

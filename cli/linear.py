@@ -13,8 +13,8 @@ from ..analysis.linear_model import MOST_PRINTED, LinearModel
 from ..analysis.trim import trim
 from ..diagrams.document import read_typed
 from ..engine.errors import listed
-from ..engine.poles import growth_rates
-from ..engine.timing import format_time
+from ..engine.model.poles import growth_rates
+from ..engine.model.timing import format_time
 from . import options
 from .options import option
 from .report import print_table

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from ..engine.errors import DiagramError
-from ..engine.files import PathLike
+from ..engine.host.files import PathLike
 from ..learning.samples import Samples, read_several
 from .options import option
 

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..engine.errors import DiagramError, SimulationError
-from ..engine.files import one_command
+from ..engine.host.files import one_command
 from . import (
     batches,
     browse,

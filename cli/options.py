@@ -11,12 +11,12 @@ import typer
 from ..diagrams.catalog import load_plugin
 from ..diagrams.document import read_typed
 from ..diagrams.loading import load
-from ..engine.block import field_values
-from ..engine.diagram import Diagram
 from ..engine.errors import DiagramError
-from ..engine.files import claim, has_content, protect
-from ..engine.formula import map_leaves
-from ..engine.tables import RESULT
+from ..engine.host.files import claim, has_content, protect
+from ..engine.model.block import field_values
+from ..engine.model.diagram import Diagram
+from ..engine.model.formula import map_leaves
+from ..engine.runtime.tables import RESULT
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from .. import scope
-from ..engine.diagram import Diagram
 from ..engine.errors import Interrupted, SimulationError, listed
-from ..engine.result import Result
-from ..engine.simulation import Simulation
-from ..engine.timing import format_time
+from ..engine.model.diagram import Diagram
+from ..engine.model.timing import format_time
+from ..engine.runtime.result import Result
+from ..engine.runtime.simulation import Simulation
 from . import options
 from .report import print_table, progress_bar, rate_of
 

@@ -13,9 +13,9 @@ import numpy as np
 from .. import learning
 from ..blocks.actor import Policy
 from ..diagrams.document import read_typed
-from ..engine.files import Kind, claim, replacing
-from ..engine.interrupts import postponing_ctrl_c
-from ..engine.tables import RESULT, save_table
+from ..engine.host.files import Kind, claim, replacing
+from ..engine.host.interrupts import postponing_ctrl_c
+from ..engine.runtime.tables import RESULT, save_table
 from ..learning.rl.episodes import find_actor
 from ..learning.rl.settings import DDPGSettings, read_settings
 from . import options

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ..engine.errors import DiagramError
-from ..engine.text import decode
+from ..engine.host.text import decode
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 400

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import DiagramError
-from ..engine.files import check_writable, replacing
+from ..engine.host.files import check_writable, replacing
 from .catalog import EXAMPLES
 from .document import Table, parse, read_encoded
 from .saving import as_typed, inline

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..engine.block import Block, fields_of
-from ..engine.diagram import Diagram, Entry, Subsystem, read_inputs
 from ..engine.errors import DiagramError, Origin, listed, shown, suggest
-from ..engine.files import PathLike
-from ..engine.formula import map_leaves
 from ..engine.frontend.flatten import MAX_DEPTH
-from ..engine.settings import DEFAULTS
-from ..engine.signals import block_of
+from ..engine.host.files import PathLike
+from ..engine.model.block import Block, fields_of
+from ..engine.model.diagram import Diagram, Entry, Subsystem, read_inputs
+from ..engine.model.formula import map_leaves
+from ..engine.model.settings import DEFAULTS
+from ..engine.model.signals import block_of
 from .catalog import EXAMPLES, block_type
 from .document import Table, parse, read_text
 

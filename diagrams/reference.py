@@ -9,12 +9,13 @@ from typing import Any
 
 import pydantic
 
-from ..engine.block import Block, Trait, assemble, fields_of, is_library, port_names
-from ..engine.diagram import Subsystem
 from ..engine.errors import shown
-from ..engine.fields import REQUIRED, Field
-from ..engine.ports import Variadic
-from ..engine.settings import SOLVERS
+from ..engine.model.block import Block, Trait, fields_of, is_library, port_names
+from ..engine.model.diagram import Subsystem
+from ..engine.model.fields import REQUIRED, Field
+from ..engine.model.ports import Variadic
+from ..engine.model.settings import SOLVERS
+from ..engine.tracing.traceable import assemble
 from .loading import FORMAT
 
 _FORMULA = {"type": "string", "pattern": r"\$"}

@@ -16,15 +16,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from ..engine.block import Block, defined_types
-from ..engine.diagram import Diagram, Entry, Subsystem
 from ..engine.errors import DiagramError, shown
-from ..engine.files import PathLike, check_writable, replacing
-from ..engine.formula import Formula
 from ..engine.frontend.flatten import count_blocks
-from ..engine.handles import resolve_handles
-from ..engine.parameters import Parameter
-from ..engine.settings import DEFAULTS
+from ..engine.host.files import PathLike, check_writable, replacing
+from ..engine.model.block import Block, defined_types
+from ..engine.model.diagram import Diagram, Entry, Subsystem
+from ..engine.model.formula import Formula
+from ..engine.model.handles import resolve_handles
+from ..engine.model.parameters import Parameter
+from ..engine.model.settings import DEFAULTS
 from .catalog import LIBRARY
 from .document import scalar
 from .loading import FORMAT

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..engine.files import PathLike
-from ..engine.settings import read_seconds
-from ..engine.timing import format_time
+from ..engine.host.files import PathLike
+from ..engine.model.settings import read_seconds
+from ..engine.model.timing import format_time
 
 if TYPE_CHECKING:
     from ..blocks.logs.reading import Key

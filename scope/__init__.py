@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.diagram import Diagram
-from ..engine.files import PathLike
-from ..engine.result import Result
+from ..engine.host.files import PathLike
+from ..engine.model.diagram import Diagram
+from ..engine.runtime.result import Result
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.recording import allocate
-from ..engine.settings import ENDLESS, Settings
+from ..engine.model.settings import ENDLESS, Settings
+from ..engine.runtime.recording import allocate
 
 FACTOR = 16
 """How many bins of one level make one of the next."""

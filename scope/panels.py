@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.recording import Columns, Display
-from ..engine.signals import Wire
+from ..engine.frontend.columns import Columns, Display
+from ..engine.model.signals import Wire
 
 MAX_CURVES = 24
 MAX_PANELS = 12

@@ -10,8 +10,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..engine.errors import DiagramError
-from ..engine.files import Kind, PathLike, check_writable, replacing
-from ..engine.result import Result
+from ..engine.host.files import Kind, PathLike, check_writable, replacing
+from ..engine.runtime.result import Result
 from . import PLOT_FORMATS
 from .history import envelope
 from .panels import COLOURS, Panel, panels_of

@@ -20,7 +20,7 @@ def compiled(request):
 @pytest.fixture
 def compiles(monkeypatch):
     """A list that grows by one with each compile."""
-    from blockloop.engine.backend import jit
+    from blockloop.engine.backend.llvm import jit
 
     made, original = [], jit.MachineCode.__init__
 

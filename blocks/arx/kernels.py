@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...engine.errors import DiagramError
-from ...engine.fields import Signal
-from ...engine.files import PathLike
+from ...engine.host.files import PathLike
+from ...engine.model.fields import Signal
 from ..encoder import encode
 from ..trained import load_model, save_model
 

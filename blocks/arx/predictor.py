@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
-from ...engine.block import Block, Trait
-from ...engine.fields import Positive, Signal
-from ...engine.timing import format_time
+from ...engine.model.block import Block, Trait
+from ...engine.model.fields import Positive, Signal
+from ...engine.model.timing import format_time
 from ..common import require
 from .adaptation import Adaptation, Forgetting, NonNegative
 from .model import ARXModel

@@ -16,7 +16,7 @@ import psutil
 import pyarrow
 import pyarrow.csv
 
-from ...engine.text import decode
+from ...engine.host.text import decode
 from .layout import SAMPLE, Layout, Row, find_layout
 from .table import LONG_INTEGER, Table
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...engine.errors import DiagramError, listed, shown, suggest
-from ...engine.tables import matlab_name
+from ...engine.runtime.tables import matlab_name
 from .clock import Times, read_times
 from .formats import read_tables
 from .names import plain, split_unit

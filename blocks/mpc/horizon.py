@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.context import Context
-from ...engine.fields import Signal
+from ...engine.model.context import Context
+from ...engine.model.fields import Signal
 from ...engine.tracing.traced import is_live, is_zero
 from ..control import row_of, square
 

@@ -1,1 +1,1 @@
-"""The ways to run a model: as machine code, or interpreted."""
+"""From a program to code: the plan, which `llvm` and `c` each read."""

@@ -10,18 +10,19 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import StopRun
+from ..frontend.columns import Columns
 from ..frontend.program import Check, Program, Variable
-from ..nan import not_finite
-from ..recording import Columns
-from ..signals import Port
-from ..timing import Clock
-from ..tracing import arrays
-from ..tracing.graph import ELEMENT, LARGE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
+from ..ir import arrays
+from ..ir.graph import ELEMENT, LARGE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
+from ..ir.ops import Elements, Op, Place, Span
+from ..model.nan import not_finite
+from ..model.signals import Port
+from ..model.timing import Clock
 from .roll import Roller
 from .schedule import (
     ALWAYS,
@@ -37,18 +38,6 @@ from .schedule import (
 FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
 """The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
 _INSPECT, _OUTPUTS, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(-1, 6)
-
-
-class Place(NamedTuple):
-    area: str
-    offset: int
-
-    def parts(self, join: Node) -> Iterator[tuple[Ref, int, Place]]:
-        """Each operand of a join that is kept here, with its size and its own place."""
-        offset = self.offset
-        for ref, span in join.operands():
-            yield ref, span, Place(self.area, offset)
-            offset += span
 
 
 @dataclasses.dataclass
@@ -111,7 +100,9 @@ class Plan:
             size = run.size if run.size >= LARGE else 1
             sources = [arrays.pack(self.graph, refs[run])] if size > 1 else refs[run].tolist()
             for ref, offset in zip(sources, offsets[run].tolist(), strict=False):
-                node = Node("store", (ref,), size, (size,) if size > 1 else (), (area, offset))
+                node = Node(
+                    Op.STORE, (ref,), size, (size,) if size > 1 else (), Place(area, offset)
+                )
                 stores.append(self.graph.add(node) >> SHIFT)
                 self.places[stores[-1]] = Place(area, offset)
         return stores
@@ -137,13 +128,13 @@ class Plan:
 
     def _check(self, check: Check) -> int:
         self.causes.append(check)
-        return self.graph.add(Node("check", (check.condition,), data=len(self.causes))) >> SHIFT
+        return self.graph.add(Node(Op.CHECK, (check.condition,), payload=len(self.causes))) >> SHIFT
 
     def _scan(self, start: Place, demand: Demand) -> None:
         """Fail at NaN or infinity from `start` to the present end of its area."""
         if size := self.sizes[start.area] - start.offset:
             self.causes.append(start)
-            self._demand(Node("scan", data=(start, size, len(self.causes))), demand)
+            self._demand(Node(Op.CHECK_FINITE, payload=Span(start, size, len(self.causes))), demand)
 
     def _flow(self) -> list[int]:
         """Lay out the continuous states. Returns the nodes that a solver stage must compute."""
@@ -160,7 +151,9 @@ class Plan:
         groups = roller.groups(rates)
         for position in (position for group in groups for position in group):
             self.places[states[position] >> SHIFT] = self.reserve("x", 1)
-        whole = self.graph.add(Node("state", size=max(len(states), 1), data="all small states"))
+        whole = self.graph.add(
+            Node(Op.STATE, size=max(len(states), 1), payload=Elements("all small states"))
+        )
         self.places[whole >> SHIFT] = Place("x", 0)
         in_memory = {ref: whole + self.place(ref).offset for ref in states}
         roots = []
@@ -220,15 +213,18 @@ class Plan:
         factors = tuple(int(self._snapshot(run_of(*factor))[0]) for factor in product.operands())
         error = not_finite("its state")
         self.causes.append(Check(state.block, "update", ZERO, error, state.clock, False))
-        data = self.place(int(state.refs.flat[0])), state.clock.period, len(self.causes)
-        self._demand(Node("accumulate", factors, 1, product.spans, data), commit)
+        start = self.place(int(state.refs.flat[0]))
+        span = Span(start, state.refs.size, len(self.causes), period=state.clock.period)
+        self._demand(Node(Op.ADD_OUTER, factors, 1, product.spans, span), commit)
 
     def _pokes(self, state: Variable, writes: list[tuple[Ref, Ref]], commit: Demand) -> None:
         target = self.place(int(state.refs.flat[0])), state.refs.size
         for number, write in enumerate(writes):
             index, value = (int(self._snapshot(np.array(ref))) for ref in write)
-            self._demand(Node("poke", (index, value), data=(*target, number)), commit)
-            difference = self.graph.scalar("sub", value, value)
+            self._demand(
+                Node(Op.STORE_ELEMENT, (index, value), payload=Span(*target, order=number)), commit
+            )
+            difference = self.graph.scalar(Op.SUB, value, value)
             check = Check(
                 state.block, "update", difference, not_finite("its state"), state.clock, False
             )
@@ -238,11 +234,11 @@ class Plan:
         """`refs`, with states copied first: another state's update may overwrite them."""
         if refs.size >= LARGE:
             start = arrays.pack(self.graph, refs)
-            if self.graph.node(start).op == "state":
-                start = self.graph.add(Node("copy", (start,), refs.size, (refs.size,)))
+            if self.graph.node(start).op is Op.STATE:
+                start = self.graph.add(Node(Op.COPY, (start,), refs.size, (refs.size,)))
             return run_of(start, refs.size)
         copies = [
-            self.graph.add(Node("copy", (ref,))) if self.graph.node(ref).op == "state" else ref
+            self.graph.add(Node(Op.COPY, (ref,))) if self.graph.node(ref).op is Op.STATE else ref
             for ref in refs.ravel().tolist()
         ]
         return np.array(copies, dtype=np.int64).reshape(refs.shape)
@@ -274,14 +270,14 @@ class Plan:
         changing = changes(graph, [*flow, *self._tick])
         # What cannot change within a step is computed before it, not in each stage.
         in_stages = {
-            index for index in graph.ancestors(flow, opaque="hold") if changing[index] is None
+            index for index in graph.ancestors(flow, opaque=Op.HOLD) if changing[index] is None
         }
         before = {
             ref >> SHIFT for index in in_stages.union(flow) for ref in graph.nodes[index].args
         }
         before = {index for index in before - in_stages if graph.nodes[index].args}
         for index in before:
-            if graph.nodes[index].op != "hold":
+            if graph.nodes[index].op is not Op.HOLD:
                 self._tick[index] = Demand(_UPDATE, ALWAYS)
         flow_units = schedule(graph, dict.fromkeys(flow, Demand(0, ALWAYS)), available=before)
         tick_units = schedule(graph, self._tick, changing, compute_phase={_COMMIT: _UPDATE})
@@ -303,7 +299,7 @@ class Plan:
     def _make_room(self, nodes: set[int]) -> None:
         for index in sorted(nodes - self.places.keys()):
             node = self.graph.nodes[index]
-            area = "tables" if node.op == "table" else "memory"
+            area = "tables" if node.op is Op.TABLE else "memory"
             self.places[index] = self.reserve(area, node.size)
 
     def keep(self, nodes: set[int]) -> None:
@@ -334,3 +330,10 @@ def aligned_zeros(size: int) -> np.ndarray:
     """Floats that start on a cache line."""
     spare = np.zeros(size + 8)
     return spare[-spare.ctypes.data % 64 // 8 :][:size]
+
+
+def parts_of(join: Node, place: Place) -> Iterator[tuple[Ref, int, Place]]:
+    """Each operand of a join that is kept at `place`, with its size and its own place."""
+    for ref, span in join.operands():
+        yield ref, span, place
+        place = place.shifted(span)

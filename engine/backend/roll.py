@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..tracing import arrays
-from ..tracing.graph import LARGE, SHIFT, Graph, Ref, Refs
-from ..tracing.ops import ELEMENTWISE
+from ..ir import arrays
+from ..ir.graph import LARGE, SHIFT, Graph, Ref, Refs
+from ..ir.ops import Op
 from .schedule import Guard
 
 _HEAVIEST = 200
@@ -24,7 +24,7 @@ class Roller:
         weights: dict[int, int] = {}
         for index, guard in changing.items():
             node = graph.nodes[index]
-            if guard is None and node.op in ELEMENTWISE and not node.spans:
+            if guard is None and node.op.is_elementwise and not node.spans:
                 operands = [ref >> SHIFT for ref in node.args]
                 weight = 1 + sum(weights.get(operand, 0) for operand in operands)
                 if weight <= _HEAVIEST:
@@ -35,7 +35,7 @@ class Roller:
 
     def _form(self, ref: Ref) -> object:
         return self._forms.get(
-            ref >> SHIFT, "state" if self.graph.node(ref).op == "state" else "other"
+            ref >> SHIFT, Op.STATE if self.graph.node(ref).op is Op.STATE else "other"
         )
 
     def groups(self, rates: list[Ref]) -> list[list[int]]:

@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..timing import EVERY_TICK, Clock
-from ..tracing.graph import ELEMENT, SHIFT, Graph, Node
+from ..ir.graph import ELEMENT, SHIFT, Graph, Node
+from ..ir.ops import Op
+from ..model.timing import EVERY_TICK, Clock
 from ..tracing.loops import LOOP_LEAVES, inside, reads
-from ..tracing.ops import ELEMENTWISE
 
 FRESH, LAST = 1, 2
 """Events: parameters or states were changed from outside; the tick is the run's last."""
@@ -19,18 +19,28 @@ Guard = frozenset[Clock | int]
 ALWAYS: Guard = frozenset([EVERY_TICK])
 UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
-STATEMENTS = ("join", "put", "poke", "accumulate", "matmul", "loop", "call", "check", "scan")
+STATEMENTS = (
+    Op.JOIN,
+    Op.PUT,
+    Op.STORE_ELEMENT,
+    Op.ADD_OUTER,
+    Op.MATMUL,
+    Op.WHILE,
+    Op.PYTHON,
+    Op.CHECK,
+    Op.CHECK_FINITE,
+)
 """The operations that a back end writes with a method of that name."""
 
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
-_EFFECTS = ("hold", "store", "poke", "accumulate", "check", "scan")
-_LOOPED = {*ELEMENTWISE, "take", "hold", "store"}
-_LEAF_CHANGES: dict[str, Guard] = {
-    **dict.fromkeys(("constant", "table", *LOOP_LEAVES), frozenset()),
-    "parameter": frozenset([FRESH]),
-    "tick": ALWAYS,
-    "sensed": ALWAYS,  # An input of exported code.
+_EFFECTS = (Op.HOLD, Op.STORE, Op.STORE_ELEMENT, Op.ADD_OUTER, Op.CHECK, Op.CHECK_FINITE)
+_LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE}
+_LEAF_CHANGES: dict[Op, Guard] = {
+    **dict.fromkeys((Op.CONSTANT, Op.TABLE, *LOOP_LEAVES), frozenset()),
+    Op.PARAMETER: frozenset([FRESH]),
+    Op.TICK: ALWAYS,
+    Op.SENSED: ALWAYS,  # An input of exported code.
 }
 
 
@@ -67,9 +77,9 @@ def changes(graph: Graph, roots: Iterable[int]) -> dict[int, Guard | None]:
     for index in graph.ancestors(roots):
         node = graph.nodes[index]
         guard: Guard | None = frozenset()
-        if node.op == "hold":
-            guard = either(frozenset([node.data[0]]), frozenset([FRESH]))
-        elif node.op == "call" or not node.args:
+        if node.op is Op.HOLD:
+            guard = either(frozenset([node.payload.clock]), frozenset([FRESH]))
+        elif node.op is Op.PYTHON or not node.args:
             guard = _LEAF_CHANGES.get(node.op)
         else:
             for ref in node.args:
@@ -108,7 +118,7 @@ def schedule(
         for ref in reads(graph, graph.nodes[index]):
             operand = ref >> SHIFT
             node = graph.nodes[operand]
-            if node.args and node.op != "hold" and operand not in skipped:
+            if node.args and node.op is not Op.HOLD and operand not in skipped:
                 known = demands.setdefault(operand, asked)
                 if known != asked:
                     demands[operand] = Demand(min(known[0], asked[0]), either(known.guard, guard))
@@ -148,7 +158,7 @@ def steps(graph: Graph, nodes: list[int]) -> list[list[int]]:
         node = graph.nodes[index]
         inside = [(ref, span) for ref, span in node.operands() if ref >> SHIFT in fused]
         in_step = all(span == node.size and not ref & ELEMENT for ref, span in inside)
-        gathers = node.op == "take" and node.args[0] >> SHIFT in fused
+        gathers = node.op is Op.TAKE and node.args[0] >> SHIFT in fused
         fits = fused and is_loop(node) and node.size == graph.nodes[found[-1][0]].size
         if fits and in_step and not gathers:
             found[-1].append(index)
@@ -168,17 +178,17 @@ def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:
         for step in steps(graph, unit.nodes):
             for index in step:
                 node = graph.nodes[index]
-                if node.op in ("join", "put", "matmul", "call", "loop", "hold", "store"):
+                if node.op in (Op.JOIN, Op.PUT, Op.MATMUL, Op.PYTHON, Op.WHILE, Op.HOLD, Op.STORE):
                     stored.add(index)
                 elif node.size == 1:
                     registers.add(index)
-                if node.op == "loop":
+                if node.op is Op.WHILE:
                     body = Unit(0, ALWAYS, inside(graph, node)[0])
-                    ends = (ref >> SHIFT for ref in (*node.args, *node.data[1:]))
+                    ends = (ref >> SHIFT for ref in (*node.args, *node.payload[1:]))
                     stored.update(passed_through_memory(graph, [body]), ends)
                     continue
                 for operand in (ref >> SHIFT for ref in node.args):
-                    is_immediate = graph.nodes[operand].op in ("constant", "tick", "stage")
+                    is_immediate = graph.nodes[operand].op in (Op.CONSTANT, Op.TICK, Op.STAGE)
                     if not (is_immediate or operand in registers or operand in step):
                         stored.add(operand)
     return stored

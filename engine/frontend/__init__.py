@@ -1,1 +1,1 @@
-"""From a diagram to one program: flattened, traced, surveyed and linked."""
+"""From a diagram to a program: flatten, find rates and shapes, order, link."""

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, Trait, field_values, fields_of, port_names, same
-from ..diagram import Diagram, Entry, Subsystem
 from ..errors import DiagramError, Origin, shown, suggest
-from ..fields import Signal
-from ..formula import Formula, has_formula, read_formulas
-from ..handles import resolve_handles, resolve_override
-from ..nan import refuse_nan
-from ..parameters import Definition, Reader, Scope, Validated, is_data, is_numeric, read_value
-from ..ports import Input, Literal
-from ..settings import read_settings
-from ..signals import Port, SignalNames, Wire
+from ..model.block import Block, Trait, field_values, fields_of, port_names
+from ..model.diagram import Diagram, Entry, Subsystem
+from ..model.fields import Signal
+from ..model.formula import Formula, has_formula, read_formulas
+from ..model.handles import resolve_handles, resolve_override
+from ..model.nan import refuse_nan
+from ..model.parameters import Definition, Reader, Scope, Validated, is_data, is_numeric, read_value
+from ..model.ports import Input, Literal
+from ..model.settings import read_settings
+from ..model.signals import Port, SignalNames, Wire
+from ..tracing.traceable import same
 from .model import Instance, Model
 from .rates import assign_rates, sampled
 from .stability import check_timing

@@ -8,20 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..block import Block, Trait, defines, field_values, port_names
 from ..errors import DiagramError, Origin
-from ..parameters import Definition, Scope
-from ..ports import Output
-from ..settings import Settings
-from ..signals import Port, SignalNames, Wire
-from ..timing import EVERY_TICK, Clock
+from ..model.block import Block, Trait, defines, field_values, port_names
+from ..model.parameters import Definition, Scope
+from ..model.ports import Output
+from ..model.settings import Settings
+from ..model.signals import Port, SignalNames, Wire
+from ..model.timing import EVERY_TICK, Clock
+from ..tracing.refusals import NothingReturned
 
 WHOLE = ""
 """The name of the one part of a state that is no dict."""
-
-
-class NothingReturned(ValueError):
-    pass
 
 
 @dataclass(eq=False)

@@ -11,49 +11,50 @@ from pathlib import Path
 
 import numpy as np
 
-from ..block import Block, field_values
-from ..calls import Calls
-from ..formula import leaves_of
-from ..tracing.graph import ELEMENT, SHIFT, Graph, nodes_of
+from ..ir.graph import ELEMENT, SHIFT, Graph, nodes_of
+from ..ir.ops import Op
+from ..model.block import Block, field_values
+from ..model.calls import Calls
+from ..model.formula import leaves_of
 from ..tracing.refusals import FAILURES
 from ..tracing.surroundings import Surroundings
-from ..tracing.template import BlockTracer, Template, has_users_code
+from .blocks.template import BlockTracer, Template, has_users_code
 from .model import Instance
-from .survey import Survey
+from .traced_model import TracedModel
 
 
 class Outside:
     """As it stood when a model was first compiled."""
 
-    def __init__(self, survey: Survey) -> None:
-        stand_ins = survey.tracer.stand_ins
+    def __init__(self, traced: TracedModel) -> None:
+        stand_ins = traced.tracer.stand_ins
         self.blocks: dict[str, Block] = {
             name: stand_ins.original(template.block)
-            for name, template in survey.templates.items()
+            for name, template in traced.templates.items()
             if template.block is not None
         }
         """The user's blocks, with what their cached properties gave."""
         self.variables = Surroundings(stand_ins.is_users)
-        instances = list(filter(has_users_code, survey.model.instances.values()))
+        instances = list(filter(has_users_code, traced.model.instances.values()))
         names = {instance.name for instance in instances}
         # What a call reaches is meant to change during the run, perhaps from another thread.
-        self.variables.ignore([c.function for c in survey.tracer.calls if c.block in names])
+        self.variables.ignore([c.function for c in traced.tracer.calls if c.block in names])
         for instance in instances:
             self.variables.add([instance.kind, *field_values(instance.block).values()])
 
     @contextlib.contextmanager
-    def as_at_first(self, survey: Survey, calls: Calls, changing: str = "") -> Iterator[None]:
+    def as_at_first(self, traced: TracedModel, calls: Calls, changing: str = "") -> Iterator[None]:
         """Put the variables back for a while. Refuses if a block still traces to other code.
 
         `changing` is a block whose fields will change, so that its caches cannot be kept.
         """
         kept = {name: block for name, block in self.blocks.items() if name != changing}
         with self.variables.as_at_first():
-            tracer = BlockTracer(survey.model, calls, quiet=True, earlier=kept)
-            for name, instance in survey.model.instances.items():
+            tracer = BlockTracer(traced.model, calls, quiet=True, earlier=kept)
+            for name, instance in traced.model.instances.items():
                 reads_outside = has_users_code(instance) or _names_a_file(instance)
-                if reads_outside and name not in survey.shapes.sampled:
-                    _check_unchanged(survey, tracer, instance)
+                if reads_outside and name not in traced.shapes.sampled:
+                    _check_unchanged(traced, tracer, instance)
             yield
 
 
@@ -61,11 +62,11 @@ def _names_a_file(instance: Instance) -> bool:
     return any(isinstance(value, Path) for value in leaves_of(field_values(instance.block)))
 
 
-def _check_unchanged(survey: Survey, tracer: BlockTracer, instance: Instance) -> None:
-    first = survey.templates[instance.name]
+def _check_unchanged(traced: TracedModel, tracer: BlockTracer, instance: Instance) -> None:
+    first = traced.templates[instance.name]
     with contextlib.suppress(*FAILURES):
-        again = tracer.trace(instance, survey.shapes.inputs(instance), first.state, first.pinned)
-        if _digest(tracer.graph, again) == _digest(survey.graph, first):
+        again = tracer.trace(instance, traced.shapes.inputs(instance), first.state, first.pinned)
+        if _digest(tracer.graph, again) == _digest(traced.graph, first):
             return
     raise instance.error(
         "a file or an object that it reads has changed since this Simulation was made, or a cached "
@@ -83,7 +84,7 @@ def _digest(graph: Graph, template: Template) -> list[object]:
         node = graph.nodes[index]
         operands = tuple((digests[ref >> SHIFT], ref & ELEMENT) for ref in node.args)
         # The data of these is a number within one graph.
-        data = None if node.op in ("call", "loop") else node.data
+        data = None if node.op in (Op.PYTHON, Op.WHILE) else node.payload
         digests[index] = hash((node.op, node.size, node.spans, operands, data))
     flat = np.concatenate([refs.ravel() for refs in results] or [np.zeros(0, int)])
     nodes = [digests[index] for index in (flat >> SHIFT).tolist()]

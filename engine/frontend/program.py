@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..calls import Call
 from ..errors import StopRun
-from ..settings import Settings
-from ..signals import Port
-from ..timing import EVERY_TICK, Clock
-from ..tracing import arrays
-from ..tracing.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir import arrays
+from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir.ops import Op, Sample
+from ..ir.rewrite import Rewriter
+from ..model.calls import Call
+from ..model.settings import Settings
+from ..model.signals import Port
+from ..model.timing import EVERY_TICK, Clock
 from ..tracing.loops import LOOP_LEAVES
-from ..tracing.rewrite import Rewriter
 from .model import Instance
-from .survey import Survey
+from .traced_model import TracedModel
 
 
 @dataclass
@@ -64,17 +65,21 @@ class Program:
     holds: list[Variable] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     signals: dict[Port, Refs] = field(default_factory=dict)
+    gates: list[Ref] = field(default_factory=list)
+    """For each enabled subsystem, what is 1 while it runs. Selects on these keep it frozen."""
 
 
-def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
+def link(traced: TracedModel, given: dict[Port, Refs] | None = None) -> Program:
     """`given` stands for the outputs of blocks that are left out."""
-    tracer = survey.tracer
-    program = Program(survey.graph, survey.model.settings, tracer.parameters, tracer.calls)
+    tracer = traced.tracer
+    program = Program(traced.graph, traced.model.settings, tracer.parameters, tracer.calls)
     program.signals |= given or {}
-    instances = survey.model.instances
-    links = {name: _Link(survey, program, instance) for name, instance in instances.items()}
-    for port in survey.order:
+    instances = traced.model.instances
+    links = {name: _Link(traced, program, instance) for name, instance in instances.items()}
+    for port in traced.order:
         program.signals[port] = links[port.block].output(port)
+    gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
+    program.gates = [int(program.signals[gate]) for gate in gates]
     for linked in links.values():
         linked.finish()
     return program
@@ -83,15 +88,15 @@ def link(survey: Survey, given: dict[Port, Refs] | None = None) -> Program:
 class _Link:
     """One block, with its placeholders replaced by the signals that are wired to it."""
 
-    def __init__(self, survey: Survey, program: Program, instance: Instance) -> None:
-        self.survey = survey
+    def __init__(self, traced: TracedModel, program: Program, instance: Instance) -> None:
+        self.traced = traced
         self.program = program
         self.graph = program.graph
         self.instance = instance
-        self.template = survey.templates[instance.name]
+        self.template = traced.templates[instance.name]
         self.initial = self.template.methods["initial_state"]
         self.state = {
-            part: self.graph.leaf("state", shape, (instance.name, part))
+            part: self.graph.leaf(Op.STATE, shape, (instance.name, part))
             for part, shape in self.template.state.items()
         }
         self.copy = Rewriter(self.graph, self._replace)
@@ -101,34 +106,34 @@ class _Link:
         return self.program.signals[self.instance.gate] if self.instance.gate else np.array(ONE)
 
     def _replace(self, leaf: Node) -> Refs | None:
-        if leaf.op == "own":
-            return _part(self.state[leaf.data[0]], leaf)
-        if leaf.op == "input" and (wire := self.instance.wires[leaf.data[0]]):
+        if leaf.op is Op.OWN:
+            return _part(self.state[leaf.payload.name], leaf)
+        if leaf.op is Op.INPUT and (wire := self.instance.wires[leaf.payload.name]):
             return _part(wire.pick(self.program.signals[wire.port]), leaf)
-        if leaf.op == "continuous":
-            mask = self.survey.continuity.of(self.instance.wires[leaf.data[0]])
+        if leaf.op is Op.CONTINUOUS:
+            mask = self.traced.continuity.of(self.instance.wires[leaf.payload.name])
             return _part(np.where(mask, ONE, ZERO), leaf)
-        return self.enabled if leaf.op == "enabled" else None
+        return self.enabled if leaf.op is Op.ENABLED else None
 
     def _replace_at_start(self, leaf: Node) -> Refs | None:
-        if leaf.op == "own":
-            return _part(self.initial[leaf.data[0]], leaf)
-        is_kept = leaf.op in ("constant", "table", "parameter", *LOOP_LEAVES)
+        if leaf.op is Op.OWN:
+            return _part(self.initial[leaf.payload.name], leaf)
+        is_kept = leaf.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, *LOOP_LEAVES)
         return None if is_kept else np.full(leaf.size, ZERO)
 
     def _select(self, condition: Refs, a: Refs, b: Refs) -> Refs:
-        return a if condition == ONE else arrays.elementwise(self.graph, "select", condition, a, b)
+        return a if condition == ONE else arrays.elementwise(self.graph, Op.SELECT, condition, a, b)
 
     def output(self, port: Port) -> Refs:
-        instance, traced = self.instance, self.template.outputs[port.name]
-        value = self.copy(traced)
+        instance, refs = self.instance, self.template.outputs[port.name]
+        value = self.copy(refs)
         before = np.full(value.shape, ZERO)
         if instance.latched or (instance.held and instance.clock.offset):
-            at_start = Rewriter(self.graph, self._replace_at_start)(traced)
-            before = np.where(self.survey.fed_elements(port), before, at_start)
+            at_start = Rewriter(self.graph, self._replace_at_start)(refs)
+            before = np.where(self.traced.fed_elements(port), before, at_start)
         if instance.latched:
             name = f"last {port.name}"
-            last = self.graph.leaf("state", value.shape, (instance.name, name))
+            last = self.graph.leaf(Op.STATE, value.shape, (instance.name, name))
             value = self._select(self.enabled, value, last)
             latch = Variable(instance.name, name, last, before, instance.clock, is_latch=True)
             latch.next = value
@@ -142,10 +147,15 @@ class _Link:
     def _hold(self, port: Port, value: Refs) -> Refs:
         clock, size = self.instance.clock, value.size
         if size >= LARGE:
-            node = Node("hold", (arrays.pack(self.graph, value),), size, (size,), (clock, port, 0))
+            node = Node(
+                Op.HOLD, (arrays.pack(self.graph, value),), size, (size,), Sample(clock, (port, 0))
+            )
             return run_of(self.graph.add(node), size).reshape(value.shape)
         elements = enumerate(value.ravel().tolist())
-        held = [self.graph.add(Node("hold", (ref,), data=(clock, port, i))) for i, ref in elements]
+        held = [
+            self.graph.add(Node(Op.HOLD, (ref,), payload=Sample(clock, (port, i))))
+            for i, ref in elements
+        ]
         return np.array(held, dtype=np.int64).reshape(value.shape)
 
     def finish(self) -> None:
@@ -159,8 +169,8 @@ class _Link:
             if part in methods.get("update", ()):
                 state.next = self._select(self.enabled, self.copy(methods["update"][part]), refs)
             self.program.states.append(state)
-        for method, traced, error in self.template.failures:
-            condition = self.copy(np.array(traced))
+        for method, ref, error in self.template.failures:
+            condition = self.copy(np.array(ref))
             if method != "initial_state":
                 condition = self._select(self.enabled, condition, np.array(ZERO))
             timed = method == "update" or instance.held
@@ -173,4 +183,4 @@ class _Link:
 
 def _part(refs: Refs, leaf: Node) -> Refs:
     """The elements of an array that a placeholder stands for."""
-    return np.ravel(refs)[leaf.data[1] :][: leaf.size]
+    return np.ravel(refs)[leaf.payload.first :][: leaf.size]

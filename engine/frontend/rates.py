@@ -8,10 +8,11 @@ from typing import Any
 
 import networkx as nx
 
-from ..block import Block, Trait, assemble, defines, field_values, fields_of
 from ..errors import DiagramError
-from ..ports import Input, Output, Recorder
-from ..timing import EVERY_TICK, Clock, count_steps
+from ..model.block import Block, Trait, defines, field_values, fields_of
+from ..model.ports import Input, Output, Recorder
+from ..model.timing import EVERY_TICK, Clock, count_steps
+from ..tracing.traceable import assemble
 from .model import Instance, Model
 
 

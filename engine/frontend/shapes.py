@@ -9,15 +9,15 @@ import heapq
 import networkx as nx
 import numpy as np
 
-from ..block import Trait, is_library
-from ..context import Shape
 from ..errors import DiagramError, listed
-from ..signals import Port
-from ..tracing.crosscheck import CrossCheck
-from ..tracing.fallbacks import Guessing, Sampling
+from ..model.block import Trait, is_library
+from ..model.context import Shape
+from ..model.signals import Port
 from ..tracing.frames import users_line
 from ..tracing.refusals import FAILURES, Untraceable
-from ..tracing.template import BlockTracer, Template
+from .blocks.crosscheck import CrossCheck
+from .blocks.fallbacks import Guessing, Sampling
+from .blocks.template import BlockTracer, Template
 from .model import Instance
 
 MAX_CHANGES = 20

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from ..block import assemble, defines
-from ..settings import Settings
-from ..timing import format_time
+from ..model.block import defines
+from ..model.settings import Settings
+from ..model.timing import format_time
+from ..tracing.traceable import assemble
 from .model import Instance
 
 _ORDERS = {"euler": 1, "heun": 2, "rk4": 4}

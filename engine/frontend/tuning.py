@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block, assemble, fields_of, same
 from ..errors import DiagramError, shown
-from ..formula import has_formula
-from ..parameters import Definition, Reader, Validated, is_numeric, read_value
-from ..ports import Input
-from ..timing import parse_time
-from ..tracing.template import SEED
+from ..model.block import Block, fields_of
+from ..model.formula import has_formula
+from ..model.parameters import Definition, Reader, Validated, is_numeric, read_value
+from ..model.ports import Input
+from ..model.timing import parse_time
+from ..tracing.traceable import assemble, same
+from .blocks.template import SEED
 from .flatten import settle, unknown_parameter
 from .model import Instance, Model
 from .stability import check_timing

@@ -1,1 +1,1 @@
-"""From plain NumPy methods to one expression graph."""
+"""From NumPy to a graph. It knows nothing of diagrams."""

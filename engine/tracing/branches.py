@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..frontend.model import NothingReturned
-from . import arrays
+from ..ir import arrays
+from ..ir.graph import Ref, Refs
+from ..ir.ops import Op
 from .frames import is_blocks_raise
-from .graph import Ref, Refs
-from .refusals import Untraceable
+from .refusals import NothingReturned, Untraceable
 from .traced import Path, Tracer
 
 MAX_PATHS = 4096
@@ -64,5 +64,5 @@ def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) 
             )
     chosen = tracer.wrap(condition).refs
     return {
-        name: arrays.elementwise(tracer.graph, "select", chosen, a[name], b[name]) for name in a
+        name: arrays.elementwise(tracer.graph, Op.SELECT, chosen, a[name], b[name]) for name in a
     }

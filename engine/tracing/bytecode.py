@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
+import types
 from collections.abc import Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _REPORTING = frozenset(
     "print pprint write breakpoint logging warn warning debug info error critical exception".split()
@@ -86,3 +88,13 @@ def _lies_in(inner: dis.Instruction, outer: dis.Instruction) -> bool:
         return True
     (line, _, column, _), (first, last, start, end) = inner.positions, outer.positions
     return (first, start) <= (line, column) <= (last, end)
+
+
+def closure_of(function: types.FunctionType) -> list[Any]:
+    """What a function has captured, but for itself."""
+    values = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):
+            values.append(cell.cell_contents)
+    code = function.__code__
+    return [v for v in values if not (isinstance(v, types.FunctionType) and v.__code__ is code)]

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from . import arrays
+from ..ir import arrays
+from ..ir.graph import LARGE
 from .casts import cast, computed_as
-from .graph import LARGE
 from .indexing import stored
 from .refusals import Untraceable
 from .traced import INT, Tracer, dtype_of, is_live, plain

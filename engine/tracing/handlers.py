@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ..calls import closure_of
 from . import frames
-from .bytecode import habits, operands
+from .bytecode import closure_of, habits, operands
 from .refusals import Untraceable, is_as_on_numbers, uncatchable
 from .traced import Traced
 

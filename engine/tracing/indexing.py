@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays
+from ..ir import arrays
+from ..ir.graph import Refs
+from ..ir.ops import Op
 from .casts import cast, cast_number
-from .graph import Refs
 from .refusals import Untraceable
 from .traced import Traced, Tracer, dtype_of, is_boolean, is_live, plain, plain_index
 
@@ -29,7 +30,7 @@ def set_item(tracer: Tracer, array: Traced, key: Any, value: Any) -> None:
         if key.shape != array.shape[: key.ndim]:
             raise IndexError(f"a mask of the shape {key.shape} does not fit {array.shape}")
         array.refs[...] = arrays.elementwise(
-            tracer.graph, "select", key.refs.T, refs, array.refs.T
+            tracer.graph, Op.SELECT, key.refs.T, refs, array.refs.T
         ).T
     else:
         flat = _flat_index(tracer, array, key)
@@ -123,7 +124,7 @@ def _flat_index(tracer: Tracer, array: Traced, key: Any) -> Refs:
         tracer.raise_if(~np.all(inside), IndexError(f"an index left its axis of {length}"))
         offset = np.where(part < 0, part + length, part) * np.prod(array.shape[axis + 1 :])
         trailing = (1,) * (axes - picked) if part.ndim else ()
-        index = tracer.apply("add", index, offset.reshape(part.shape + trailing))
+        index = tracer.apply(Op.ADD, index, offset.reshape(part.shape + trailing))
     return tracer.refs(index)
 
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays, kinks
+from ..ir import arrays, kinks
+from ..ir.derivatives import PARTIALS, Differentiator, Dual, Nudge
+from ..ir.graph import ELEMENT, SHIFT, ZERO, Node, Ref, Refs, run_of
+from ..ir.ops import COMPARISONS, Op
+from ..ir.rewrite import rebuild
 from .branches import explore
-from .derivatives import PARTIALS, Differentiator, Dual, Nudge
 from .dispatch import dispatch
-from .graph import ELEMENT, SHIFT, ZERO, Node, Ref, Refs, run_of
-from .ops import COMPARISONS, ELEMENTWISE
 from .refusals import Untraceable
-from .rewrite import rebuild
 from .standins import StandIns
 from .traced import Traced, Tracer
 
 Function = Callable[[Any], Any]
-_STEEP = ("sqrt", "cbrt", "pow", "atan2", "asin", "acos", "acosh")
+_STEEP = (Op.SQRT, Op.CBRT, Op.POW, Op.ATAN2, Op.ASIN, Op.ACOS, Op.ACOSH)
 """Operations that can have a finite value and no finite slope."""
 
 
@@ -28,14 +28,14 @@ def jacobian(function: Function, point: Any) -> tuple[Any, Any]:
     if isinstance(point, Traced):
         return _Forward(point).of(function)
     tracer = Tracer(dispatch)
-    refs = tracer.graph.leaf("input", point.shape)
+    refs = tracer.graph.leaf(Op.INPUT, point.shape)
     result = _all_branches(tracer, StandIns(tracer, quiet=True).of(function), refs)
     if tracer.failures:
         # With numbers, it raises only on the branch that this point takes.
         function(point.copy())
     seed, nudge = Dual(np.asarray(point, float), np.eye(len(point))), Nudge(np.ones(len(point)))
     found = Differentiator(
-        tracer.graph, len(point), lambda leaf: seed[leaf.data[1] :][: leaf.size], nudge
+        tracer.graph, len(point), lambda leaf: seed[leaf.payload.first :][: leaf.size], nudge
     )(result)
     return found.value, found.slope
 
@@ -50,7 +50,7 @@ def _all_branches(tracer: Tracer, function: Function, arguments: Refs) -> Refs:
     finally:
         tracer.path = path
     tracer.failures[known:] = [
-        (tracer.graph.scalar("select", reached, fails, ZERO), error)
+        (tracer.graph.scalar(Op.SELECT, reached, fails, ZERO), error)
         for fails, error in tracer.failures[known:]
     ]
     return np.ravel(outcome[""])
@@ -63,7 +63,8 @@ class _Forward:
         self.tracer, self.graph, self.directions = point.tracer, point.tracer.graph, len(point)
         # Copies tell the arguments from the same values reached in another way.
         copies = [
-            Node("copy", (ref,), data=("argument", i)) for i, ref in enumerate(point.refs.tolist())
+            Node(Op.COPY, (ref,), payload=("argument", i))
+            for i, ref in enumerate(point.refs.tolist())
         ]
         self.arguments = np.array([self.graph.add(node) for node in copies])
         seeds = self.graph.lift(np.eye(self.directions))
@@ -99,44 +100,44 @@ class _Forward:
 
     def _through(self, index: int, node: Node) -> Refs:
         graph = self.graph
-        if node.op not in (*ELEMENTWISE, "join", "take", "matmul"):
+        if not node.op.is_elementwise and node.op not in (Op.JOIN, Op.TAKE, Op.MATMUL):
             raise Untraceable(
                 "this function has no derivative that can be compiled. Use plain arithmetic"
             )
         values = [self._near(ref, span) for ref, span in node.operands()]
         slopes = [self._slope(ref, span) for ref, span in node.operands()]
         jumps = [ref >> SHIFT in self.jumped for ref in node.args]
-        if node.op == "select" and kinks.is_limit(graph, node):
+        if node.op is Op.SELECT and kinks.is_limit(graph, node):
             # A minimum has the same value on both sides of its tie.
             jumps[0] = False
-        elif node.op == "select" and jumps[0]:
+        elif node.op is Op.SELECT and jumps[0]:
             choice = (run_of(*next(iter(node.operands()))), *values)
             values[0] = self.tracer.refs(kinks.safe_condition(*map(self.tracer.wrap, choice)))
         if any(jumps):
             self.jumped[index] = np.broadcast_to(rebuild(graph, node, values).ravel(), node.size)
         if any(ref >> SHIFT in self.steep for ref in node.args):
             self.steep.add(index)
-        if node.op == "join":
+        if node.op is Op.JOIN:
             return np.hstack(slopes)
-        if node.op == "take":
+        if node.op is Op.TAKE:
             return np.stack([arrays.take(graph, row, values[1]) for row in slopes[0]])
-        if node.op == "matmul":
+        if node.op is Op.MATMUL:
             return self._matmul(node, values, slopes)
-        if node.op == "select":
+        if node.op is Op.SELECT:
             condition = np.broadcast_to(values[0], (self.directions, node.size))
-            return arrays.elementwise(graph, "select", condition, *slopes[1:])
+            return arrays.elementwise(graph, Op.SELECT, condition, *slopes[1:])
         if terms := kinks.norm_terms(graph, node):
             return self._norm(index, terms)
         return self._elementwise(index, node, list(map(self.tracer.wrap, values)), slopes)
 
     def _matmul(self, node: Node, values: list[Refs], slopes: list[Refs]) -> Refs:
-        graph, (rows, inner, columns) = self.graph, node.data
+        graph, (rows, inner, columns) = self.graph, node.payload
         a, b = values[0].reshape(rows, inner), values[1].reshape(inner, columns)
         left = arrays.matmul(graph, slopes[0].reshape(-1, inner), b)
         turned = slopes[1].reshape(-1, inner, columns).transpose(0, 2, 1).reshape(-1, inner)
         right = arrays.matmul(graph, turned, a.T).reshape(-1, columns, rows).transpose(0, 2, 1)
         return arrays.elementwise(
-            graph, "add", *(p.reshape(self.directions, -1) for p in (left, right))
+            graph, Op.ADD, *(p.reshape(self.directions, -1) for p in (left, right))
         )
 
     def _norm(self, index: int, terms: list[Ref]) -> Refs:
@@ -156,14 +157,14 @@ class _Forward:
         for partial, slope, operand in zip(partials, slopes, node.args, strict=False):
             # Most directions do not move most nodes.
             moving = (slope != ZERO).any(axis=1)
-            term = arrays.elementwise(graph, "mul", refs(partial), slope[moving])
+            term = arrays.elementwise(graph, Op.MUL, refs(partial), slope[moving])
             # What does not move, or is not felt, adds nothing: not even an infinite slope.
             if node.op in _STEEP:
                 self.steep.add(index)
-                term = arrays.elementwise(graph, "select", slope[moving], term, np.array(ZERO))
+                term = arrays.elementwise(graph, Op.SELECT, slope[moving], term, np.array(ZERO))
             if operand >> SHIFT in self.steep:
-                term = arrays.elementwise(graph, "select", refs(partial), term, np.array(ZERO))
-            total[moving] = arrays.elementwise(graph, "add", total[moving], term)
+                term = arrays.elementwise(graph, Op.SELECT, refs(partial), term, np.array(ZERO))
+            total[moving] = arrays.elementwise(graph, Op.ADD, total[moving], term)
         return total
 
     def _past_ties(
@@ -177,15 +178,15 @@ class _Forward:
         picks_mover = moves[self.limits[index]] if is_limit else None
         slopes = [np.broadcast_to(slope, (self.directions, node.size)) for slope in slopes]
         if node.op in COMPARISONS:
-            slopes = [arrays.elementwise(self.graph, "sub", *slopes)]
+            slopes = [arrays.elementwise(self.graph, Op.SUB, *slopes)]
         ties = kinks.is_tied(node.op, values)
-        if node.op in ("eq", "ne"):
+        if node.op in (Op.EQ, Op.NE):
             rates = [1.0 * (ties[0] & np.any(self.tracer.wrap(slopes[0]) != 0, axis=0))]
         else:
             preferred = kinks.preferred_side(node.op, values[0], picks_mover)
             rates = [self._rates(*pair, preferred) for pair in zip(ties, slopes, strict=True)]
         near, operands = kinks.stepped(node.op, values, rates)
-        if node.op != "fabs":
+        if node.op is not Op.FABS:
             self.jumped[index] = np.broadcast_to(self.tracer.refs(near), node.size)
         return operands
 

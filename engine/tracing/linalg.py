@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays
+from ..ir import arrays
 from .refusals import Untraceable
 from .traced import Tracer, is_live
 from .ufuncs import Rule

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from . import arrays
-from .graph import SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir import arrays
+from ..ir.graph import SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir.ops import Op
 from .python import PythonNumber
 from .refusals import Untraceable
 from .traced import INT, DType, Tracer, dtype_of
 
 Body = Callable[..., tuple[Sequence[Any], Sequence[Any]]]
 """From the count so far and the carried values, to the next ones and the values to collect."""
-LOOP_LEAVES = ("counter", "carried")
+LOOP_LEAVES = (Op.COUNTER, Op.CARRIED)
 
 
 def scan_numbers(body: Body, count: int, *carried: Any) -> tuple[Any, ...]:
@@ -30,8 +31,8 @@ def scan(tracer: Tracer, label: object, body: Body, count: int, *carried: Any) -
     """As `scan_numbers`. Equal loops of one `label` are merged."""
     graph, start = tracer.graph, [tracer.refs(value) for value in carried]
     size = sum(refs.size for refs in start)
-    counter = graph.add(Node("counter", data=label))
-    leaf = graph.add(Node("carried", size=size, data=label))
+    counter = graph.add(Node(Op.COUNTER, payload=label))
+    leaf = graph.add(Node(Op.CARRIED, size=size, payload=label))
     before = len(tracer.path.taken), len(tracer.failures)
     guarded, tracer.guarded = tracer.guarded, False
     dtypes: list[DType] | None = None
@@ -57,9 +58,9 @@ def scan(tracer: Tracer, label: object, body: Body, count: int, *carried: Any) -
         for parts in (start, nexts, rows)
     ]
     args, width = tuple(arrays.pack(graph, flat) for flat in flats), flats[2].size
-    node = Node("loop", args, size + count * width, (size, size, width), (count, counter, leaf))
+    node = Node(Op.WHILE, args, size + count * width, (size, size, width), (count, counter, leaf))
     result = run_of(graph.add(node), node.size)
-    if any(graph.nodes[index].op == "loop" for index in inside(graph, node)[0]):
+    if any(graph.nodes[index].op is Op.WHILE for index in inside(graph, node)[0]):
         raise Untraceable("a loop cannot hold another. Write the inner one as a plain `for`")
     collected = result[size:].reshape(count, width)
     stacked = _split(tracer, collected, rows, [dtype_of(value) for value in values])
@@ -76,11 +77,11 @@ def _split(tracer: Tracer, refs: Refs, like: list[Refs], dtypes: list[DType]) ->
 
 def inside(graph: Graph, loop: Node) -> tuple[list[int], list[Ref]]:
     """The nodes of a loop's body, in order, and what the loop reads from outside."""
-    leaves = {ref >> SHIFT for ref in loop.data[1:]}
+    leaves = {ref >> SHIFT for ref in loop.payload[1:]}
     body, read = set(leaves), dict.fromkeys(loop.args)
     for index in graph.ancestors(ref >> SHIFT for ref in loop.args[1:]):
         node = graph.nodes[index]
-        closes = node.op == "loop" and node.data[1:] == loop.data[1:]
+        closes = node.op is Op.WHILE and node.payload[1:] == loop.payload[1:]
         if not closes and any(ref >> SHIFT in body for ref in node.args):
             body.add(index)
             read |= dict.fromkeys(node.args)
@@ -89,4 +90,4 @@ def inside(graph: Graph, loop: Node) -> tuple[list[int], list[Ref]]:
 
 def reads(graph: Graph, node: Node) -> Sequence[Ref]:
     """What must be computed before a node."""
-    return inside(graph, node)[1] if node.op == "loop" else node.args
+    return inside(graph, node)[1] if node.op is Op.WHILE else node.args

@@ -8,8 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..calls import closure_of
-from .bytecode import habits
+from .bytecode import closure_of, habits
 from .frames import Globals
 from .surroundings import slots_of
 from .traced import Traced, is_live

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
-from ..block import Block, same
 from . import frames
 from .branches import Outcome
 from .refusals import FAILURES, Untraceable
 from .standins import StandIns, hidden_state
 from .surroundings import Surroundings
+from .traceable import Traceable, same
 
 _MOST_OBJECTS = 300
 
@@ -20,7 +20,7 @@ _MOST_OBJECTS = 300
 class Purity:
     """Checks the calls of one block's traced methods."""
 
-    def __init__(self, stand_ins: StandIns, block: Block) -> None:
+    def __init__(self, stand_ins: StandIns, block: Traceable) -> None:
         self.stand_ins, self.tracer = stand_ins, stand_ins.tracer
         self.surroundings = Surroundings(stand_ins.is_users, _MOST_OBJECTS)
         self.surroundings.add(block)

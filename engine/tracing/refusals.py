@@ -22,6 +22,10 @@ class Untraceable(BaseException):
         _raised.get([]).append(frames.at_users_line(self))
 
 
+class NothingReturned(ValueError):
+    """A way through a method ends with no `return`."""
+
+
 def deferred(message: str) -> Untraceable:
     """A refusal of the present line that counts only if it is raised later."""
     return contextvars.Context().run(Untraceable, message)

@@ -19,8 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..block import Block, assemble, field_values
-from ..installed import is_local
+from ..host.installed import is_local
 from .bytecode import habits
 from .dispatch import assignable, dispatch
 from .frames import Globals
@@ -29,6 +28,7 @@ from .originals import Originals, converted_function, converted_instance
 from .python import BUILTINS, INDEXABLE, as_numbers, number_type, stand_in_type
 from .refusals import Untraceable
 from .surroundings import Surroundings
+from .traceable import Traceable, assemble
 from .traced import Traced, Tracer, dtype_of, is_live
 
 T = TypeVar("T")
@@ -137,7 +137,7 @@ class StandIns:
         """Whether traced code got hold of an object, and did not make it."""
         return id(value) in self._copies
 
-    def block_type(self, kind: type[Block]) -> type[Block]:
+    def block_type(self, kind: type[T]) -> type[T]:
         self.packages.add(kind.__module__.split(".")[0])
         return self._class(kind)
 
@@ -161,7 +161,7 @@ class StandIns:
             self._types[kind] = types.new_class(
                 kind.__name__,
                 (kind, *bases),
-                {"listed": False} if issubclass(kind, Block) else {},
+                {"listed": False} if issubclass(kind, Traceable) else {},
                 lambda namespace: namespace.update(members, __module__=kind.__module__),
             )
             self._register(kind, self._types[kind])
@@ -170,8 +170,8 @@ class StandIns:
         return twin
 
     def _is_users_class(self, kind: type) -> bool:
-        if issubclass(kind, Block):
-            return kind is not Block
+        if issubclass(kind, Traceable):
+            return kind is not Traceable
         module = sys.modules.get(kind.__module__)
         is_plain = type(kind) in (type, abc.ABCMeta) and not issubclass(kind, BaseException)
         return (
@@ -193,7 +193,7 @@ class StandIns:
         """A cached property. Of plain parameters it is plain Python, so anything works in it."""
         function = member.func
         fields = {name: value for name, value in vars(owner).items() if name != "context"}
-        if not isinstance(owner, Block) or any(map(is_live, fields.values())):
+        if not isinstance(owner, Traceable) or any(map(is_live, fields.values())):
             derived = self.reached(function)(owner)
         else:
             derived = self.of(function(self.original(owner)))
@@ -244,8 +244,8 @@ class StandIns:
     def _container(self, value: Any) -> Any:
         """An object with its contents copied. One of a library stays itself."""
         kind = type(value)
-        if isinstance(value, Block):
-            values = {name: self.of(item) for name, item in field_values(value).items()}
+        if isinstance(value, Traceable):
+            values = {name: self.of(item) for name, item in value._fields_().items()}
             return assemble(self.block_type(kind), values)
         if isinstance(value, functools.partial):
             return kind(self.of(value.func), *self.of(value.args), **self.of(value.keywords))

@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from ..block import Block
 from . import frames
 from .bytecode import habits
+from .traceable import Traceable
 from .traced import Traced, is_live
 
 Namespace = dict[str, Any]
@@ -189,7 +189,7 @@ class Surroundings:
 
     def _note_attributes(self, owner: Any) -> Iterable[Any]:
         kind = type(owner)
-        is_open = isinstance(owner, Block | types.SimpleNamespace) or self._is_users_class(kind)
+        is_open = isinstance(owner, Traceable | types.SimpleNamespace) or self._is_users_class(kind)
         if not is_open and (kind in _CONTAINERS or frames.is_library_module(_module_of(kind))):
             return ()
         self.is_complete &= is_open

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from . import arrays, frames
-from .graph import ONE, ZERO, Graph, Ref, Refs
+from ..ir import arrays, hashing
+from ..ir.graph import ONE, ZERO, Graph, Ref, Refs
+from ..ir.ops import Op
+from . import frames
 from .refusals import Untraceable, as_on_numbers, deferred
 
 MAX_DECISIONS = 300
@@ -110,7 +112,7 @@ class Tracer:
         """The same numbers as float64, on which the graph's operations are NumPy's."""
         return self.wrap(self.refs(value))
 
-    def apply(self, op: str, *values: Any, dtype: DType = FLOAT) -> Any:
+    def apply(self, op: Op, *values: Any, dtype: DType = FLOAT) -> Any:
         operands = [self.refs(value) for value in values]
         shapes = {operand.shape for operand in operands} - {()}
         if self.strict_shapes and len(shapes) > 1:
@@ -118,7 +120,7 @@ class Tracer:
                 f"the shapes {' and '.join(map(str, sorted(shapes)))} do not match. "
                 "Make them equal; only a scalar combines with any shape"
             )
-        if op == "mul" and self.drop_zero_products and any(map(is_zero, values)):
+        if op is Op.MUL and self.drop_zero_products and any(map(is_zero, values)):
             return self.wrap(np.full(np.broadcast_shapes(*shapes), ZERO))
         return self.wrap(arrays.elementwise(self.graph, op, *operands), dtype)
 
@@ -127,14 +129,14 @@ class Tracer:
         reached = ONE
         for ref, outcome in self.path.taken.items():
             branches = (reached, ZERO) if outcome else (ZERO, reached)
-            reached = self.graph.scalar("select", ref, *branches)
+            reached = self.graph.scalar(Op.SELECT, ref, *branches)
         return reached
 
     def fail_if(self, condition: Any, error: BaseException) -> None:
         """End the run where any element of `condition` holds. No handler can prevent that."""
         holds = int(self.refs(np.any(condition) if np.ndim(condition) else condition))
         if holds != ZERO:
-            fails = self.graph.scalar("select", holds, self.condition(), ZERO)
+            fails = self.graph.scalar(Op.SELECT, holds, self.condition(), ZERO)
             self.failures.append(
                 (fails, error if error.__traceback__ else frames.at_users_line(error))
             )
@@ -398,3 +400,11 @@ def plain_index(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(plain_index, key))
     return key.known() if isinstance(key, Traced) else key
+
+
+def random(a: Any, b: Any) -> Any:
+    """A hash of two floats or signals, uniform in (0, 1)."""
+    for operand in (a, b):
+        if isinstance(operand, Traced):
+            return operand.tracer.apply(Op.RANDOM, a, b)
+    return hashing.random(a, b)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.ops import COMPARISONS, EXACT, MATH, Op
 from . import casts
-from .ops import COMPARISONS, ELEMENTWISE, EXACT, MATH
 from .python import is_python_number
 from .refusals import Untraceable, as_on_numbers
 from .traced import BOOL, FLOAT, DType, Traced, Tracer, dtype_of, foreign, is_boolean, is_live
@@ -97,13 +97,13 @@ def _on_integers(
     return value
 
 
-def _direct(op: str) -> Rule:
+def _direct(op: Op) -> Rule:
     dtype = BOOL if op in COMPARISONS else FLOAT
     return lambda tracer, *values: tracer.apply(op, *values, dtype=dtype)
 
 
 def select(tracer: Tracer, condition: Any, a: Any, b: Any) -> Any:
-    return tracer.apply("select", condition, a, b, dtype=BOOL if is_boolean([a, b]) else FLOAT)
+    return tracer.apply(Op.SELECT, condition, a, b, dtype=BOOL if is_boolean([a, b]) else FLOAT)
 
 
 def _truth(value: Any) -> Any:
@@ -141,11 +141,11 @@ def _extreme(beats: np.ufunc) -> Rule:
 
 def _power(tracer: Tracer, base: Any, exponent: Any) -> Any:
     if np.ndim(exponent) or is_live(exponent):
-        return tracer.apply("pow", base, exponent)
+        return tracer.apply(Op.POW, base, exponent)
     if exponent == 0.5:
         return np.sqrt(base)
     if not (float(exponent).is_integer() and 1 <= abs(exponent) <= 8):
-        return tracer.apply("pow", base, exponent)
+        return tracer.apply(Op.POW, base, exponent)
     product = functools.reduce(np.multiply, [base] * int(abs(exponent)))
     return product.copy() if exponent > 0 else 1 / product
 
@@ -165,7 +165,7 @@ def _logaddexp(tracer: Tracer, a: Any, b: Any) -> Any:
     return np.where(a == b, a + np.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
 
 
-_PRIMITIVES = (*MATH, *EXACT, *COMPARISONS, "add", "sub", "mul", "div", "neg")
+_PRIMITIVES = (*MATH, *EXACT, *COMPARISONS, Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG)
 _LOGICAL: dict[Any, Rule] = {
     np.logical_and: _and,
     np.logical_or: _or,
@@ -178,17 +178,17 @@ _ON_BOOLEANS: dict[Any, Rule] = {
     np.multiply: _and,
     np.bitwise_or: _or,
     np.add: _or,
-    np.bitwise_xor: _direct("ne"),
+    np.bitwise_xor: _direct(Op.NE),
     np.invert: lambda _, a: a == 0,
 }
 ON_FLOATS: dict[Any, Rule] = {
-    **{ELEMENTWISE[op]: _direct(op) for op in _PRIMITIVES},
+    **{op.function: _direct(op) for op in _PRIMITIVES},
     np.power: _power,
     np.float_power: _power,
     np.remainder: _remainder,
     np.floor_divide: _floor_divide,
     np.divmod: lambda _, a, b: (a // b, a % b),
-    np.absolute: _direct("fabs"),
+    np.absolute: _direct(Op.FABS),
     np.positive: lambda _, a: a.copy(),
     np.conjugate: lambda _, a: a.copy(),
     np.square: lambda _, a: a * a,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.ops import Op
 from .traced import Traced, Tracer
 
 _UNPACK = dis.opmap["UNPACK_SEQUENCE"]
@@ -18,7 +19,7 @@ class Unknown(Traced):
     """Absorbs every operation. Where it meets an array, the result has that array's shape."""
 
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__(tracer, tracer.graph.leaf("unknown", ()))
+        super().__init__(tracer, tracer.graph.leaf(Op.UNKNOWN, ()))
 
     def absorb(self, function: Any, args: Any) -> Any:
         shapes = [np.shape(arg) for arg in args if isinstance(arg, Traced | np.ndarray)]

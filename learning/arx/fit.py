@@ -14,7 +14,7 @@ import numpy as np
 from ...blocks.arx.kernels import MAX_PARAMETERS, default_knots
 from ...blocks.arx.model import ARXModel
 from ...engine.errors import DiagramError, shown, suggest, whole_number
-from ...engine.settings import read_seconds
+from ...engine.model.settings import read_seconds
 from .kernels import kernel_of
 from .records import Records
 from .refining import Refinement, best_refinement, refined

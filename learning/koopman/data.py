@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis.sweep import sweep
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError
+from ...engine.model.diagram import Diagram
 
 
 class Episode(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 
 from ...blocks.koopman import KINDS, KoopmanModel
 from ...blocks.nonlinear import wrapped
-from ...engine.arithmetic import parse_arithmetic
 from ...engine.errors import DiagramError, shown, suggest, whole_number
-from ...engine.settings import read_seconds
+from ...engine.model.arithmetic import parse_arithmetic
+from ...engine.model.settings import read_seconds
 from .data import Episode, read_episodes, split
 from .report import assess
 

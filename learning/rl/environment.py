@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, listed, shown
+from ...engine.model.diagram import Diagram
 from .episodes import Episodes, Task
 
 Info = dict[str, Any]

@@ -10,13 +10,13 @@ import numpy as np
 from ...analysis.cases import Cases, monte_carlo
 from ...analysis.ensemble import Ensemble
 from ...blocks.actor import Actor
-from ...engine.backend.staggered import StaggeredLanes
-from ...engine.diagram import Diagram, Subsystem
 from ...engine.errors import DiagramError, StopRun, listed, shown, suggest, whole_number
+from ...engine.frontend.blocks.template import SEED
 from ...engine.frontend.flatten import count_blocks, flatten
 from ...engine.frontend.tuning import Tuner
-from ...engine.parameters import Parameter
-from ...engine.tracing.template import SEED
+from ...engine.model.diagram import Diagram, Subsystem
+from ...engine.model.parameters import Parameter
+from ...engine.runtime.staggered import StaggeredLanes
 
 _DRAWN_AHEAD = 1024
 """Drawing and validating many episodes costs little more than doing so for one."""

@@ -9,7 +9,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...engine.errors import DiagramError, shown, suggest
-from ...engine.fields import Duration
+from ...engine.model.fields import Duration
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Sizes = list[Annotated[int, Field(gt=0, le=4096)]]

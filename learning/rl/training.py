@@ -13,9 +13,9 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import CheckpointIO, TorchCheckpointIO
 
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, Interrupted
-from ...engine.files import PathLike, check_writable, replacing
+from ...engine.host.files import PathLike, check_writable, replacing
+from ...engine.model.diagram import Diagram
 from ..lightning import fit, new_trainer, quietly_on_one_thread
 from .ddpg import DDPG
 

@@ -6,13 +6,13 @@ import re
 import textwrap
 from pathlib import Path
 
-from ...engine.block import port_names
-from ...engine.diagram import Diagram, Entry, Subsystem
 from ...engine.errors import DiagramError
-from ...engine.files import Kind, PathLike, check_writable, replacing
 from ...engine.frontend.flatten import count_blocks
-from ...engine.ports import Input, Output
-from ...engine.signals import block_of
+from ...engine.host.files import Kind, PathLike, check_writable, replacing
+from ...engine.model.block import port_names
+from ...engine.model.diagram import Diagram, Entry, Subsystem
+from ...engine.model.ports import Input, Output
+from ...engine.model.signals import block_of
 from .colours import Colours
 from .placement import Link, Net, place
 from .routing import arrow, route

@@ -7,14 +7,14 @@ import itertools
 
 import networkx as nx
 
-from ...engine.block import Trait
-from ...engine.calls import Calls
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError
 from ...engine.frontend.flatten import flatten
 from ...engine.frontend.model import Model
-from ...engine.frontend.survey import Survey
-from ...engine.timing import FINE_STEP, Clock
+from ...engine.frontend.traced_model import TracedModel
+from ...engine.model.block import Trait
+from ...engine.model.calls import Calls
+from ...engine.model.diagram import Diagram
+from ...engine.model.timing import FINE_STEP, Clock
 from .shapes import FAULT, INK
 
 Colour = tuple[str, str]
@@ -38,7 +38,7 @@ class Colours:
         try:
             model = flatten(diagram, {}, {} if diagram.step else {"step": FINE_STEP})
             self._colour(model)
-            Survey(model, Calls())
+            TracedModel(model, Calls())
         except DiagramError as error:
             self.fault = error
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ... import blocks
-from ...engine.block import Block
-from ...engine.formula import Formula
+from ...engine.model.block import Block
+from ...engine.model.formula import Formula
 from .shapes import FAINT, Box, Line, Picture, Text, rectangle, text_width
 
 PITCH = 18

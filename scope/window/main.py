@@ -13,8 +13,8 @@ from ...diagrams.editing import is_example, write_parameters
 from ...diagrams.loading import files_of, load
 from ...diagrams.saving import save
 from ...engine.errors import DiagramError
-from ...engine.files import check_writable, replacing
-from ...engine.timing import format_time
+from ...engine.host.files import check_writable, replacing
+from ...engine.model.timing import format_time
 from .cursors import Cursors
 from .session import Session
 from .sketch import Sketch

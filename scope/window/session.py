@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, SimulationError
-from ...engine.result import Result
-from ...engine.simulation import Simulation
+from ...engine.model.diagram import Diagram
+from ...engine.runtime.result import Result
+from ...engine.runtime.simulation import Simulation
 from ..history import History
 from ..panels import Panel, panels_of
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from PySide6 import QtCore, QtGui, QtSvg, QtSvgWidgets, QtWidgets
 
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError
+from ...engine.model.diagram import Diagram
 from ..drawing import picture_of
 from ..drawing.shapes import Box
 

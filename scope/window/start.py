@@ -10,9 +10,9 @@ import sys
 import threading
 from typing import Any
 
-from ...engine.diagram import Diagram
 from ...engine.errors import DiagramError, Interrupted
-from ...engine.result import Result
+from ...engine.model.diagram import Diagram
+from ...engine.runtime.result import Result
 from .session import Session
 
 _PROBE = "from PySide6.QtWidgets import QApplication; QApplication([])"

@@ -6,7 +6,7 @@ from helpers import close, diagram
 import blockloop as bl
 from blockloop import blocks as b
 from blockloop.analysis.plots import plot_bode
-from blockloop.engine.tracing import derivatives, ops
+from blockloop.engine.ir import derivatives, ops
 
 W = np.array([0.1, 1.3, 7.0])
 
@@ -23,10 +23,12 @@ def loop(controller, plant, step=0.01):
     )
 
 
-@pytest.mark.parametrize("op", sorted(derivatives.PARTIALS.keys() - {"select", "copy"}))
+@pytest.mark.parametrize(
+    "op", sorted(derivatives.PARTIALS.keys() - {ops.Op.SELECT, ops.Op.COPY}, key=str), ids=str
+)
 def test_each_operations_derivative(op):
-    function = ops.ELEMENTWISE[op]
-    point = np.array([1.7 if op == "acosh" else 0.7, 0.4][: function.nin])
+    function = op.function
+    point = np.array([1.7 if op is ops.Op.ACOSH else 0.7, 0.4][: function.nin])
 
     class Apply(bl.Block):
         def output(self, t, x, u):

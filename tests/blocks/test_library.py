@@ -13,8 +13,8 @@ from blockloop import blocks as b
 from blockloop.diagrams.catalog import EXAMPLES, LIBRARY
 from blockloop.diagrams.document import parse
 from blockloop.diagrams.reference import json_schema
-from blockloop.engine.block import Trait, fields_of
-from blockloop.engine.fields import REQUIRED
+from blockloop.engine.model.block import Trait, fields_of
+from blockloop.engine.model.fields import REQUIRED
 from blockloop.learning import fit_arx
 
 SCHEMA = jsonschema.Draft7Validator(json.loads(json.dumps(json_schema(LIBRARY))))

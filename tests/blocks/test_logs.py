@@ -7,7 +7,7 @@ from helpers import close, diagram
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.text import decode
+from blockloop.engine.host.text import decode
 from blockloop.learning import read_samples
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import blockloop as bl
 from blockloop.blocks.trained import MODEL, save_model
-from blockloop.engine.files import claim, one_command, protect
+from blockloop.engine.host.files import claim, one_command, protect
 from blockloop.scope.plots import OWN_PLOT
 
 FORMATS = ["csv", "npz", "mat", "parquet"]

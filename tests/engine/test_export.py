@@ -10,7 +10,7 @@ import blockloop as bl
 from blockloop import blocks as b
 from blockloop.cli.main import app
 from blockloop.diagrams.catalog import EXAMPLES
-from blockloop.engine.tracing.ops import ELEMENTWISE, EXACT, MATH
+from blockloop.engine.ir.ops import EXACT, MATH, Op
 
 CONTROLLER = ["position_error", "velocity_error", "position_pd", "acceleration", "command"]
 CONTROLLER += ["attitude_error", "rate_error", "attitude_pd", "mixer"]
@@ -27,7 +27,7 @@ def assert_like_simulation(d, folder, dtype="float64", tolerance=1e-9, **options
 def test_an_example_is_its_simulation_or_is_refused_by_name(name, tmp_path):
     d = bl.load(name)
     model = bl.Simulation(d, compiled=False)
-    callers = {call.block for call in model.survey.tracer.calls}
+    callers = {call.block for call in model.traced.tracer.calls}
     if callers:
         with pytest.raises(bl.DiagramError, match=f"'{min(callers)}'.* Python"):
             bl.export_c(d, tmp_path)
@@ -84,8 +84,9 @@ def test_floats_keep_the_random_streams_and_the_edges(tmp_path):
 def test_every_function(dtype, tolerance, tmp_path):
     def functions(u):
         a, c = 0.5 + u / 5
-        ufuncs = (ELEMENTWISE[name] for name in MATH + EXACT)
-        return np.array([f(*[a + (f is np.acosh), c][: f.nin]) for f in ufuncs])
+        return np.array(
+            [op.function(*[a + (op is Op.ACOSH), c][: op.operands]) for op in MATH + EXACT]
+        )
 
     d = diagram(u=wave(2), y=(block_of(functions), "u"))
     assert_like_simulation(d, tmp_path, dtype, tolerance)

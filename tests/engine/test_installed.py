@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import blockloop as bl
-from blockloop.engine.installed import is_local
+from blockloop.engine.host.installed import is_local
 
 SCRIPT = """
 import numpy as np, scipy.linalg, blockloop as bl

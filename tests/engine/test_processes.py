@@ -17,7 +17,7 @@ from helpers import close, diagram
 import blockloop as bl
 from blockloop import blocks as b
 from blockloop.blocks.mpc import qp
-from blockloop.engine.backend import executable, jit
+from blockloop.engine.backend.llvm import executable, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 

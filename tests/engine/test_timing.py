@@ -6,7 +6,7 @@ from helpers import close, diagram, run
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.timing import format_time, parse_time
+from blockloop.engine.model.timing import format_time, parse_time
 
 
 class Counter(bl.Block):

@@ -100,7 +100,7 @@ def test_it_compiles_to_what_numpy_gives(function):
 def test_long_vectors_stay_loops(function):
     assert_like_numpy(function, 200)
     d = diagram(u=b.Input(np.zeros(200)), y=(block_of(function), "u"))
-    assert len(bl.Simulation(d).survey.graph.nodes) < 1500
+    assert len(bl.Simulation(d).traced.graph.nodes) < 1500
 
 
 def test_masks_flags_and_counters_keep_their_types():

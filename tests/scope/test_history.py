@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from blockloop.engine.errors import Origin
-from blockloop.engine.settings import read_settings
+from blockloop.engine.model.settings import read_settings
 from blockloop.scope import history
 
 

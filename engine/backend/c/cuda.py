@@ -1,0 +1,80 @@
+"""A plan as a CUDA kernel, in which each thread is one run."""
+
+from __future__ import annotations
+
+from ...model.timing import Clock
+from ..plan import HEADER, Plan
+from ..schedule import FRESH, LAST, either
+from .functions import RUN_FIELDS, functions, is_due
+from .text import Dialect, Lines
+
+KERNEL = "simulate"
+_PRELUDE = """\
+#ifdef __cplusplus
+#define ENTRY extern "C" __global__
+#else
+#define ENTRY
+#endif
+#ifndef INFINITY
+#define INFINITY (1.0f / 0.0f)
+#endif
+#ifndef NAN
+#define NAN (0.0f / 0.0f)
+#endif
+"""
+_PARAMETERS = (
+    "real *saved, real *rows, long long *faults, const double *seeds, "
+    "long long count, long long first, long long until, long long flags"
+)
+
+
+def kernel_source(plan: Plan, dialect: Dialect) -> str:
+    """It runs from the tick `first` to `until`, as the scheduler of `kernel.py` does.
+
+    FRESH in `flags` starts the runs. The last axis of every array is the run, so that neighbouring
+    threads read neighbouring addresses. `saved` holds `memory`, then `x`; `faults` holds the
+    header.
+    """
+    code, sizes = Lines(dialect), plan.sizes
+    code.add(_PRELUDE, f"typedef {dialect.real} real;")
+    with code.block("typedef struct", " run;"):
+        code.add(*RUN_FIELDS)
+    code.add(functions(plan, dialect))
+    areas = [("m", sizes["memory"], 0), ("x", sizes["x"], sizes["memory"])]
+    with code.block(f"ENTRY void {KERNEL}({_PARAMETERS})"):
+        code.add(
+            "const long long n = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
+            "if (n >= count || faults[n]) return;",
+            "run own = {(unsigned long long)first, seeds[n], 0, 0}, *r = &own;",
+            f"int events = (int)flags & {FRESH}, due = events;",
+            f"real m[{sizes['memory']}], x[{max(sizes['x'], 1)}];",
+        )
+        for area, size, offset in areas:
+            code.each(size, f"{area}[i] = saved[({offset} + i) * count + n];")
+        code.add("if (due) start(r, m, x);")
+        with code.block("for (;;)"):
+            code.add("const int is_last = r->tick == (unsigned long long)until;")
+            with code.block("if (due)"):
+                _outputs(code, plan)
+            code.add("if (is_last || r->fault) break;", "advance(r, m, x);")
+            code.add("if (r->fault) break;", "due = 1;", "events = 0;")
+        # Otherwise each address is kept from the load, in registers that the steps need.
+        code.add("volatile long long forgotten = count;", "count = forgotten;")
+        for area, size, offset in areas:
+            code.each(size, f"saved[({offset} + i) * count + n] = {area}[i];")
+        header = zip(range(HEADER), ("fault", "position", "tick"), strict=True)
+        code.add(*(f"faults[{slot} * count + n] = (long long)r->{name};" for slot, name in header))
+    return str(code)
+
+
+def _outputs(code: Lines, plan: Plan) -> None:
+    width, every = plan.sizes["row"], plan.program.settings.record_every
+    code.add(
+        f"real row[{max(width, 1)}] = {{0}};",
+        f"if (is_last) events |= (int)flags & {LAST};",
+        "outputs(r, m, x, row, events);",
+    )
+    recording = is_due(either(frozenset([Clock(every)]), frozenset([LAST])))
+    with code.block(f"if ({recording}{' || r->fault' * plan.freezes_rows})"):
+        number = f"(long long)((r->tick + {every - 1}u) / {every}u)"
+        code.each(width, f"rows[({number} * {width} + i) * count + n] = row[i];")

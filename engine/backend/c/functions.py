@@ -1,0 +1,182 @@
+"""A plan as the C functions `start`, `outputs` and `advance`, which both targets wrap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import DiagramError, listed
+from ...ir import hashing
+from ...ir.ops import Op
+from ...model.timing import Clock
+from ..plan import Plan
+from ..schedule import ALWAYS, Guard
+from .emit import UnitWriter
+from .precision import Precision
+from .ranges import refuse_out_of_range
+from .text import Dialect, Lines, initializer, number
+
+RUN_FIELDS = ("unsigned long long tick;", "double seed;", "int fault;", "long position;")
+"""The members of the type `run`, which the target defines. So it does `real`."""
+
+_SHARED = "run *r", "real *m", "real *x"
+_EXTRA = {
+    "start": (),
+    "outputs": ("real *row", "int events"),
+    "update": (),
+    "derivative": ("real *dx", "double stage"),
+}
+_INLINED_NODES = 5000
+_TWICE = "total[i] += 2 * slope[i]; "
+# As in `kernel.py`: the stages, and then what the step adds to the state. A stage is its share of
+# the step, the state that it reads, the slope that it writes, and the sums after it.
+_SOLVERS = {
+    "euler": ([(0.0, "x", "slope", "")], "{h} * slope[i]"),
+    "heun": (
+        [(0.0, "x", "total", "probe[i] = x[i] + {h} * total[i];"), (1.0, "probe", "slope", "")],
+        "{half} * (total[i] + slope[i])",
+    ),
+    "rk4": (
+        [
+            (0.0, "x", "total", "probe[i] = x[i] + {half} * total[i];"),
+            (0.5, "probe", "slope", _TWICE + "probe[i] = x[i] + {half} * slope[i];"),
+            (0.5, "probe", "slope", _TWICE + "probe[i] = x[i] + {h} * slope[i];"),
+            (1.0, "probe", "slope", ""),
+        ],
+        "{sixth} * (total[i] + slope[i])",
+    ),
+}
+
+
+def used_nodes(plan: Plan) -> list[int]:
+    units = (unit for function in plan.functions.values() for unit in function.units)
+    return plan.graph.ancestors(index for unit in units for index in unit.nodes)
+
+
+def refuse_calls(plan: Plan, consequence: str) -> None:
+    nodes = (plan.graph.nodes[index] for index in used_nodes(plan))
+    blocks = sorted(
+        {plan.program.calls[node.payload].block for node in nodes if node.op is Op.PYTHON}
+    )
+    if blocks:
+        names = listed(f"'{block}'" for block in blocks)
+        subject = f"blocks {names} call" if len(blocks) > 1 else f"block {names} calls"
+        raise DiagramError(
+            f"{subject} Python during the run (a callback, or the QP solver), {consequence}",
+            blocks=blocks,
+        )
+
+
+def functions(plan: Plan, dialect: Dialect, parameters: Mapping[str, Any] = {}) -> str:
+    """For float32 it adds to the plan's memory, and checks the values of `parameters`."""
+    used = used_nodes(plan)
+    precision = Precision(plan, used if dialect.single else [])
+    plan.keep(precision.floats_read())
+    if dialect.single:
+        refuse_out_of_range(plan.program, used, precision.wide, parameters)
+    static = "static __device__" if dialect.cuda else "static"
+    head = static + " __forceinline__" * (dialect.cuda and len(used) < _INLINED_NODES) + " void"
+    code = Lines(dialect)
+    writer = UnitWriter(code, plan, precision)
+    for name, function in plan.functions.items():
+        if name == "derivative" and not plan.sizes["x"]:
+            continue
+        arguments = *_SHARED, *_EXTRA[name]
+        with code.block(f"{head} {name}({', '.join(arguments)})", "\n"):
+            code.add(*["const double stage = 0;"] * (name != "derivative"))
+            names = {"stage", *(argument.split()[1].strip("*") for argument in arguments)}
+            code.add(" ".join(f"(void){name};" for name in sorted(names)))
+            for unit in function.units:
+                writer.write(unit.nodes, function.stored, is_due(unit.guard))
+    with code.block(f"{head} advance({', '.join(_SHARED)})"):
+        _advance(code, plan)
+
+    before = Lines(dialect)
+    for (index, single), name in writer.tables.items():
+        values = initializer(plan.graph.tables[index], single)
+        before.add(f"{static} const {'float' if single else 'double'} {name}[] = {values};", "")
+    if plan.causes:
+        with before.block(f"{head} fail(run *r, int cause, long position)", "\n"):
+            before.add("if (r->fault) return;", "r->fault = cause;", "r->position = position;")
+    text = str(code)
+    if "draw(" in text:
+        _draw(before, static)
+    if "angle(" in text:
+        with before.block(f"{static} real angle(double phase)", "\n"):
+            before.add(f"return (real)(phase - {math.tau!r} * rint(phase * {1 / math.tau!r}));")
+    # An export also needs it to set its parameters.
+    if "rest(" in text or (plan.rests and not dialect.cuda):
+        with before.block(f"{static} real rest(double value)", "\n"):
+            before.add("const real rounded = (real)value;")
+            before.add("return rounded * 0 == 0 ? (real)(value - (double)rounded) : 0;")
+    return str(before) + text
+
+
+def is_due(guard: Guard) -> str:
+    if guard == ALWAYS:
+        return "1"
+    tests = []
+    for item in sorted(guard, key=repr):
+        if isinstance(item, Clock):
+            hit = f"r->tick % {item.period}u == {item.offset % item.period}u"
+            tests.append(
+                f"({hit} && r->tick >= {item.offset}u)" if item.offset >= item.period else hit
+            )
+        else:
+            tests.append(f"(events & {item})")
+    return " || ".join(tests)
+
+
+def _advance(code: Lines, plan: Plan) -> None:
+    """From the outputs of one tick to the states of the next. A fault keeps its tick."""
+    size, states = plan.sizes["x"], plan.program.states
+    # Kahan's summation: what rounding took from each state joins its next increment.
+    rest = f"m[{plan.reserve('memory', size).offset} + i]" if code.dialect.single and size else ""
+    if rest and any(s.derivative is not None and s.next is not None for s in states):
+        with code.block():
+            code.add(f"real before[{size}];")
+            code.each(size, "before[i] = x[i];")
+            code.add("update(r, m, x);")
+            code.each(size, f"if (x[i] != before[i]) {rest} = 0;")
+    else:
+        code.add("update(r, m, x);")
+    if size:
+        _solve(code, plan, rest)
+    code.add("if (!r->fault) r->tick++;")
+
+
+def _solve(code: Lines, plan: Plan, rest: str) -> None:
+    settings, size = plan.program.settings, plan.sizes["x"]
+    (stages, increment), step = _SOLVERS[settings.solver], float(settings.step)
+    shares = {"h": step, "half": step / 2, "sixth": step / 6}
+    numbers = {name: number(value, code.dialect.single) for name, value in shares.items()}
+    work = sorted({name for stage in stages for name in stage[1:3]} - {"x"})
+    code.add(f"real {', '.join(f'{name}[{size}]' for name in work)};")
+    for share, state, slope, sums in stages:
+        code.add(f"derivative(r, m, {state}, {slope}, {share});")
+        if sums:
+            code.each(size, sums.format(**numbers))
+    increment = increment.format(**numbers)
+    with code.loop(size):
+        if rest:
+            code.add(f"const real increment = {increment} + {rest}, sum = x[i] + increment;")
+            code.add(f"{rest} = increment - (sum - x[i]);", "x[i] = sum;")
+        else:
+            code.add(f"x[i] += {increment};")
+
+
+def _draw(code: Lines, static: str) -> None:
+    """`hashing.random`."""
+    with code.block(f"{static} unsigned long long mix(unsigned long long bits)", "\n"):
+        code.add(*(f"bits = (bits ^ (bits >> {shift})) * {by:#x}ull;" for shift, by in hashing.MIX))
+        code.add("return bits;")
+    with code.block(f"{static} double draw(double a, double b)", "\n"):
+        code.add(
+            "union { double value; unsigned long long bits; } left, right;",
+            "left.value = a;",
+            "right.value = b;",
+            f"left.bits = mix(mix(left.bits) ^ mix(right.bits + {hashing.GOLDEN:#x}ull));",
+            f"left.bits = (left.bits >> 12) | {hashing.ONE_BITS:#x}ull;",
+            f"return left.value - {hashing.BELOW_ONE!r};",
+        )

@@ -1,0 +1,157 @@
+"""Finds the arithmetic on time, for which a float has too few digits.
+
+A float counts only to 2**24, so in float32 code these *wide* nodes are computed in double. Where
+memory must hold such a value, a second float, its *rest*, holds what the first one misses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...frontend.blocks.template import SEED
+from ...ir.graph import SHIFT, Graph, Node, nodes_of
+from ...ir.ops import COMPARISONS, EXACT, MATH, Op, Place
+from ..plan import Plan
+from .ranges import is_huge, is_tiny
+
+CIRCULAR = (Op.SIN, Op.COS, Op.TAN)
+IN_MEMORY = (Op.PARAMETER, Op.STATE, Op.HOLD, Op.JOIN)
+"""These are read from memory. The other wide nodes are computed anew by each unit."""
+_ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG, Op.FMOD, *EXACT}
+_ARITHMETIC |= {Op.SELECT, Op.TAKE, Op.COPY, Op.HOLD, Op.JOIN}
+_FUNCTIONS = set(MATH) - {*CIRCULAR, Op.FMOD}
+_DEEPEST = 100
+"""A longer chain of operations is signal processing, not timekeeping."""
+
+
+class RestOf(NamedTuple):
+    """Labels the state that holds the rest of a state that keeps time, which is this node."""
+
+    node: Any
+
+
+def is_seed(node: Node) -> bool:
+    return node.op is Op.PARAMETER and node.payload.name == SEED
+
+
+def values_of(node: Node) -> list[int]:
+    """The operands whose digits reach the result, as those of a condition or an index do not."""
+    picked = {Op.SELECT: node.args[1:], Op.TAKE: node.args[:1]}.get(node.op, node.args)
+    return [ref >> SHIFT for ref in picked]
+
+
+def may_be_wide(graph: Graph, node: Node) -> bool:
+    """A choice of a huge constant may not: it must give the largest float, not infinity."""
+    return node.op is not Op.SELECT or not any(
+        is_huge(graph.value(ref) or 0) for ref in node.args[1:]
+    )
+
+
+class Dependence:
+    """What each node is computed from. `timers` are the states that count or keep time."""
+
+    def __init__(self, graph: Graph, nodes: Iterable[int], timers: Container[int]) -> None:
+        self.exact: set[int] = set()
+        """From time, constants and parameters alone, so a double would gain digits."""
+        self.timed: set[int] = set()
+        """The exact nodes that are arithmetic on time."""
+        self.growing: set[int] = set()
+        """All that may grow with time, such as a phase with a signal added."""
+        depths: dict[int, int] = {}
+        for index in nodes:
+            node = graph.nodes[index]
+            if node.op in (Op.TICK, Op.STAGE) or index in timers:
+                for found in (self.exact, self.timed, self.growing):
+                    found.add(index)
+            elif node.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, *COMPARISONS):
+                self.exact.add(index)
+            elif (node.op in _ARITHMETIC or node.op in _FUNCTIONS) and may_be_wide(graph, node):
+                depth = 1 + max(depths.get(operand, 0) for operand in values_of(node))
+                if depth <= _DEEPEST and self._inherit(index, node) and node.op not in IN_MEMORY:
+                    depths[index] = depth
+
+    def _inherit(self, index: int, node: Node) -> bool:
+        operands, is_arithmetic = values_of(node), node.op in _ARITHMETIC
+        is_exact = self.exact.issuperset(operands)
+        grows = (is_exact or is_arithmetic) and not self.growing.isdisjoint(operands)
+        if is_exact:
+            self.exact.add(index)
+        if is_exact and is_arithmetic and not self.timed.isdisjoint(operands):
+            self.timed.add(index)
+        if grows:
+            self.growing.add(index)
+        return is_exact or grows
+
+
+class Precision:
+    """The wide nodes among `nodes`. It adds the memory that they need to the plan."""
+
+    def __init__(self, plan: Plan, nodes: list[int]) -> None:
+        self.wide: set[int] = set()
+        self.narrowing: set[int] = set()
+        """The floats that read their operands as doubles: comparisons, sines, tiny products."""
+        self.rests: dict[int, Place] = {}
+        """Where the rest of each wide node in memory is."""
+        self._plan, self._graph = plan, plan.graph
+        for state in plan.program.states:
+            first = int(state.refs.flat[0])
+            if isinstance(label := self._graph.node(first).payload.name, RestOf):
+                self.rests[label.node] = plan.place(first)
+        self._dependence = Dependence(self._graph, nodes, set(self.rests))
+        for index in nodes:
+            self._examine(index, self._graph.nodes[index])
+
+    def _examine(self, index: int, node: Node) -> None:
+        timed, growing, operands = self._dependence.timed, self._dependence.growing, values_of(node)
+        constants = (self._graph.constants.get(ref, 0.0) for ref in node.args)
+        if (
+            node.op is Op.REST
+            or (node.op in (Op.MUL, Op.DIV) and any(map(is_tiny, constants)) and index not in timed)
+            or (node.op in COMPARISONS and not timed.isdisjoint(operands))
+            or (node.op in CIRCULAR and operands[0] in growing)
+        ):
+            self.narrowing.add(index)
+            self._widen(operands)
+        elif (
+            node.op is Op.RANDOM
+            or (node.op is Op.FMOD and index in growing)
+            or (index in timed and node.op not in (*IN_MEMORY, Op.COPY))
+        ):
+            self._widen([index])
+
+    def _widen(self, waiting: list[int]) -> None:
+        """Compute these in double, as far back as that gains digits."""
+        exact, growing = self._dependence.exact, self._dependence.growing
+        while waiting:
+            node = self._graph.nodes[index := waiting.pop()]
+            gains = index in exact or index in growing or node.op is Op.RANDOM
+            if index in self.wide or not gains or node.op in COMPARISONS:
+                continue
+            self.wide.add(index)
+            waiting += values_of(node)
+            if node.op in IN_MEMORY and index not in self.rests and not is_seed(node):
+                self._reserve_rest(index, node)
+
+    def _reserve_rest(self, index: int, node: Node) -> None:
+        if node.op is not Op.PARAMETER:
+            self.rests[index] = self._plan.reserve("memory", node.size)
+            return
+        refs = self._plan.program.parameters[name := node.payload.name]
+        area, start = self._plan.reserve("memory", refs.size)
+        self._plan.rests[name] = start + np.arange(refs.size).reshape(refs.shape)
+        for part in nodes_of(refs):
+            self.rests[part] = Place(area, start + self._graph.nodes[part].payload.first)
+
+    def floats_read(self) -> set[int]:
+        """The computed floats that wide nodes read. Any unit must find them in memory."""
+        nodes = self._graph.nodes
+        computed = (nodes[index] for index in self.wide if nodes[index].op not in IN_MEMORY)
+        found = set()
+        for node in computed:
+            doubles = self.wide.intersection(values_of(node))
+            choosers = {Op.SELECT: node.args[:1], Op.TAKE: node.args[1:]}.get(node.op, ())
+            found |= {ref >> SHIFT for ref in choosers} | (set(values_of(node)) - doubles)
+        return {index for index in found if nodes[index].args}

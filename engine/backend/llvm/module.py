@@ -1,0 +1,233 @@
+"""A plan as an LLVM module: the functions that the kernel calls, and the entry points."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...ir.graph import LARGE, Node
+from ...ir.ops import MATH, Op
+from ...model.timing import Clock
+from ..plan import FAULT_CODE, Function, Plan
+from ..schedule import ALWAYS, Guard
+from .builder import Code, Module, Value
+from .emit import Target, UnitWriter
+
+WORK = ("probe", "slope", "total")
+"""The solver's scratch, each as large as the state."""
+_AREAS = ("memory", "tables", "x", "rows", *WORK)
+CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
+"""The integers and addresses behind the one pointer that an entry point takes."""
+_SHARED = dict.fromkeys(("memory", "tables", "x"), "ptr noalias")
+_UNIT = _SHARED | {"dx": "ptr noalias", "row": "ptr noalias", "tick": "i64", "stage": "double"}
+_SIGNATURES = {
+    "start": _SHARED,
+    "probe": _SHARED | {"row": "ptr", "tick": "i64"},
+    "outputs": _SHARED | {"rows": "ptr", "tick": "i64", "events": "i64"},
+    "update": _SHARED | {"tick": "i64"},
+    "derivative": _SHARED | {"dx": "ptr", "tick": "i64", "stage": "double"},
+}
+_INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
+"""Up to this size a function is merged into the loop, which holds the derivative four times."""
+_INLINED_MATH = 24
+_MOST_COPIED = 200
+_SUMS: dict[str, tuple[str, Callable[..., dict[str, Value]]]] = {
+    "add_scaled": ("yahb", lambda y, a, h, b: {"y": h.fma(b, a)}),
+    "add_and_tally": ("yahbs", lambda y, a, h, b, s: {"y": h.fma(b, a), "s": b.fma(2.0, s)}),
+    "add_scaled_sum": ("yhab", lambda y, h, a, b: {"y": h.fma(a + b, y)}),
+}
+"""For each of the kernel's sums of vectors: its parameters, and what it writes to which."""
+
+
+def run_module(plan: Plan, target: Target, kernel: str) -> str:
+    """Exports `begin(control)` and `advance(control, until)`. `kernel` names the scheduler."""
+    module = Module()
+    for name, function in plan.functions.items():
+        _function(module, plan, target, name, function)
+    code = Code(module, "failed", {"memory": "ptr"})
+    alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
+    code.finish((alive.any() ^ 1).cast("zext", "i64"), "", "alwaysinline")
+    code, control = _entry(module, "begin")
+    with _each_group(code, control, plan, target) as group:
+        code.call("@start", "i64", 1, *(group[name] for name in _SHARED))
+    code.finish(linkage="")
+    _vector_sums(module, plan, target)
+    _advance(module, plan, target, kernel)
+    return str(module)
+
+
+def probe_module(plan: Plan, target: Target, function: Function) -> str:
+    """Exports `read_signals(control)`, which writes every signal to `rows`."""
+    module = Module()
+    _function(module, plan, target, "probe", function)
+    code, control = _entry(module, "read_signals")
+    code.call("@probe", "i64", 1, *(control[name] for name in (*_SHARED, "rows", "tick")))
+    code.finish(linkage="")
+    return str(module)
+
+
+def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
+    code = Code(module, name, {"control": "ptr", "until": "i64"})
+    kinds = dict.fromkeys(CONTROL, "i64") | dict.fromkeys(_AREAS, "ptr")
+    slots = enumerate(kinds.items())
+    return code, {key: code.parameter("control").at(i).load(1, kind) for i, (key, kind) in slots}
+
+
+def stride(plan: Plan, target: Target, area: str) -> int:
+    """The floats between two groups of lanes in an area."""
+    return -(-plan.sizes[area] // 8) * 8 * target.lanes
+
+
+@contextlib.contextmanager
+def _each_group(
+    code: Code, control: dict[str, Value], plan: Plan, target: Target
+) -> Iterator[dict[str, Value]]:
+    with code.loop(control["groups"]) as number:
+        strides = {area: stride(plan, target, area) for area in ("memory", "x")}
+        moved = {area: control[area].at(number * size) for area, size in strides.items()}
+        yield control | moved | {"rows": control["rows"].at(number * control["row_stride"])}
+
+
+def _size(plan: Plan, name: str) -> tuple[int, int]:
+    """The operations in a function, and how many of them are transcendental."""
+    nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
+    return sum(map(_cost, nodes)), sum(node.op in MATH for node in nodes)
+
+
+def _cost(node: Node) -> int:
+    """About how much code a node is, in scalar operations."""
+    if node.op is Op.JOIN:
+        return len(node.args)
+    return 1000 if node.op is Op.WHILE else 1 if node.size == 1 else 10
+
+
+def _is_inlined(plan: Plan, name: str) -> bool:
+    if name not in _INLINED_COST:
+        return False
+    operations, math_calls = _size(plan, name)
+    return operations + 20 * math_calls <= _INLINED_COST[name]
+
+
+def _in_registers(plan: Plan) -> bool:
+    """Whether the solver works on single states, where otherwise it loops over them."""
+    units = plan.functions["derivative"].units
+    has_loops = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
+    return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
+
+
+def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
+    for name, (order, formula) in _SUMS.items():
+        code = Code(module, name, {key: "double" if key == "h" else "ptr" for key in order})
+
+        def body(first: Value | int, count: int, code: Code = code, formula: Any = formula) -> None:
+            width, start = count * target.lanes, first * target.lanes
+            terms = (
+                value.splat(width) if value.kind == "double" else value.at(start).load(width)
+                for value in map(code.parameter, code.parameters)
+            )
+            for key, value in formula(*terms).items():
+                code.parameter(key).at(start).store(value)
+
+        if _in_registers(plan):
+            for state in range(plan.sizes["x"]):
+                body(state, 1)
+        else:
+            code.sweep(plan.sizes["x"], target.stride, body)
+        code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
+
+
+def _local_areas(plan: Plan, lanes: int) -> list[str]:
+    """The areas that the loop has its own copy of, which LLVM can keep in registers."""
+    if not _in_registers(plan):
+        return []
+    # Python knows a run by the address of its memory.
+    kept = ("x",) if plan.program.calls else ("x", "memory")
+    return [*WORK, *(area for area in kept if plan.sizes[area] * lanes <= _MOST_COPIED)]
+
+
+def _steps(module: Module, plan: Plan, target: Target, kernel: str) -> list[str]:
+    """The kernel on one group of lanes. Returns the names of its parameters."""
+    # A function of its own, to tell LLVM that the areas do not overlap.
+    pointers = dict.fromkeys(_AREAS, "ptr noalias")
+    code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
+    given = {name: code.parameter(name) for name in code.parameters}
+    sizes = {
+        area: plan.sizes["x" if area in WORK else area] for area in _local_areas(plan, target.lanes)
+    }
+    local = {
+        area: code.emit(f"alloca [{size * target.lanes} x double], align 64", "ptr")
+        for area, size in sizes.items()
+    }
+
+    def copy(source: dict[str, Value], into: dict[str, Value]) -> None:
+        for area in (area for area in local if area not in WORK):
+            for slot in range(0, sizes[area] * target.lanes, target.lanes):
+                into[area].at(slot).store(source[area].at(slot).load(target.lanes))
+
+    values = list((given | local).values())
+    values.insert(len(pointers), code.constant(float(plan.program.settings.step)))
+    module.parts[kernel] = f'declare i64 @"{kernel}"({", ".join(value.kind for value in values)})'
+    copy(given, local)
+    reached = code.call(f'@"{kernel}"', "i64", 1, *values)
+    copy(local, given)
+    code.finish(reached, hints="noinline")
+    return list(given)
+
+
+def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
+    args = _steps(module, plan, target, kernel)
+    code, control = _entry(module, "advance")
+    control["until"] = code.parameter("until")
+    with _each_group(code, control, plan, target) as group:
+        code.parameter("control").store(
+            code.call("@steps", "i64", 1, *(group[key] for key in args))
+        )
+    code.finish(linkage="")
+
+
+def _function(module: Module, plan: Plan, target: Target, name: str, function: Function) -> None:
+    code = Code(module, name, _SIGNATURES[name])
+    args = {key: _argument(code, key, kind.split()[0]) for key, kind in _UNIT.items()}
+    if name == "outputs":
+        every = plan.program.settings.record_every
+        number = (args["tick"] + (every - 1)).binary("udiv", every)
+        # Not `inbounds`: `rows` is where row 0 would be, if the buffer still held it.
+        offset = number * (plan.sizes["row"] * target.lanes)
+        args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
+    inline = _is_inlined(plan, name)
+    inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
+    numbers = itertools.count()
+    for guard, units in itertools.groupby(function.units, operator.attrgetter("guard")):
+        with code.when(_is_due(code, guard)):
+            for unit in units:
+                body = Code(module, f"{name}.{next(numbers)}", _UNIT)
+                hot = inline_math and guard == ALWAYS
+                UnitWriter(body, plan, target, function.stored, hot).write(unit.nodes)
+                is_short = len(unit.nodes) < 8 and len(function.units) < 500
+                body.finish(hints="alwaysinline" if inline or is_short else "noinline")
+                code.call(f"@{body.name}", "void", 1, *args.values())
+    code.finish(code.constant(0, 1, "i64"), "", "alwaysinline" if inline else "noinline")
+
+
+def _argument(code: Code, name: str, kind: str) -> Value:
+    if name in code.parameters:
+        return code.parameter(name)
+    return Value(code, "null", kind) if kind == "ptr" else code.constant(0, 1, kind)
+
+
+def _is_due(code: Code, guard: Guard) -> Value:
+    if guard == ALWAYS:
+        return code.constant(1, 1, "i1")
+    tests = []
+    for item in sorted(guard, key=repr):
+        if isinstance(item, Clock):
+            tick = code.parameter("tick")
+            hit = tick.binary("urem", item.period).compare("eq", item.offset % item.period)
+            tests.append(hit & (tick > item.offset - 1) if item.offset >= item.period else hit)
+        else:
+            tests.append((code.parameter("events") & item).compare("ne", 0))
+    return functools.reduce(operator.or_, tests)

@@ -1,0 +1,1 @@
+"""A diagram, or a part of it, as C files for other programs."""

@@ -1,0 +1,253 @@
+"""Writes a diagram as a C header and a source file."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend.c.functions import RUN_FIELDS, functions, refuse_calls, used_nodes
+from ..backend.c.ranges import within_range
+from ..backend.c.text import Dialect, Lines, comment, identifiers, initializer, string
+from ..backend.schedule import FRESH
+from ..errors import DiagramError, StopRun
+from ..frontend.blocks.template import SEED
+from ..frontend.flatten import flatten
+from ..frontend.program import Check
+from ..frontend.traced_model import TracedModel
+from ..frontend.tuning import Tuner, build_in_validated
+from ..host.files import Kind, PathLike, claim, replacing
+from ..ir.graph import nodes_of
+from ..ir.ops import Place
+from ..model.calls import Calls
+from ..model.diagram import Diagram
+from ..model.timing import format_time
+from .part import Part, cut
+
+_FUNCTIONS = {
+    "defaults": ("void", "{0}_parameters *parameters", "Fill in the diagram's values."),
+    "init": (
+        "int",
+        "{0}_state *state, const {0}_parameters *parameters",
+        "Go to time 0. Returns 0, or a fault.",
+    ),
+    "set": (
+        "void",
+        "{0}_state *state, const {0}_parameters *parameters",
+        "Change the parameters between two steps.",
+    ),
+    "step": (
+        "int",
+        "{0}_state *state, const {0}_inputs *in, {0}_outputs *out",
+        "Compute the present outputs, then advance one step. Returns 0, or a fault, which lasts "
+        "until init.",
+    ),
+    "explain": ("const char *", "int fault", "What a fault means."),
+}
+
+
+_UNSIGNED = re.compile(
+    r"(/\*.*\*/\n)?/\* Written by blockloop\. (Call \w+_step every|To change it, change the) "
+)
+"""How the files of version 0.2 start, which have no checksum."""
+
+
+def _signed(text: str) -> str:
+    checksum = f"{zlib.crc32(text.encode()):08x}"
+    return f"/* Written by blockloop, with the checksum {checksum}. */\n{text}"
+
+
+def _is_unedited(path: Path) -> bool:
+    text = path.read_text(encoding="utf-8")
+    return text == _signed(text.partition("\n")[2]) or bool(_UNSIGNED.match(text))
+
+
+_CODE = Kind("unedited export", (".h", ".c"), _is_unedited)
+
+
+class _Field(NamedTuple):
+    name: str
+    label: str
+    offsets: np.ndarray
+    """Where its elements are, in memory or in the row."""
+
+
+def export_c(
+    diagram: Diagram,
+    out: PathLike,
+    *,
+    name: str | None = None,
+    subsystem: str | Sequence[str] = (),
+    dtype: Any = "float64",
+    parameters: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> tuple[Path, Path]:
+    """Write `name.h` and `name.c` into the folder `out`, and return their paths.
+
+    It replaces only files that it wrote itself, and that nobody has edited since.
+    `subsystem` exports only that one, or only a list of blocks. `dtype` is "float64" or "float32".
+    `parameters` and `options` are as for `simulate`; `record` chooses the outputs.
+    """
+    dialect, overrides = Dialect.of(dtype), dict(parameters or {})
+    names = [subsystem] if isinstance(subsystem, str) else list(subsystem)
+    model = flatten(diagram, overrides, options)
+    build_in_validated(model)
+    traced, values = TracedModel(model, Calls()), Tuner(model, overrides).values()
+    part = cut(traced, names, options.get("record") is not None, dialect.single)
+    refuse_calls(part.plan, "which C cannot. Export a subsystem that does not")
+    usual = names[0] if len(names) == 1 else diagram.path.stem if diagram.path else "diagram"
+    name = identifiers([name or usual])[0].rstrip("_")
+    export = _Export(part, name, dialect, values)
+    texts = export.header(diagram.description), export.source()
+    folder = Path(out).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DiagramError(
+            f"cannot make the folder '{out}': {error.strerror}. Name one that can be written"
+        ) from None
+    header, source = (claim(folder / f"{name}{end}", _CODE) for end in _CODE.suffixes)
+    with replacing(header) as first, replacing(source) as second:
+        for draft, text in zip((first, second), texts, strict=True):
+            draft.write_text(_signed(text), encoding="utf-8")
+    return header, source
+
+
+def _fields(items: Sequence[tuple[str, np.ndarray]]) -> list[_Field]:
+    names = identifiers(label for label, _ in items)
+    return [_Field(name, *item) for name, item in zip(names, items, strict=True)]
+
+
+class _Export:
+    def __init__(self, part: Part, name: str, dialect: Dialect, values: Mapping[str, Any]) -> None:
+        self.plan, self.name, self.dialect, self.values = part.plan, name, dialect, values
+        self.functions = functions(part.plan, dialect, values)
+        plan, used = part.plan, set(used_nodes(part.plan))
+        tunable = [
+            (key, plan.offsets(refs))
+            for key, refs in plan.program.parameters.items()
+            if (key == SEED or not key.startswith("$")) and not used.isdisjoint(nodes_of(refs))
+        ]
+        self.parameters = _fields(tunable)
+        self.inputs = _fields([(label, plan.offsets(refs)) for label, refs in part.inputs])
+        self.outputs = _fields(part.outputs)
+        self.unread = {label for label, refs in part.inputs if used.isdisjoint(nodes_of(refs))}
+
+    def _signature(self, function: str) -> str:
+        returns, parameters, _ = _FUNCTIONS[function]
+        return f"{returns} {self.name}_{function}({parameters.format(self.name)})".replace(
+            "* ", "*"
+        )
+
+    def _is_double(self, parameter: str) -> bool:
+        return not self.dialect.single or parameter == SEED or parameter in self.plan.rests
+
+    def _default(self, parameter: str) -> str:
+        value = self.values[parameter]
+        if parameter in self.plan.rests:
+            value = within_range(value)
+        return initializer(value, not self._is_double(parameter))
+
+    def header(self, description: str) -> str:
+        code, name, real = Lines(self.dialect), self.name, self.dialect.real
+        sizes, step = self.plan.sizes, self.plan.program.settings.step
+        code.add(*[comment(description)] * bool(description))
+        code.add(comment(f"Call {name}_step every {format_time(step)}."))
+        code.add(f"#ifndef BLOCKLOOP_{name}_H", f"#define BLOCKLOOP_{name}_H", "")
+        code.add("#ifdef __cplusplus", 'extern "C" {', "#endif", "")
+        code.add(f"#define {name}_STEP_SECONDS {float(step)!r}", "")
+        structs = {"parameters": self.parameters, "inputs": self.inputs, "outputs": self.outputs}
+        for struct, fields in structs.items():
+            with code.block("typedef struct", f" {name}_{struct};\n"):
+                for field, label, offsets in fields:
+                    shape = "".join(f"[{size}]" for size in offsets.shape)
+                    note = f" {comment(label)}" * (label not in (field, SEED))
+                    if struct == "inputs" and label in self.unread:
+                        note = f" {comment(f'{label}: nothing reads it, so leave it 0')}"
+                    is_double = struct == "parameters" and self._is_double(label)
+                    code.add(f"{'double' if is_double else real} {field}{shape};{note}")
+                code.add(*["char unused; /* C has no empty struct. */"] * (not fields))
+        with code.block("typedef struct", f" {name}_run;\n"):
+            code.add(*RUN_FIELDS)
+        with code.block("typedef struct", f" {name}_state;\n"):
+            code.add(f"{name}_run run;", "int events;")
+            code.add(f"{real} x[{max(sizes['x'], 1)}];", f"{real} memory[{sizes['memory']}];")
+        for function, (_, _, purpose) in _FUNCTIONS.items():
+            code.add(comment(purpose), f"{self._signature(function)};", "")
+        code.add("#ifdef __cplusplus", "}", "#endif", "#endif")
+        return str(code)
+
+    def source(self) -> str:
+        code, name = Lines(self.dialect), self.name
+        code.add(comment("To change this file, change the diagram and export again."))
+        code.add(f'#include "{name}.h"', "", "#include <math.h>", "")
+        code.add(f"typedef {self.dialect.real} real;", f"typedef {name}_run run;")
+        code.add(self.functions)
+        with code.block(self._signature("defaults"), "\n"):
+            items = [self._default(field.label) for field in self.parameters]
+            code.add(f"static const {name}_parameters values = {{{', '.join(items) or 0}}};")
+            code.add("*parameters = values;")
+        with code.block(self._signature("set"), "\n"):
+            code.add("(void)parameters;", f"state->events = {FRESH};")
+            for field in self.parameters:
+                if field.label == SEED:
+                    code.add(f"state->run.seed = parameters->{field.name};")
+                elif field.label in self.plan.rests:
+                    rests = field._replace(offsets=self.plan.rests[field.label])
+                    _transfer(code, field, "state->memory[{1}] = (real)parameters->{0};")
+                    _transfer(code, rests, "state->memory[{1}] = rest(parameters->{0});")
+                else:
+                    _transfer(code, field, "state->memory[{1}] = parameters->{0};")
+        with code.block(self._signature("init"), "\n"):
+            code.add(f"const run zero = {{{', '.join('0' * len(RUN_FIELDS))}}};")
+            code.add("state->run = zero;")
+            code.each(self.plan.sizes["memory"], "state->memory[i] = 0;")
+            code.add(f"{name}_set(state, parameters);")
+            code.add("start(&state->run, state->memory, state->x);", "return state->run.fault;")
+        with code.block(self._signature("step"), "\n"):
+            self._step(code)
+        with code.block(self._signature("explain")), code.block("switch (fault)"):
+            for number, cause in enumerate(self.plan.causes, 1):
+                code.add(f"case {number}: return {string(_meaning(cause))};")
+            code.add('default: return "no fault";')
+        return str(code)
+
+    def _step(self, code: Lines) -> None:
+        code.add("run *r = &state->run;", f"real row[{max(self.plan.sizes['row'], 1)}] = {{0}};")
+        code.add("(void)in; (void)out;", "if (r->fault) return r->fault;")
+        for field in self.inputs:
+            _transfer(code, field, "state->memory[{1}] = in->{0};")
+        code.add("outputs(r, state->memory, state->x, row, state->events);", "state->events = 0;")
+        stops = [
+            f" && r->fault != {number}"
+            for number, cause in enumerate(self.plan.causes, 1)
+            if isinstance(cause, Check) and isinstance(cause.error, StopRun)
+        ]
+        code.add(f"if (r->fault{''.join(stops)}) return r->fault;")
+        for field in self.outputs:
+            _transfer(code, field, "out->{0} = row[{1}];")
+        code.add("if (!r->fault) advance(r, state->memory, state->x);", "return r->fault;")
+
+
+def _transfer(code: Lines, field: _Field, statement: str) -> None:
+    """Repeat a statement for each element of a field, {0}, and its offset, {1}."""
+    shape, flat = field.offsets.shape, field.offsets.ravel()
+    if flat.size > 1 and (np.diff(flat) == 1).all():
+        strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        index = "".join(f"[i / {by} % {size}]" for by, size in zip(strides, shape, strict=True))
+        element = field.name + ("[i]" if len(shape) == 1 else index)
+        code.each(flat.size, statement.format(element, f"{flat[0]} + i"))
+        return
+    for position, offset in np.ndenumerate(field.offsets):
+        code.add(statement.format(field.name + "".join(f"[{i}]" for i in position), offset))
+
+
+def _meaning(cause: Check | Place) -> str:
+    if isinstance(cause, Place):
+        return f"{'an output' if cause.area == 'row' else 'a state'} became NaN or infinite"
+    text = "it stopped the run" if isinstance(cause.error, StopRun) else str(cause.error)
+    return f"block '{cause.block}': {text or type(cause.error).__name__}"

@@ -1,0 +1,1 @@
+"""What a block, a diagram, a parameter and a time are."""

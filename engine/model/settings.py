@@ -1,0 +1,134 @@
+"""The options of a run, which a diagram, `simulate` and the command line all name alike."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from ..errors import DiagramError, Origin, shown, suggest
+from .timing import count_steps, parse_time, ticks_within
+
+SOLVERS = ("euler", "heun", "rk4")
+DEFAULTS: dict[str, Any] = {
+    "description": "",
+    "step": None,
+    "stop": None,
+    "solver": "rk4",
+    "seed": 0,
+    "record": None,
+    "record_every": None,
+}
+MAX_TICKS = 2**53
+ENDLESS = MAX_TICKS + 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    step: Fraction
+    last_tick: int
+    """ENDLESS if the run has no stop."""
+    solver: str
+    seed: int
+    record: tuple[str, ...] | None
+    record_every: int
+
+    @property
+    def stop(self) -> float:
+        return math.inf if self.last_tick == ENDLESS else self.time(self.last_tick)
+
+    def ticks_in(self, duration: Any) -> int:
+        """The steps to advance by: one, if `duration` is None."""
+        try:
+            if (ticks := 1 if duration is None else count_steps(duration, self.step)) < 0:
+                raise ValueError("time runs only forward")
+        except ValueError as error:
+            raise DiagramError(f"cannot advance by {shown(duration)}: {error}") from None
+        return ticks
+
+    def time(self, tick: Any) -> Any:
+        """The float nearest to tick × step."""
+        return tick * float(self.step.numerator) / float(self.step.denominator)
+
+
+def read_option(name: str, value: Any, origin: Origin) -> Any:
+    """An option's value in the form that the engine uses."""
+    if name not in DEFAULTS:
+        raise origin.error(f"there is no option '{name}'. {suggest(name, DEFAULTS)}", name)
+    try:
+        return None if value is None else _READERS[name](value)
+    except ValueError as error:
+        raise origin.error(f"{name} = {shown(value)}: {error}", name) from None
+
+
+def read_seconds(name: str, value: Any) -> float | None:
+    """A time above 0 that a function takes as `name`, if one is given."""
+    try:
+        return None if value is None else float(_period(value))
+    except ValueError as error:
+        raise DiagramError(f"{name} = {shown(value)}: {error}", name) from None
+
+
+def read_settings(options: Mapping[str, Any], origin: Origin) -> Settings:
+    given = {name: value for name, value in options.items() if value is not None}
+    values = DEFAULTS | {name: read_option(name, value, origin) for name, value in given.items()}
+    step, stop = values["step"], values["stop"]
+    if step is None:
+        raise origin.error("the diagram has no step. Give one, such as step='1 ms'", "step")
+    last_tick = ENDLESS if stop in (None, math.inf) else ticks_within(stop, step)
+    if last_tick > MAX_TICKS and stop not in (None, math.inf):
+        raise origin.error("the run has more than 2**53 steps. Lower stop or raise step", "stop")
+    try:
+        every = count_steps(values["record_every"] or step, step)
+    except ValueError as error:
+        raise origin.error(f"record_every: {error}", "record_every") from None
+    return Settings(step, last_tick, values["solver"], values["seed"], values["record"], every)
+
+
+def _period(value: Any) -> Fraction:
+    if (time := parse_time(value)) <= 0:
+        raise ValueError("it should be greater than 0")
+    if not 1e-15 <= time <= 1e15:
+        raise ValueError("it should lie between 1e-15 s and 1e15 s")
+    return time
+
+
+def _stop(value: Any) -> Fraction | float:
+    if value in (math.inf, "inf"):
+        return math.inf
+    if (time := parse_time(value)) < 0:
+        raise ValueError("it should not be negative")
+    return time
+
+
+def _solver(value: Any) -> str:
+    if (name := str(value).casefold()) not in SOLVERS:
+        raise ValueError(f"there is no such solver. Choose from: {', '.join(SOLVERS)}")
+    return name
+
+
+def _seed(value: Any) -> int:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 2**53 or value % 1:
+        raise ValueError("it should be a whole number from 0 to 2**53 - 1")
+    return int(float(value))
+
+
+def _record(value: Any) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ValueError("it should be a list of signals, or 'all'")
+    return tuple(names)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "description": str,
+    "step": _period,
+    "stop": _stop,
+    "solver": _solver,
+    "seed": _seed,
+    "record": _record,
+    "record_every": _period,
+}

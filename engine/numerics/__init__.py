@@ -1,0 +1,1 @@
+"""Numerical methods in plain NumPy, each written once for every back end."""

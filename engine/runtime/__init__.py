@@ -1,0 +1,1 @@
+"""Runs what was compiled, or interprets the blocks, and keeps the rows."""

@@ -1,0 +1,330 @@
+"""Runs a model by calling its blocks' methods with plain numbers: slow, but open to a debugger."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import StopRun
+from ..frontend.columns import Columns
+from ..frontend.model import Instance
+from ..frontend.traced_model import TracedModel
+from ..model.block import Block
+from ..model.calls import Call, Calls
+from ..model.context import Context
+from ..model.nan import NotFinite, not_finite
+from ..model.signals import Port, Wire
+from ..tracing.state_types import StateType
+from ..tracing.traceable import assemble
+from .origins import find_origin, wires_of
+from .runner import Fault, Memory
+
+# For each stage: how far into the step it is, and its weight.
+_STAGES = {
+    "euler": [(0.0, 1)],
+    "heun": [(0.0, 1), (1.0, 1)],
+    "rk4": [(0.0, 1), (0.5, 2), (0.5, 2), (1.0, 1)],
+}
+
+
+class _Failure(Exception):
+    def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
+        self.block, self.error, self.origin = block, error, origin
+
+
+def _as_given(stored: np.ndarray, known: StateType) -> Any:
+    """A block that was not traced may have stored a wider type than is known of it."""
+    return known.of(stored) if stored.dtype == known.dtype else np.array(stored)[()]
+
+
+class Interpreter:
+    def __init__(self, traced: TracedModel, columns: Columns, calls: Calls) -> None:
+        self.traced = traced
+        self.settings = traced.model.settings
+        self.instances = traced.model.instances
+        self.columns = columns
+        self.calls = calls
+        self.tick = 0
+        self.memory: Memory = {}
+        self.blocks: dict[str, Block] = {}
+        self._configured: dict[str, Block] = {}
+        self.signals = {port: np.zeros(shape) for port, shape in traced.shapes.of.items()}
+        self.flowing = [
+            (name, part)
+            for name, template in traced.templates.items()
+            for part in template.methods.get("derivative", ())
+        ]
+        self._may_fail = {
+            name
+            for name, template in traced.templates.items()
+            if any(method == "output" for method, *_ in template.failures)
+        }
+        self.stale = True
+        self._stop: _Failure | None = None
+        self._step_origin: str | None = None
+        """Where NaN arose in the last step. As in compiled code, it fails the next tick."""
+
+    def configure(self, values: Mapping[str, Any]) -> None:
+        # A block that has not changed keeps what it has cached, such as the contents of a file.
+        for name, instance in self.instances.items():
+            if self._configured.get(name) is not instance.block:
+                self._configured[name] = instance.block
+                self.blocks[name] = assemble(instance.kind, instance.values(self.settings))
+        self.stale = True
+
+    def restart(self) -> Fault | None:
+        self.tick, self.stale = 0, True
+        try:
+            with np.errstate(all="ignore"):
+                for instance in self.instances.values():
+                    self._start(instance)
+        except _Failure as failure:
+            return Fault(failure.block, failure.error, 0, False)
+        return None
+
+    def _start(self, instance: Instance) -> None:
+        name = instance.name
+        initial = self._call(instance, "initial_state", 0.0, {})
+        # A block may leave out a part while a parameter is 0, though that can be set later.
+        for part, shape in self.traced.templates[name].state.items():
+            self.memory[name, part] = initial.get(part, np.zeros(shape))
+        for port in (Port(name, output) for output in instance.outputs):
+            before, fed = np.zeros(self.traced.shapes.of[port]), self.traced.fed_elements(port)
+            is_needed = instance.latched or (instance.held and instance.clock.offset)
+            if is_needed and not fed.all():
+                before = np.where(
+                    fed, 0.0, self._early_output(instance, 0.0, self.memory)[port.name]
+                )
+            if instance.held:
+                self.memory[name, f"held {port.name}"] = before
+            if instance.latched:
+                self.memory[name, f"last {port.name}"] = before
+
+    def record_into(self, rows: np.ndarray, first_row: int) -> None:
+        self.rows, self.first_row = rows, first_row
+
+    def advance(self, until: int, last: bool = False) -> Fault | None:
+        recorded = False
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    if self.stale:
+                        recorded, self._stop = False, None
+                        self._check_states()
+                        self._outputs(0.0, self.memory, on_tick=True)
+                    self._record(last and self.tick == until)
+                    self.stale, recorded = False, True
+                    if self._stop:
+                        raise self._stop
+                    if self.tick == until:
+                        return None
+                    self.stale = True
+                    self.memory, self.tick = self._step(self._updated()), self.tick + 1
+        except _Failure as failure:
+            return Fault(failure.block, failure.error, self.tick, recorded, failure.origin)
+
+    def _enabled(self, instance: Instance) -> bool:
+        return instance.gate is None or bool(self.signals[instance.gate])
+
+    def _outputs(self, stage: float, memory: Memory, on_tick: bool) -> None:
+        """Compute the outputs in data-flow order."""
+        final: dict[str, dict[str, np.ndarray]] = {}
+        done: set[Port] = set()
+        due = {
+            name: instance
+            for name, instance in self.instances.items()
+            if not instance.held or (on_tick and instance.clock.is_due(self.tick))
+        }
+        for port in self.traced.order:
+            instance, held = self.instances[port.block], (port.block, f"held {port.name}")
+            if port.block not in due:
+                value = memory[held]
+            elif instance.latched and not self._enabled(instance):
+                value = memory[port.block, f"last {port.name}"]
+            elif port.block in final or done.issuperset(instance.upstream()):
+                if port.block not in final:
+                    final[port.block] = self._final_output(instance, stage, memory)
+                value = final[port.block][port.name]
+            else:
+                value = self._early_output(instance, stage, memory, done)[port.name]
+            if instance.held:
+                memory[held] = value
+            self.signals[port] = value
+            done.add(port)
+        for name, instance in due.items():
+            if name not in final and (name in self._may_fail or not instance.outputs):
+                self._final_output(instance, stage, memory)
+
+    def _final_output(self, instance: Instance, stage: float, memory: Memory) -> Any:
+        try:
+            return self._call(instance, "output", stage, memory)
+        except _Failure as failure:
+            if isinstance(failure.error, NotFinite):
+                failure.origin = self._origin(wires_of(instance), memory)
+            if self._enabled(instance) and not isinstance(failure.error, StopRun):
+                raise
+            if self._enabled(instance):
+                self._stop = failure
+        return {name: self.signals[Port(instance.name, name)] for name in instance.outputs}
+
+    def _early_output(
+        self, instance: Instance, stage: float, memory: Memory, done: Collection[Port] = ()
+    ) -> Any:
+        """The outputs while inputs that the wanted one does not depend on are still stale."""
+        for guess in (1.0, -1.0, 0.0):
+            with contextlib.suppress(_Failure):
+                return self._call(instance, "output", stage, memory)
+            for port in instance.upstream():
+                if port not in done:
+                    self.signals[port] = np.full_like(self.signals[port], guess)
+        return self._call(instance, "output", stage, memory)
+
+    def _record(self, is_last: bool) -> None:
+        every = self.settings.record_every
+        if is_last or self.tick % every == 0:
+            row = self.columns.gather(
+                self.signals, self.rows[-(-self.tick // every) - self.first_row]
+            )
+            for column in np.flatnonzero(~np.isfinite(row)):
+                port, label = self.columns.port_of(int(column)), self.columns.labels[column]
+                origin = self._origin([Wire(port, label)], self.memory)
+                raise _Failure(port.block, not_finite(f"'{label}'"), origin)
+
+    def _origin(self, wires: list[Wire], memory: Memory) -> str:
+        return find_origin(self.traced, self.signals, wires, memory)
+
+    def _updated(self) -> Memory:
+        memory = dict(self.memory)
+        due = {name: i for name, i in self.instances.items() if i.clock.is_due(self.tick)}
+        for name, instance in due.items():
+            for output in instance.outputs if instance.latched else ():
+                memory[name, f"last {output}"] = self.signals[Port(name, output)]
+            if "update" in instance.methods and self._enabled(instance):
+                for part, value in self._call(instance, "update", 0.0, self.memory).items():
+                    memory[name, part] = value
+        for name in due:
+            template = self.traced.templates[name]
+            # The parts that flow are checked after the solver's step.
+            for part in template.state.keys() - template.methods.get("derivative", {}).keys():
+                if not np.isfinite(memory[name, part]).all():
+                    origin = self._origin(wires_of(due[name]), self.memory)
+                    raise _Failure(name, not_finite("its state"), origin)
+        return memory
+
+    def _step(self, memory: Memory) -> Memory:
+        if not self.flowing:
+            return memory
+        step, stages = float(self.settings.step), _STAGES[self.settings.solver]
+        total: dict[tuple[str, str], Any] = dict.fromkeys(self.flowing, 0.0)
+        slopes: Memory = {}
+        for stage, weight in stages:
+            probe = memory | {key: memory[key] + stage * step * k for key, k in slopes.items()}
+            self._outputs(stage, probe, on_tick=False)
+            slopes = {
+                (name, part): slope
+                for name, instance in self.instances.items()
+                if "derivative" in instance.methods and self._enabled(instance)
+                for part, slope in self._call(instance, "derivative", stage, probe).items()
+            }
+            for (name, _), slope in slopes.items():
+                if self._step_origin is None and not np.isfinite(slope).all():
+                    self._step_origin = self._origin(wires_of(self.instances[name]), probe)
+            total |= {key: total[key] + weight * slope for key, slope in slopes.items()}
+        scale = step / sum(weight for _, weight in stages)
+        return memory | {key: memory[key] + scale * total[key] for key in self.flowing}
+
+    def _check_states(self) -> None:
+        origin, self._step_origin = self._step_origin or "", None
+        for key in self.flowing:
+            if not np.isfinite(self.memory[key]).all():
+                raise _Failure(key[0], not_finite("its state"), origin)
+
+    def _call(
+        self, instance: Instance, method: str, stage: float, memory: Memory
+    ) -> dict[str, np.ndarray]:
+        """A method's results by name."""
+        name, block = instance.name, self.blocks[instance.name]
+        template = self.traced.templates[name]
+        shapes = template.state
+        block.__dict__["context"] = self._context(instance, method, stage)
+        inputs = [
+            wire and np.array(wire.pick(self.signals[wire.port]))[()]
+            for wire in instance.wires.values()
+        ]
+        try:
+            if method == "initial_state":
+                zeros = [u if u is None else np.zeros_like(u)[()] for u in inputs]
+                returned = instance.start(block, zeros)
+            else:
+                state = {
+                    part: _as_given(memory[name, part], template.types[part]) for part in shapes
+                }
+                time = np.float64(self.settings.time(self.tick + stage))
+                returned = instance.call(block, method, time, state, inputs)
+            if method == "output":
+                of = self.traced.shapes.of
+                return {
+                    port: np.full(of[Port(name, port)], v, float) for port, v in returned.items()
+                }
+            return {
+                part: np.full(shapes[part], v, template.types[part].holding(v).dtype)
+                for part, v in returned.items()
+            }
+        except Exception as error:
+            raise _Failure(name, error) from None
+
+    def _context(self, instance: Instance, method: str, stage: float) -> Context:
+        numbers = itertools.count()
+
+        def call(function: Any, shape: Any, *values: Any, when: Any = True) -> Any:
+            made = Call.of(instance.name, method, next(numbers), function, shape, ())
+            return self.calls.invoke(made, self.tick, values)[()] if when else np.zeros(shape)
+
+        return Context(
+            name=instance.name,
+            method=method,
+            step=float(self.settings.step),
+            tick=self.tick,
+            stage=stage,
+            tick_time=self.settings.time(self.tick),
+            clock=instance.clock,
+            seed=self.settings.seed,
+            moving=lambda port: 1.0 * self.traced.continuity.of(instance.wires[port]),
+            in_loop=instance.in_loop,
+            call=call,
+        )
+
+    def read(self, port: Port) -> np.ndarray:
+        return np.array(self.signals[port])[()]
+
+    def dump(self) -> Memory:
+        return dict(self.memory)
+
+    def load(self, tick: int, memory: Memory) -> None:
+        self.tick, self.memory, self.stale = tick, dict(memory), True
+        # Compiled code keeps its counters and flags as floats.
+        for name, template in self.traced.templates.items():
+            for part, (dtype, _) in template.types.items():
+                if np.array_equal(typed := memory[name, part].astype(dtype), memory[name, part]):
+                    self.memory[name, part] = typed
+
+
+def with_origin(
+    fault: Fault, traced: TracedModel, columns: Columns, calls: Calls, tick: int, memory: Memory
+) -> Fault:
+    """A compiled run's fault, with the origin of its NaN. `memory` is from just before, at `tick`.
+
+    Compiled code only detects a NaN. The interpreter sees every signal, so it repeats the failure.
+    """
+    interpreter = Interpreter(traced, columns, calls)
+    interpreter.configure({})
+    interpreter.load(tick, memory)
+    first_row = -(-tick // traced.model.settings.record_every)
+    interpreter.record_into(np.empty((3, len(columns.labels))), first_row)
+    again = interpreter.advance(fault.tick + fault.recorded, last=not fault.recorded)
+    return dataclasses.replace(fault, origin=again.origin) if again else fault

@@ -1,0 +1,41 @@
+"""Follows NaN or infinity upstream, to the block where it arose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..frontend.model import Instance
+from ..frontend.traced_model import TracedModel
+from ..model.signals import Port, Wire
+from .runner import Memory
+
+_DIVERGED = 1e100
+"""With a state this large, a loop is unstable, and which of its signals overflows is chance."""
+
+
+def find_origin(
+    traced: TracedModel, signals: Mapping[Port, np.ndarray], wires: list[Wire], memory: Memory
+) -> str:
+    """The block behind `wires` whose output is not finite although its inputs are, if any."""
+    if any((np.isfinite(value) & (abs(value) > _DIVERGED)).any() for value in memory.values()):
+        return ""
+    origin = ""
+    while wire := _first_not_finite(wires, signals):
+        origin, feeds = wire.port.block, traced.feeds(wire.port)
+        wires = [w for w in wires_of(traced.model.instances[origin]) if w.port in feeds]
+    return origin
+
+
+def _first_not_finite(wires: list[Wire], signals: Mapping[Port, np.ndarray]) -> Wire | None:
+    """NaN comes before infinity, which may be meant, as a limit."""
+    values = [(wire, wire.pick(signals[wire.port])) for wire in wires]
+    found = (wire for test in (np.isnan, np.isinf) for wire, value in values if test(value).any())
+    return next(found, None)
+
+
+def wires_of(instance: Instance) -> list[Wire]:
+    """A `condition` comes first: while it is NaN, its branches do not count."""
+    ports = sorted(instance.wires, key=lambda port: port != "condition")
+    return [wire for port in ports if (wire := instance.wires[port])]

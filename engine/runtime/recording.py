@@ -1,0 +1,66 @@
+"""The memory for the recorded rows of a run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..errors import DiagramError
+from ..model.settings import Settings
+
+_ALWAYS_FITS = 1 << 26
+
+
+def allocate(*shape: int, remedy: str = "") -> np.ndarray:
+    """Memory for recorded values, if the machine has it."""
+    needed = 8 * int(np.prod(shape, dtype=object))
+    if needed > _ALWAYS_FITS:
+        import psutil
+
+        available = psutil.virtual_memory().available
+        if needed > 0.8 * available:
+            other = f", or use {remedy}" if remedy else ""
+            raise DiagramError(
+                f"the recording needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} "
+                f"GB is free. Record fewer signals, set record_every, or lower stop{other}",
+                "record",
+            )
+    return np.empty(shape)
+
+
+class Rows:
+    """The rows of one run. Row n is tick n × record_every, or the last tick before that."""
+
+    def __init__(self, settings: Settings, width: int, start: int) -> None:
+        self.settings = settings
+        self.buffer = np.empty((0, width))
+        self.first = self._number(start)
+        """The number of the row at the start of the buffer."""
+        self.room = -1
+        """The last tick that may be written. After lending, none may be until `reserve`."""
+        self._lent = False
+
+    def _number(self, tick: int) -> int:
+        return -(-tick // self.settings.record_every)
+
+    def reserve(self, tick: int) -> None:
+        needed, (held, width) = self._number(tick) + 1 - self.first, self.buffer.shape
+        if needed > held or self._lent:
+            whole_run = self._number(self.settings.last_tick) + 1 - self.first
+            roomy = 2 * held if needed > held else held
+            grown = allocate(
+                max(needed, min(roomy, whole_run) if needed <= whole_run else roomy), width
+            )
+            kept = min(held, len(grown))
+            grown[:kept] = self.buffer[:kept]
+            self.buffer, self._lent = grown, False
+        self.room = (self.first + len(self.buffer) - 1) * self.settings.record_every
+
+    def lend(self, tick: int, is_last: bool) -> tuple[int, np.ndarray]:
+        """The first row's number and the rows through a tick. No later step will change them."""
+        end = self._number(tick) if is_last else tick // self.settings.record_every
+        self.room, self._lent = -1, True
+        return self.first, self.buffer[: max(0, end + 1 - self.first)]
+
+    def forget(self, count: int) -> None:
+        self.buffer = self.buffer[count : count + 1]
+        self.first += count
