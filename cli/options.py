@@ -16,6 +16,7 @@ from ..engine.host.files import claim, has_content, protect
 from ..engine.model.block import field_values
 from ..engine.model.diagram import Diagram
 from ..engine.model.formula import map_leaves
+from ..engine.numerics.solvers import SOLVERS
 from ..engine.runtime.tables import RESULT
 
 
@@ -32,7 +33,7 @@ Sets = Annotated[
 Plugins = Annotated[list[Path] | None, option("Load your own block types.", "FILE.py", "--plugin")]
 Stop = Annotated[str | None, option("When the run ends, such as '10 s'.", "TIME")]
 Step = Annotated[str | None, option("The solver's step, such as '1 ms'.", "TIME")]
-Solver = Annotated[str | None, option("euler, heun or rk4.", "NAME")]
+Solver = Annotated[str | None, option(f"One of {', '.join(SOLVERS)}.", "NAME")]
 Seed = Annotated[int | None, option("The seed of all random numbers.", "N")]
 Dtype = Annotated[str, option("The precision; by default float64.", "float64|float32")]
 Record = Annotated[list[str] | None, option("Record a signal, or 'all'.", "SIGNAL")]

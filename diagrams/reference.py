@@ -14,7 +14,7 @@ from ..engine.model.block import Block, Trait, fields_of, is_library, port_names
 from ..engine.model.diagram import Subsystem
 from ..engine.model.fields import REQUIRED, Field
 from ..engine.model.ports import Variadic
-from ..engine.model.settings import SOLVERS
+from ..engine.numerics.solvers import SOLVERS
 from ..engine.tracing.traceable import assemble
 from .loading import FORMAT
 

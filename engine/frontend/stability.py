@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ..model.block import defines
 from ..model.settings import Settings
 from ..model.timing import format_time
+from ..numerics import solvers
 from ..tracing.traceable import assemble
 from .model import Instance
-
-_ORDERS = {"euler": 1, "heun": 2, "rk4": 4}
 
 
 def check_timing(instance: Instance, settings: Settings) -> None:
@@ -28,19 +25,20 @@ def check_timing(instance: Instance, settings: Settings) -> None:
         raise instance.error(error, getattr(error, "key", "")) from None
     # Rounding leaves an undamped pole slightly to either side of the axis.
     stable = poles[poles.real < -1e-9 * np.abs(poles)]
-    order = _ORDERS[settings.solver]
-    growth = _growth(stable * step, order)
+    solver = settings.solver
+    growth = _growth(stable * step, solver)
     if np.any(growth > 1 + 1e-12):
         pole = stable[np.argmax(growth)]
         steps = (digit * 10.0**power for power in range(3, -16, -1) for digit in (5, 2, 1))
-        fitting = next((h for h in steps if np.all(_growth(2 * stable * h, order) <= 1)), 1e-15)
+        fitting = next((h for h in steps if np.all(_growth(2 * stable * h, solver) <= 1)), 1e-15)
         raise instance.error(
-            f"with a step of {format_time(settings.step)}, {settings.solver} would make its stable "
+            f"with a step of {format_time(settings.step)}, {solver} would make its stable "
             f"pole at {pole if pole.imag else pole.real:.4g} rad/s grow. "
             f"A step of {format_time(fitting)} fits"
         )
 
 
-def _growth(z: np.ndarray, order: int) -> np.ndarray:
+def _growth(z: np.ndarray, solver: str) -> np.ndarray:
     """The factor by which one solver step scales the mode with pole z / step."""
-    return np.abs(np.polyval([1 / math.factorial(k) for k in range(order, -1, -1)], z))
+    growth: np.ndarray = np.abs(solvers.step(solver, lambda x, _: z * x, np.ones_like(z), 1.0))
+    return growth

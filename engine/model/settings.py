@@ -10,9 +10,9 @@ from fractions import Fraction
 from typing import Any
 
 from ..errors import DiagramError, Origin, shown, suggest
+from ..numerics.solvers import SOLVERS
 from .timing import count_steps, parse_time, ticks_within
 
-SOLVERS = ("euler", "heun", "rk4")
 DEFAULTS: dict[str, Any] = {
     "description": "",
     "step": None,

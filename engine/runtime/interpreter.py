@@ -19,17 +19,11 @@ from ..model.calls import Call, Calls
 from ..model.context import Context
 from ..model.nan import NotFinite, not_finite
 from ..model.signals import Port, Wire
+from ..numerics import solvers
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .origins import find_origin, wires_of
 from .runner import Fault, Memory
-
-# For each stage: how far into the step it is, and its weight.
-_STAGES = {
-    "euler": [(0.0, 1)],
-    "heun": [(0.0, 1), (1.0, 1)],
-    "rk4": [(0.0, 1), (0.5, 2), (0.5, 2), (1.0, 1)],
-}
 
 
 class _Failure(Exception):
@@ -219,24 +213,37 @@ class Interpreter:
     def _step(self, memory: Memory) -> Memory:
         if not self.flowing:
             return memory
-        step, stages = float(self.settings.step), _STAGES[self.settings.solver]
-        total: dict[tuple[str, str], Any] = dict.fromkeys(self.flowing, 0.0)
-        slopes: Memory = {}
-        for stage, weight in stages:
-            probe = memory | {key: memory[key] + stage * step * k for key, k in slopes.items()}
-            self._outputs(stage, probe, on_tick=False)
-            slopes = {
-                (name, part): slope
-                for name, instance in self.instances.items()
-                if "derivative" in instance.methods and self._enabled(instance)
-                for part, slope in self._call(instance, "derivative", stage, probe).items()
-            }
-            for (name, _), slope in slopes.items():
-                if self._step_origin is None and not np.isfinite(slope).all():
-                    self._step_origin = self._origin(wires_of(self.instances[name]), probe)
-            total |= {key: total[key] + weight * slope for key, slope in slopes.items()}
-        scale = step / sum(weight for _, weight in stages)
-        return memory | {key: memory[key] + scale * total[key] for key in self.flowing}
+        ends = itertools.accumulate((memory[key].size for key in self.flowing), initial=0)
+        spans = dict(
+            zip(self.flowing, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
+        )
+
+        def with_states(x: np.ndarray) -> Memory:
+            return memory | {key: x[span].reshape(memory[key].shape) for key, span in spans.items()}
+
+        def derivative(x: np.ndarray, stage: float) -> np.ndarray:
+            slope = np.zeros_like(x)
+            for key, part in self._slopes(stage, with_states(x)).items():
+                slope[spans[key]] = part.ravel()
+            return slope
+
+        x = np.concatenate([memory[key] for key in self.flowing], axis=None, dtype=float)
+        solver, step = self.settings.solver, float(self.settings.step)
+        return with_states(solvers.step(solver, derivative, x, step))
+
+    def _slopes(self, stage: float, memory: Memory) -> Memory:
+        """The derivatives of the blocks that are enabled."""
+        self._outputs(stage, memory, on_tick=False)
+        slopes = {
+            (name, part): slope
+            for name, instance in self.instances.items()
+            if "derivative" in instance.methods and self._enabled(instance)
+            for part, slope in self._call(instance, "derivative", stage, memory).items()
+        }
+        for (name, _), slope in slopes.items():
+            if self._step_origin is None and not np.isfinite(slope).all():
+                self._step_origin = self._origin(wires_of(self.instances[name]), memory)
+        return slopes
 
     def _check_states(self) -> None:
         origin, self._step_origin = self._step_origin or "", None

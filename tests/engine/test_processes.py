@@ -198,11 +198,11 @@ def test_a_child_runs_though_another_thread_was_importing_for_a_block(tmp_path, 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """A sound cache file of its own, and a list that grows by one with each rebuild."""
-    kernels, builds = jit._kernels(), []
+    kernel, builds = jit._kernel("rk4"), []
     monkeypatch.setattr(jit.platformdirs, "user_cache_path", lambda _: tmp_path)
-    monkeypatch.setattr(jit, "_kernels", jit._kernels.__wrapped__)
-    monkeypatch.setattr(jit, "_build_kernels", lambda: builds.append(1) or kernels)
-    jit._kernels()
+    monkeypatch.setattr(jit, "_kernel", jit._kernel.__wrapped__)
+    monkeypatch.setattr(jit, "_build_kernel", lambda _: builds.append(1) or kernel)
+    jit._kernel("rk4")
     builds.clear()
     return next(tmp_path.iterdir()), builds
 
@@ -216,7 +216,7 @@ def cache(tmp_path, monkeypatch):
         lambda text: b"[" * 100_000,
         lambda text: b"{}",
         lambda text: b"null",
-        lambda text: json.dumps(json.loads(text)["kernels"]).encode(),
+        lambda text: json.dumps(json.loads(text)["kernel"]).encode(),
         lambda text: text.replace(b"define", b"defile"),
         lambda text: text.replace(b"5.000000e-01", b"4.000000e-01"),
     ],
@@ -229,11 +229,20 @@ def test_a_damaged_kernel_cache_is_rebuilt(cache, damage):
     assert (builds, file.read_bytes()) == ([1], sound)
 
 
+def test_a_changed_solver_gets_a_new_kernel(cache, monkeypatch, tmp_path):
+    _, builds = cache
+    script, solvers = jit._KERNEL_SOURCES
+    (changed := tmp_path / "solvers.py").write_text(solvers.read_text() + "\n")
+    monkeypatch.setattr(jit, "_KERNEL_SOURCES", (script, changed))
+    jit._kernel("rk4")
+    assert builds == [1]
+
+
 def test_a_broken_numba_is_named(monkeypatch):
     failed = subprocess.CompletedProcess([], 1, "", "Traceback\nImportError: numba needs NumPy\n")
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
     with pytest.raises(bl.DiagramError, match=r"\(ImportError: numba needs NumPy\).*pip check"):
-        jit._build_kernels()
+        jit._build_kernel("rk4")
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -15,7 +15,8 @@ from ..schedule import ALWAYS, Guard
 from .emit import UnitWriter
 from .precision import Precision
 from .ranges import refuse_out_of_range
-from .text import Dialect, Lines, initializer, number
+from .solver import write_step
+from .text import Dialect, Lines, initializer
 
 RUN_FIELDS = ("unsigned long long tick;", "double seed;", "int fault;", "long position;")
 """The members of the type `run`, which the target defines. So it does `real`."""
@@ -28,25 +29,6 @@ _EXTRA = {
     "derivative": ("real *dx", "double stage"),
 }
 _INLINED_NODES = 5000
-_TWICE = "total[i] += 2 * slope[i]; "
-# As in `kernel.py`: the stages, and then what the step adds to the state. A stage is its share of
-# the step, the state that it reads, the slope that it writes, and the sums after it.
-_SOLVERS = {
-    "euler": ([(0.0, "x", "slope", "")], "{h} * slope[i]"),
-    "heun": (
-        [(0.0, "x", "total", "probe[i] = x[i] + {h} * total[i];"), (1.0, "probe", "slope", "")],
-        "{half} * (total[i] + slope[i])",
-    ),
-    "rk4": (
-        [
-            (0.0, "x", "total", "probe[i] = x[i] + {half} * total[i];"),
-            (0.5, "probe", "slope", _TWICE + "probe[i] = x[i] + {half} * slope[i];"),
-            (0.5, "probe", "slope", _TWICE + "probe[i] = x[i] + {h} * slope[i];"),
-            (1.0, "probe", "slope", ""),
-        ],
-        "{sixth} * (total[i] + slope[i])",
-    ),
-}
 
 
 def used_nodes(plan: Plan) -> list[int]:
@@ -142,28 +124,8 @@ def _advance(code: Lines, plan: Plan) -> None:
     else:
         code.add("update(r, m, x);")
     if size:
-        _solve(code, plan, rest)
+        write_step(code, plan.program.settings, size, rest)
     code.add("if (!r->fault) r->tick++;")
-
-
-def _solve(code: Lines, plan: Plan, rest: str) -> None:
-    settings, size = plan.program.settings, plan.sizes["x"]
-    (stages, increment), step = _SOLVERS[settings.solver], float(settings.step)
-    shares = {"h": step, "half": step / 2, "sixth": step / 6}
-    numbers = {name: number(value, code.dialect.single) for name, value in shares.items()}
-    work = sorted({name for stage in stages for name in stage[1:3]} - {"x"})
-    code.add(f"real {', '.join(f'{name}[{size}]' for name in work)};")
-    for share, state, slope, sums in stages:
-        code.add(f"derivative(r, m, {state}, {slope}, {share});")
-        if sums:
-            code.each(size, sums.format(**numbers))
-    increment = increment.format(**numbers)
-    with code.loop(size):
-        if rest:
-            code.add(f"const real increment = {increment} + {rest}, sum = x[i] + increment;")
-            code.add(f"{rest} = increment - (sum - x[i]);", "x[i] = sum;")
-        else:
-            code.add(f"x[i] += {increment};")
 
 
 def _draw(code: Lines, static: str) -> None:

@@ -14,6 +14,7 @@ from ...frontend.program import Check, Program
 from ...ir.ops import Op, Place
 from ...model.calls import Calls
 from ...model.nan import not_finite
+from ...numerics.solvers import WORK
 from ...runtime.runner import Fault
 from ..plan import Plan, aligned_zeros
 from . import jit
@@ -85,7 +86,7 @@ class Workspace:
         self.address = ctypes.addressof(self.control)
         self.areas: dict[str, np.ndarray] = {}
         sizes, lanes = executable.plan.sizes, executable.target.lanes
-        for name in codegen.WORK:
+        for name in WORK:
             self.use(name, aligned_zeros(sizes["x"] * lanes))
         for name in ("memory", "x"):
             stride = codegen.stride(executable.plan, executable.target, name)

@@ -22,8 +22,9 @@ import platformdirs
 from ...errors import DiagramError
 from ...host.files import replacing
 from ...host.forks import held_during_fork
+from ...numerics import solvers
 
-_KERNEL_SOURCE = Path(__file__).with_name("kernel.py")
+_KERNEL_SOURCES = Path(__file__).with_name("kernel.py"), Path(solvers.__file__)
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _PASSES = """
     always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg
@@ -55,35 +56,35 @@ def _machine() -> Any:
 
 
 @functools.cache
-def _kernels() -> Any:
-    """By solver, its kernel's name and IR. numba runs once for each version of the source."""
-    sources = _KERNEL_SOURCE.read_bytes() + Path(__file__).read_bytes()
+def _kernel(solver: str) -> Any:
+    """The name and the IR of a solver's kernel. numba runs once for each version of the source."""
+    sources = b"".join(path.read_bytes() for path in (*_KERNEL_SOURCES, Path(__file__)))
     version = sources + f"{llvmlite.__version__} {_host()}".encode()
-    name = f"kernel-{hashlib.sha256(version).hexdigest()[:20]}.json"
+    name = f"kernel-{solver}-{hashlib.sha256(version).hexdigest()[:20]}.json"
     cached = platformdirs.user_cache_path("blockloop") / name
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
         stored = json.loads(cached.read_bytes())
         # Altered IR could crash the process, or give wrong numbers.
-        if stored["checksum"] == _checksum(name, stored["kernels"]):
-            return stored["kernels"]
-    kernels = _build_kernels()
+        if stored["checksum"] == _checksum(name, stored["kernel"]):
+            return stored["kernel"]
+    kernel = _build_kernel(solver)
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         with replacing(cached) as draft:
-            draft.write_text(json.dumps({"checksum": _checksum(name, kernels), "kernels": kernels}))
-    return kernels
+            draft.write_text(json.dumps({"checksum": _checksum(name, kernel), "kernel": kernel}))
+    return kernel
 
 
-def _checksum(name: str, kernels: Any) -> str:
-    return hashlib.sha256(json.dumps([name, kernels]).encode()).hexdigest()
+def _checksum(name: str, kernel: Any) -> str:
+    return hashlib.sha256(json.dumps([name, kernel]).encode()).hexdigest()
 
 
-def _build_kernels() -> Any:
+def _build_kernel(solver: str) -> Any:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
     # Optimising would peel the loop, and with it copy each diagram's code.
     environment["NUMBA_OPT"] = "0"
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, "-P", str(_KERNEL_SOURCE)]
+    command = [sys.executable, "-P", *map(str, _KERNEL_SOURCES), solver]
     done = subprocess.run(command, env=environment, capture_output=True, errors="replace")
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
@@ -95,7 +96,7 @@ def _build_kernels() -> Any:
 
 def kernel_name(solver: str) -> str:
     with _lock:
-        return str(_kernels()[solver][0])
+        return str(_kernel(solver)[0])
 
 
 class MachineCode:
@@ -108,7 +109,7 @@ class MachineCode:
             module = llvm.parse_assembly(source, self._context)
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             if solver:
-                kernel = llvm.parse_assembly(_kernels()[solver][1], self._context)
+                kernel = llvm.parse_assembly(_kernel(solver)[1], self._context)
                 kernel.triple, kernel.data_layout = module.triple, module.data_layout
                 for function in kernel.functions:
                     if not function.is_declaration:

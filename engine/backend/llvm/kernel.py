@@ -1,19 +1,25 @@
-"""The multirate scheduler and the integrators, in numba. They know nothing of any one diagram.
+"""The loop over the ticks, compiled by numba around one solver. It knows nothing of any diagram.
 
-Run as a script, this prints their LLVM IR. `jit` keeps that and links it with each diagram's code,
-which supplies the external functions. So a step has no call left in it, and a run needs no
-`import numba`.
+Run as a script with the path of `numerics/solvers.py` and a solver's name, this prints the LLVM
+IR. `jit` keeps that and links it with each diagram's code, which supplies the external functions.
+So a step has no call left in it, and a run needs no `import numba`.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from typing import Any
+import runpy
+import sys
+from typing import Any, NamedTuple
 
-import llvmlite.binding
+import llvmlite.binding as llvm
+import llvmlite.ir
 import numba
-from numba.types import CPointer, ExternalFunction, float64, int64
+from numba.core import cgutils
+from numba.core.typing import signature
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
+from numba.extending import lower_builtin
+from numba.types import BoundFunction, CPointer, ExternalFunction, float64, int64, none
 
 FRESH, LAST = 1, 2
 _floats = CPointer(float64)
@@ -23,45 +29,43 @@ _run = _floats, _floats, _floats
 # numba has no true void, so those without a result return 0.
 outputs = ExternalFunction("outputs", int64(*_run, _floats, int64, int64))
 update = ExternalFunction("update", int64(*_run, int64))
-derivative = ExternalFunction("derivative", int64(*_run, _floats, int64, float64))
 failed = ExternalFunction("failed", int64(_floats))
-add_scaled = ExternalFunction("add_scaled", int64(_floats, _floats, float64, _floats))
-"""add_scaled(y, a, h, b) is y = a + h b, over a state vector."""
-add_and_tally = ExternalFunction("add_and_tally", int64(_floats, _floats, float64, *[_floats] * 2))
-"""add_and_tally(y, a, h, b, s) is that and s += 2 b, in one pass over memory."""
-add_scaled_sum = ExternalFunction("add_scaled_sum", int64(_floats, float64, _floats, _floats))
-"""add_scaled_sum(y, h, a, b) is y += h (a + b)."""
-
-_inlined: Callable[[Callable[..., None]], Any] = numba.njit(inline="always", error_model="numpy")
 
 
-@_inlined
-def euler(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    _, slope, _ = work
-    derivative(memory, tables, x, slope, tick, 0.0)
-    add_scaled(x, x, h, slope)
+class System(NamedTuple):
+    """Stands for the solvers' `System`. Each method is the external function of that name."""
+
+    memory: Any
+    tables: Any
+    tick: int
 
 
-@_inlined
-def heun(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    probe, slope, total = work
-    derivative(memory, tables, x, total, tick, 0.0)
-    add_scaled(probe, x, h, total)
-    derivative(memory, tables, probe, slope, tick, 1.0)
-    add_scaled_sum(x, h / 2, total, slope)
+_system = numba.types.NamedTuple((_floats, _floats, int64), System)
 
 
-@_inlined
-def rk4(memory: Any, tables: Any, x: Any, work: Any, tick: int, h: float) -> None:
-    probe, slope, total = work
-    derivative(memory, tables, x, total, tick, 0.0)
-    add_scaled(probe, x, h / 2, total)
-    derivative(memory, tables, probe, slope, tick, 0.5)
-    add_and_tally(probe, x, h / 2, slope, total)
-    derivative(memory, tables, probe, slope, tick, 0.5)
-    add_and_tally(probe, x, h, slope, total)
-    derivative(memory, tables, probe, slope, tick, 1.0)
-    add_scaled_sum(x, h / 6, total, slope)
+def _declare_method(name: str) -> None:
+    """Compile `system.name(*args)` as a call of `name(memory, tables, tick, *args)`."""
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = name
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return signature(none, *args, recvr=self.this)
+
+    class Lookup(AttributeTemplate):  # type: ignore[misc]
+        key = _system
+
+        def generic_resolve(self, system: Any, attribute: str) -> Any:
+            return BoundFunction(Typing, system) if attribute == name else None
+
+    def call(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = [*cgutils.unpack_tuple(builder, args[0]), *args[1:]]
+        kind = llvmlite.ir.FunctionType(llvmlite.ir.IntType(64), [value.type for value in values])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+        return context.get_dummy_value()
+
+    infer_getattr(Lookup)
+    lower_builtin(name, _system, numba.types.VarArg(numba.types.Any))(call)
 
 
 def scheduler(solver: Any) -> Any:
@@ -92,28 +96,37 @@ def scheduler(solver: Any) -> Any:
             if tick == until or failed(memory):
                 return tick
             update(memory, tables, x, tick)
-            solver(memory, tables, x, (probe, slope, total), tick, h)
+            solver(System(memory, tables, tick), x, (probe, slope, total), h)
             tick, due, events = tick + 1, 1, 0
 
-    signature = int64(*[_floats] * 7, float64, int64, int64, int64)
-    return numba.cfunc(signature, error_model="numpy")(run)
+    return numba.cfunc(int64(*[_floats] * 7, float64, int64, int64, int64), error_model="numpy")(
+        run
+    )
+
+
+def _tidied(source: str) -> str:
+    """numba's IR without its tuples, which would hide from LLVM where the pointers lead."""
+    module = llvm.parse_assembly(source.replace("noinline", "nounwind"))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    machine = llvm.Target.from_default_triple().create_target_machine()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return str(module)
+
+
+def main(path: str, solver: str) -> None:
+    # Not imported: that would load the whole package.
+    solvers = runpy.run_path(path)
+    methods = [name for name in vars(solvers["System"]) if not name.startswith("_")]
+    for name in methods:
+        _declare_method(name)
+    for name in (outputs.symbol, update.symbol, failed.symbol, *methods):
+        # numba links what it compiles, though nothing runs here.
+        llvm.add_symbol(name, 1)
+    loop = scheduler(numba.njit(inline="always", error_model="numpy")(solvers["SOLVERS"][solver]))
+    print(json.dumps([loop.native_name, _tidied(loop.inspect_llvm())]))
 
 
 if __name__ == "__main__":
-    for external in (
-        outputs,
-        update,
-        derivative,
-        failed,
-        add_scaled,
-        add_and_tally,
-        add_scaled_sum,
-    ):
-        # numba links what it compiles, though nothing runs here.
-        llvmlite.binding.add_symbol(external.symbol, 1)
-    compiled = {solver.__name__: scheduler(solver) for solver in (euler, heun, rk4)}
-    kernels = {
-        name: [function.native_name, function.inspect_llvm().replace("noinline", "nounwind")]
-        for name, function in compiled.items()
-    }
-    print(json.dumps(kernels))
+    main(*sys.argv[1:])

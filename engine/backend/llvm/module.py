@@ -6,19 +6,18 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from ...ir.graph import LARGE, Node
 from ...ir.ops import MATH, Op
 from ...model.timing import Clock
+from ...numerics.solvers import WORK
 from ..plan import FAULT_CODE, Function, Plan
 from ..schedule import ALWAYS, Guard
 from .builder import Code, Module, Value
 from .emit import Target, UnitWriter
+from .sums import SYSTEM, write_sums
 
-WORK = ("probe", "slope", "total")
-"""The solver's scratch, each as large as the state."""
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
 """The integers and addresses behind the one pointer that an entry point takes."""
@@ -29,18 +28,12 @@ _SIGNATURES = {
     "probe": _SHARED | {"row": "ptr", "tick": "i64"},
     "outputs": _SHARED | {"rows": "ptr", "tick": "i64", "events": "i64"},
     "update": _SHARED | {"tick": "i64"},
-    "derivative": _SHARED | {"dx": "ptr", "tick": "i64", "stage": "double"},
+    "derivative": SYSTEM | {"dx": "ptr"} | _SHARED | {"stage": "double"},
 }
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
 _INLINED_MATH = 24
 _MOST_COPIED = 200
-_SUMS: dict[str, tuple[str, Callable[..., dict[str, Value]]]] = {
-    "add_scaled": ("yahb", lambda y, a, h, b: {"y": h.fma(b, a)}),
-    "add_and_tally": ("yahbs", lambda y, a, h, b, s: {"y": h.fma(b, a), "s": b.fma(2.0, s)}),
-    "add_scaled_sum": ("yhab", lambda y, h, a, b: {"y": h.fma(a + b, y)}),
-}
-"""For each of the kernel's sums of vectors: its parameters, and what it writes to which."""
 
 
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
@@ -55,7 +48,7 @@ def run_module(plan: Plan, target: Target, kernel: str) -> str:
     with _each_group(code, control, plan, target) as group:
         code.call("@start", "i64", 1, *(group[name] for name in _SHARED))
     code.finish(linkage="")
-    _vector_sums(module, plan, target)
+    write_sums(module, plan, target, unrolled=_in_registers(plan))
     _advance(module, plan, target, kernel)
     return str(module)
 
@@ -117,27 +110,6 @@ def _in_registers(plan: Plan) -> bool:
     units = plan.functions["derivative"].units
     has_loops = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
     return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
-
-
-def _vector_sums(module: Module, plan: Plan, target: Target) -> None:
-    for name, (order, formula) in _SUMS.items():
-        code = Code(module, name, {key: "double" if key == "h" else "ptr" for key in order})
-
-        def body(first: Value | int, count: int, code: Code = code, formula: Any = formula) -> None:
-            width, start = count * target.lanes, first * target.lanes
-            terms = (
-                value.splat(width) if value.kind == "double" else value.at(start).load(width)
-                for value in map(code.parameter, code.parameters)
-            )
-            for key, value in formula(*terms).items():
-                code.parameter(key).at(start).store(value)
-
-        if _in_registers(plan):
-            for state in range(plan.sizes["x"]):
-                body(state, 1)
-        else:
-            code.sweep(plan.sizes["x"], target.stride, body)
-        code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
 
 
 def _local_areas(plan: Plan, lanes: int) -> list[str]:

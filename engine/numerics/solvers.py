@@ -1,0 +1,86 @@
+"""The solvers. Each moves the state `x` on by one step `h`, in place.
+
+This is their only source. The interpreter calls them with arrays, numba compiles them for the
+CPU, and the C back end runs them on placeholders. So a solver touches vectors only through the
+methods of `System`, and this file imports nothing of the package.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Vector = Any
+"""As long as the state: an array, a pointer or a placeholder."""
+Derivative = Callable[[Vector, float], Vector]
+"""The slope at a state and a stage, which is how far into the step that is, from 0 to 1."""
+WORK = ("probe", "slope", "total")
+"""The scratch vectors: a stage's state, its slope, and a weighted sum of the slopes so far."""
+
+
+class System:
+    """x' = f(x, stage), and the sums of its vectors. Each sum is one pass over memory."""
+
+    def __init__(self, f: Derivative) -> None:
+        self.f = f
+
+    def derivative(self, k: Vector, x: Vector, stage: float) -> None:
+        k[:] = self.f(x, stage)
+
+    def predict(self, probe: Vector, x: Vector, h: float, k: Vector) -> None:
+        probe[:] = x + h * k
+
+    def predict_and_tally(
+        self, probe: Vector, x: Vector, h: float, k: Vector, total: Vector, weight: float
+    ) -> None:
+        probe[:] = x + h * k
+        total += weight * k
+
+    def increment(self, x: Vector, h: float, k: Vector) -> None:
+        x += h * k
+
+    def increment_by_total(
+        self, x: Vector, h: float, k: Vector, total: Vector, weight: float
+    ) -> None:
+        x += h * (total + weight * k)
+
+
+def euler(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
+    """x += h k1"""
+    _, slope, _ = work
+    system.derivative(slope, x, 0.0)
+    system.increment(x, h, slope)
+
+
+def heun(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
+    """x += h (k1 + k2) / 2"""
+    probe, slope, total = work
+    system.derivative(total, x, 0.0)
+    system.predict(probe, x, h, total)
+    system.derivative(slope, probe, 1.0)
+    system.increment_by_total(x, h / 2, slope, total, 1.0)
+
+
+def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
+    """x += h (k1 + 2 k2 + 2 k3 + k4) / 6"""
+    probe, slope, total = work
+    system.derivative(total, x, 0.0)
+    system.predict(probe, x, h / 2, total)
+    system.derivative(slope, probe, 0.5)
+    system.predict_and_tally(probe, x, h / 2, slope, total, 2.0)
+    system.derivative(slope, probe, 0.5)
+    system.predict_and_tally(probe, x, h, slope, total, 2.0)
+    system.derivative(slope, probe, 1.0)
+    system.increment_by_total(x, h / 6, slope, total, 1.0)
+
+
+SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk4)}
+
+
+def step(solver: str, f: Derivative, x: np.ndarray, h: float) -> np.ndarray:
+    """The state one step after `x`, computed with NumPy."""
+    following = x.copy()
+    SOLVERS[solver](System(f), following, [np.empty_like(x) for _ in WORK], h)
+    return following
