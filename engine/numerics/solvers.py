@@ -63,6 +63,17 @@ def heun(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     system.increment_by_total(x, h / 2, slope, total, 1.0)
 
 
+def rk3(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
+    """Bogacki and Shampine's x += h (2 k1 + 3 k2 + 4 k3) / 9"""
+    probe, slope, total = work
+    system.derivative(total, x, 0.0)
+    system.predict(probe, x, h / 2, total)
+    system.derivative(slope, probe, 0.5)
+    system.predict_and_tally(probe, x, 3 * h / 4, slope, total, 1.5)
+    system.derivative(slope, probe, 0.75)
+    system.increment_by_total(x, 2 * h / 9, slope, total, 2.0)
+
+
 def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     """x += h (k1 + 2 k2 + 2 k3 + k4) / 6"""
     probe, slope, total = work
@@ -76,7 +87,7 @@ def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     system.increment_by_total(x, h / 6, slope, total, 1.0)
 
 
-SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk4)}
+SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk3, rk4)}
 
 
 def step(solver: str, f: Derivative, x: np.ndarray, h: float) -> np.ndarray:

@@ -134,7 +134,7 @@ def diagrams(draw):
     count = draw(st.integers(2, 9))
     d = diagram(0.01, 0.15, s0=b.Sine(frequency=3), s1=b.Noise(sample_time=0.04))
     d.parameter("k", 0.7)
-    d.solver = draw(st.sampled_from(["euler", "heun", "rk4"]))
+    d.solver = draw(st.sampled_from(["euler", "heun", "rk3", "rk4"]))
     for i in range(2, count + 2):
         earlier, anywhere = (st.integers(0, end).map("s{}".format) for end in (i - 1, count + 1))
         number, rate = draw(NUMBERS), draw(RATES)

@@ -173,7 +173,7 @@ def test_noise_is_drawn_once_a_tick_and_belongs_to_its_block():
     assert not np.array_equal(bl.simulate(d, seed=1)["n"], alone["n"])
 
 
-@pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("heun", 2), ("rk4", 4)])
+@pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("heun", 2), ("rk3", 3), ("rk4", 4)])
 def test_each_solver_has_its_order(solver, order):
     def error(step):
         d = diagram(step, 2, rate=(b.Expression("cos(t) * x"), "x"), x=(b.Integrator(1), "rate"))
