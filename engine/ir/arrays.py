@@ -139,6 +139,40 @@ def put(graph: Graph, target: Refs, indices: Refs, values: Refs) -> Refs:
     return run_of(graph.add(node), target.size).reshape(target.shape)
 
 
+def slice_at(graph: Graph, source: Refs, start: Ref, size: int) -> Refs:
+    """`source.flat[start : start + size]`, with the start clamped."""
+    if (first := _known_start(graph, start, source.size - size)) is not None:
+        return source.ravel()[first : first + size]
+    if size == 1:
+        return take(graph, source, np.array([start]))
+    node = Node(Op.SLICE, (pack(graph, source), start), size, (source.size, 1))
+    return run_of(graph.add(node), size)
+
+
+def splice(graph: Graph, target: Refs, start: Ref, values: Refs) -> Refs:
+    """A copy of `target` with `values` from the flat position `start` on, which is clamped."""
+    if (first := _known_start(graph, start, target.size - values.size)) is not None:
+        written = target.flatten()
+        written[first : first + values.size] = values.ravel()
+        return written.reshape(target.shape)
+    if values.size == 1:
+        return put(graph, target, np.array(start), values)
+    args = pack(graph, target), start, pack(graph, values)
+    node = Node(Op.SPLICE, args, target.size, (target.size, 1, values.size))
+    return run_of(graph.add(node), target.size).reshape(target.shape)
+
+
+def _known_start(graph: Graph, start: Ref, last: int) -> int | None:
+    value = graph.value(start) if last else 0.0
+    return None if value is None else int(np.clip(np.nan_to_num(value), 0, last))
+
+
+def empty(graph: Graph, shape: tuple[int, ...]) -> Refs:
+    """An array for a loop to fill."""
+    size = int(np.prod(shape))
+    return run_of(graph.add(Node(Op.EMPTY, size=size)), size).reshape(shape)
+
+
 def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     """The product of two matrices. Terms with a constant zero are left out."""
     (rows, inner), columns = a.shape, b.shape[1]

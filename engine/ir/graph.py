@@ -7,8 +7,9 @@ merged, and a node always comes after its operands. `ops` lists the operations.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,13 @@ ZERO, ONE = 0, 1 << SHIFT
 LARGE = 32
 """From this many elements on, an operation stays a loop over memory."""
 MAX_NODES = 5_000_000
+
+
+class Run(NamedTuple):
+    """Consecutive elements of one node."""
+
+    start: Ref
+    size: int
 
 
 class Node(NamedTuple):
@@ -57,21 +65,53 @@ class Graph:
         self.nodes: list[Node] = []
         self.constants: dict[Ref, float] = {}
         self.tables: dict[int, npt.NDArray[np.float64]] = {}
-        self._known: dict[Node, Ref] = {}
+        self.open_bodies = 0
+        """How many bodies of functions are being built in it, one inside the other."""
+        self._leaves: dict[Node, Ref] = {}
+        self._operations: dict[Node, Ref] = {}
         # Where NumPy pads an array of refs with 0, it pads with the number zero.
         self.constant(0.0)
         self.constant(1.0)
 
     def add(self, node: Node) -> Ref:
-        ref = self._known.get(node)
+        known = self._operations if node.args else self._leaves
+        ref = known.get(node)
         if ref is None:
             if len(self.nodes) == MAX_NODES:
                 raise ValueError(
                     f"the diagram needs over {MAX_NODES:,} operations. Replace Python loops "
                     "over elements by operations on whole arrays"
                 )
-            ref = self._known[node] = len(self.nodes) << SHIFT
+            ref = known[node] = len(self.nodes) << SHIFT
             self.nodes.append(node)
+        return ref
+
+    def copy(self) -> Graph:
+        """The same nodes under the same refs, for a pass to add its own to."""
+        twin = Graph()
+        twin.nodes = self.nodes.copy()
+        twin.constants, twin.tables = self.constants.copy(), self.tables.copy()
+        twin._leaves, twin._operations = self._leaves.copy(), self._operations.copy()
+        return twin
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a while, merge no operation with one from before or after."""
+        outer, self._operations = self._operations, {}
+        try:
+            yield
+        finally:
+            self._operations = outer
+
+    def adopt(self, source: Graph, index: int) -> Ref:
+        """A leaf of another graph, or of this one."""
+        if source is self:
+            return index << SHIFT
+        ref = self.add(source.nodes[index])
+        if index in source.tables:
+            self.tables[ref >> SHIFT] = source.tables[index]
+        elif index << SHIFT in source.constants:
+            self.constants[ref] = source.constants[index << SHIFT]
         return ref
 
     def node(self, ref: Ref) -> Node:

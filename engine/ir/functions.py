@@ -1,0 +1,149 @@
+"""Functions, and the payloads of the three operations that own them: CALL, COND and WHILE.
+
+A function has a graph of its own, whose only live leaves are its arguments. So it reads the graph
+around it through the operands of its node alone, and a pass may treat that node like any other.
+`control` builds these nodes, and `rewrite.inline` opens a function up again.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from .graph import ELEMENT, SHIFT, Graph, Node, Run
+from .ops import Control, Kind, Op
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Two that compute the same are equal, so that their nodes are merged."""
+
+    graph: Graph
+    arguments: tuple[Run, ...]
+    results: tuple[Run, ...]
+
+    @functools.cached_property
+    def order(self) -> list[int]:
+        """The nodes that the results need."""
+        return self.graph.ancestors(start >> SHIFT for start, _ in self.results)
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return digest_of(self.graph, (*self.arguments, *self.results))
+
+    @functools.cached_property
+    def calls_python(self) -> bool:
+        return any(node.op is Op.PYTHON for node in walk(self.graph, self.order))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"<function {self.digest.hex()}>"
+
+
+@dataclass(frozen=True)
+class Call(Control):
+    """The operands are the function's arguments."""
+
+    function: Function
+    name: str
+
+    @property
+    def functions(self) -> tuple[Function, ...]:
+        return (self.function,)
+
+
+@dataclass(frozen=True)
+class Cond(Control):
+    """The first operand is the condition. Both functions take the others."""
+
+    if_true: Function
+    if_false: Function
+
+    @property
+    def functions(self) -> tuple[Function, ...]:
+        return self.if_true, self.if_false
+
+
+@dataclass(frozen=True)
+class While(Control):
+    """The body takes the number of the pass, from 0, and then the operands.
+
+    Its results replace the first operands, which are *carried*. The first of those is the
+    condition: the body runs while that holds, and at most `limit` times. The node's results are
+    the last carried values, so a condition that still holds tells that the limit was reached.
+    """
+
+    body: Function
+    limit: int
+
+    @property
+    def functions(self) -> tuple[Function, ...]:
+        return (self.body,)
+
+    @property
+    def carried(self) -> int:
+        return len(self.body.results)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the body leaves the condition as it is."""
+        return self.body.results[0] == self.body.arguments[1]
+
+
+def result_sizes(node: Node) -> list[int]:
+    """Those of a control operation."""
+    return [size for _, size in node.payload.functions[0].results]
+
+
+def walk(graph: Graph, indices: Iterable[int]) -> Iterator[Node]:
+    """Some nodes, and all those in the functions that they own."""
+    for index in indices:
+        node = graph.nodes[index]
+        yield node
+        if node.op.kind is Kind.CONTROL:
+            for function in node.payload.functions:
+                yield from walk(function.graph, function.order)
+
+
+def calls_python(node: Node) -> bool:
+    if node.op.kind is Kind.CONTROL:
+        return any(function.calls_python for function in node.payload.functions)
+    return node.op is Op.PYTHON
+
+
+def most_passes(nodes: Iterable[Node]) -> int:
+    """How often the innermost body of any loop among `nodes` can run. 1 if there is no loop."""
+    most = 1
+    for node in nodes:
+        if node.op.kind is Kind.CONTROL:
+            inner = max(most_passes(function.graph.nodes) for function in node.payload.functions)
+            most = max(most, inner * node.payload.limit if node.op is Op.WHILE else inner)
+    return most
+
+
+def digest_of(graph: Graph, runs: Sequence[Run], portable: bool = False) -> bytes:
+    """What is equal for values that are computed alike, in whichever graph and order.
+
+    A `portable` one leaves out the numbers of calls into Python, which each compile counts anew.
+    """
+    digests: dict[int, bytes] = {}
+
+    def of(head: object, operands: Iterable[tuple[int, int]]) -> bytes:
+        parts = [(digests[ref >> SHIFT], ref & ELEMENT, size) for ref, size in operands]
+        return hashlib.blake2b(repr((head, parts)).encode(), digest_size=16).digest()
+
+    for index in graph.ancestors(start >> SHIFT for start, _ in runs):
+        node = graph.nodes[index]
+        payload = node.payload
+        if portable and calls_python(node):
+            functions = () if node.op is Op.PYTHON else payload.functions
+            payload = [digest_of(each.graph, each.results, portable) for each in functions]
+        digests[index] = of((node.op, node.size, payload), node.operands())
+    return of("results", runs)
