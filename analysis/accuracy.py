@@ -20,7 +20,7 @@ def step_errors(
     rates = {
         f"{name}.{key}": settings.time(ticks)
         for name, instance in simulation.model.instances.items()
-        if instance.inherited and "$" not in name
+        if instance.inherited and not instance.is_implicit
         for key, ticks in zip(("sample_time", "sample_offset"), instance.clock, strict=True)
     }
     halved = {"step": settings.step / 2, "record_every": settings.record_every * settings.step}

@@ -45,7 +45,7 @@ class Batch:
     def reset(self, seed: int | None = None) -> None:
         """Go back to time 0, keeping what was set. A `seed` draws the runs anew."""
         self._seed = self._seed if seed is None else seed
-        drawn = monte_carlo(self._ensemble.model, self.runs, self._seed)
+        drawn = monte_carlo(self._ensemble.model.definitions, self.runs, self._seed)
         self._check(drawn.values)
         self.cases = Cases(drawn.values | self._set, drawn.seeds)
         self._lanes = self._ensemble.lanes(self.cases)
@@ -53,7 +53,7 @@ class Batch:
 
     def _check(self, values: Mapping[str, np.ndarray]) -> None:
         for name in values:
-            self._ensemble.tuner.refuse_if_structural(name)
+            self._ensemble.parameters.refuse_if_structural(name)
         for run, error in self._ensemble.refusals(values, False).items():
             raise DiagramError(f"run {run}: {error}", error.key, error.blocks)
 
@@ -63,8 +63,8 @@ class Batch:
 
     def set(self, name: str, values: Any) -> None:
         """Change an Input block or a parameter: to one value for all runs, or to one for each."""
-        tuner = self._ensemble.tuner
-        definition = tuner.model.definitions.get(tuner.full_name(name))
+        table = self._ensemble.parameters
+        definition = table.definition(name)
         if definition is None:
             raise DiagramError(
                 f"'{name}' is no Input block or diagram parameter. "
@@ -76,9 +76,9 @@ class Batch:
             raise DiagramError(
                 f"'{name}' needs numbers of the shape {shape} or {(self.runs, *shape)}"
             )
-        changed = {tuner.full_name(name): given}
-        readers = set(tuner.readers(name))
-        together = {k: v for k, v in self.cases.values.items() if readers & set(tuner.readers(k))}
+        changed = {table.full_name(name): given}
+        readers = set(table.readers(name))
+        together = {k: v for k, v in self.cases.values.items() if readers & set(table.readers(k))}
         self._check(together | changed)
         self._set |= changed
         self.cases = Cases(self.cases.values | changed, self.cases.seeds)

@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.errors import DiagramError, Origin, shown, whole_number
 from ..engine.frontend.model import Model
 from ..engine.model.context import Context
+from ..engine.model.parameters import Definition
 from ..engine.model.settings import read_option
 
 MAX_RUNS = 100_000_000
@@ -91,7 +92,8 @@ def make_cases(model: Model, values: Mapping[str, Any], grid: bool, runs: int | 
     if seeds is not None:
         raise DiagramError("`runs` makes its own seeds. Give either runs or a list of seeds")
     # Each point meets the same draws, so that differences between points are not chance.
-    drawn = monte_carlo(model, runs, model.settings.seed)[np.tile(np.arange(runs), points)]
+    drawn = monte_carlo(model.definitions, runs, model.settings.seed)
+    drawn = drawn[np.tile(np.arange(runs), points)]
     return Cases(
         {k: np.repeat(v, runs, axis=0) for k, v in columns.items()} | drawn.values, drawn.seeds
     )
@@ -108,12 +110,12 @@ def _seeds(given: np.ndarray) -> np.ndarray:
     return given.astype(np.int64)
 
 
-def monte_carlo(model: Model, runs: int, seed: int) -> Cases:
+def monte_carlo(definitions: Mapping[str, Definition], runs: int, seed: int) -> Cases:
     """Draws from each parameter's distribution. Run n is the same however many there are."""
     seeds = np.floor(Context("runs", seed=seed, tick=np.arange(runs)).uniform() * 2**48)
     values = {
         name: _draw(Context(name, "parameter", seed=seeds[:, None]), *item.distribution, item.value)
-        for name, item in model.definitions.items()
+        for name, item in definitions.items()
         if item.distribution
     }
     return Cases(values, seeds.astype(np.int64))

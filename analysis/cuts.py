@@ -93,6 +93,6 @@ def _felt(part: Part, slope: np.ndarray, rows: Mapping[Key, slice]) -> np.ndarra
     while newest.any():
         behind = np.zeros_like(felt)
         for state, _, found in part.probed_dynamics:
-            behind |= found.slope[newest[rows[part.name, state]]].any(axis=0)
+            behind |= found.slope[newest[rows[Key(part.name, state)]]].any(axis=0)
         newest, felt = behind & ~felt, felt | behind
     return felt

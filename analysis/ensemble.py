@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import functools
 import itertools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,22 +11,19 @@ import numpy as np
 
 from ..engine.backend.c.text import Dialect
 from ..engine.backend.llvm.executable import Executable
+from ..engine.compiler import Mode, compile
 from ..engine.errors import DiagramError
-from ..engine.frontend.blocks.template import SEED
-from ..engine.frontend.columns import choose_columns
-from ..engine.frontend.flatten import flatten
 from ..engine.frontend.model import Instance
-from ..engine.frontend.program import link
-from ..engine.frontend.traced_model import TracedModel
-from ..engine.frontend.tuning import Structural, Tuner, validated_values
+from ..engine.frontend.parameter_table import Structural, validated_values
 from ..engine.model.block import defines, fields_of, is_library
 from ..engine.model.calls import Call, Calls
 from ..engine.model.diagram import Diagram
-from ..engine.model.settings import ENDLESS
+from ..engine.model.parameters import SEED, ParameterKey
+from ..engine.model.variables import Memory
 from ..engine.runtime.gpu import Kernel
-from ..engine.runtime.interpreter import with_origin
+from ..engine.runtime.interpreter import Interpreter
 from ..engine.runtime.lanes import Lanes
-from ..engine.runtime.runner import Fault, Memory
+from ..engine.runtime.runner import Fault
 from .cases import Cases
 
 _HOOKS = ("check_parameters", "check_timing", "own_poles", "structural_fields")
@@ -62,27 +56,21 @@ class Ensemble:
     ) -> None:
         self.diagram, self.overrides, self.options = diagram, overrides, options
         self.last_only = last_only
-        self.model = flatten(diagram, overrides, options)
-        if last_only:
-            # Tick 0 has row 0, and every later tick writes over row 1.
-            self.model.settings = dataclasses.replace(self.model.settings, record_every=ENDLESS)
-        self.settings = self.model.settings
         self.cancelled = threading.Event()
         """Once it is set, the runs under way are given up."""
-        self._calls = _CancellableCalls(self.cancelled)
+        mode = Mode.BATCH_OF_LAST_ROWS if last_only else Mode.BATCH
+        calls = _CancellableCalls(self.cancelled)
+        self.compilation = compile(diagram, overrides, options, mode, calls=calls)
+        self.columns, self.parameters = self.compilation.columns, self.compilation.parameters
+        self.model, self.settings = self.parameters.model, self.compilation.model.settings
         self._kernels: dict[Dialect, Kernel] = {}
-        self._traced = TracedModel(self.model, self._calls)
-        if self._calls.guess_shapes(self._traced.tracer.calls):
-            self._traced = TracedModel(self.model, self._calls)
-        self.columns = choose_columns(self._traced, with_scopes=False)
-        self.tuner = Tuner(self.model, overrides)
         self.rows = (
             2 if last_only else -(-self.settings.last_tick // self.settings.record_every) + 1
         )
 
-    @functools.cached_property
+    @property
     def executable(self) -> Executable:
-        return Executable(link(self._traced), self.columns, self._calls, batched=True)
+        return self.compilation.executable
 
     def lanes(self, cases: Cases) -> Lanes:
         """The runs of `cases`, at their start."""
@@ -94,48 +82,47 @@ class Ensemble:
     def kernel(self, dialect: Dialect) -> Kernel:
         """The code for a GPU."""
         if dialect not in self._kernels:
-            self._kernels[dialect] = Kernel(link(self._traced), self.columns, dialect)
+            self._kernels[dialect] = Kernel(self.compilation, dialect)
         return self._kernels[dialect]
 
-    def values(self, cases: Cases) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def values(
+        self, cases: Cases
+    ) -> tuple[dict[ParameterKey, Any], dict[ParameterKey, np.ndarray]]:
         """The parameters that all runs share, and those with a value for each."""
-        return self.tuner.values(), self.varied(cases.values) | {SEED: cases.seeds}
+        return self.parameters.values(), self.varied(cases.values) | {SEED: cases.seeds}
 
-    def varied(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def varied(self, values: Mapping[str, np.ndarray]) -> dict[ParameterKey, np.ndarray]:
         """What the compiled code reads of these values, and of those that validators return."""
         free = self._free(values)
-        varied = dict(free)
+        varied: dict[ParameterKey, np.ndarray] = dict(free.items())
         for instance, own in self._by_reader(free).items():
             if validated_values(instance, instance.block):
                 runs = range(len(next(iter(own.values()))))
-                blocks = (self.tuner.try_out(instance, _one_run(own, run)) for run in runs)
+                blocks = (self.parameters.block_at(instance, _one_run(own, run)) for run in runs)
                 found = [validated_values(instance, block) for block in blocks]
                 varied |= {name: np.array([run[name] for run in found], float) for name in found[0]}
         return varied
 
     def with_origin(self, fault: Fault, case: Cases, tick: int, memory: Memory) -> Fault:
         """The fault of the one run in `case`, with the origin of its NaN."""
-        instances = dict(self.model.instances)
+        blocks = {name: instance.block for name, instance in self.model.instances.items()}
         for instance, own in self._by_reader(self._free(case.values)).items():
-            block = self.tuner.try_out(instance, _one_run(own, 0))
-            instances[instance.name] = dataclasses.replace(instance, block=block)
-        settings = dataclasses.replace(self.settings, seed=int(case.seeds[0]))
-        traced = copy.copy(self._traced)
-        traced.model = dataclasses.replace(self.model, instances=instances, settings=settings)
-        return with_origin(fault, traced, self.columns, self._calls, tick, memory)
+            blocks[instance.name] = self.parameters.block_at(instance, _one_run(own, 0))
+        interpreter = Interpreter(self.compilation, blocks, int(case.seeds[0]))
+        return interpreter.with_origin(fault, tick, memory)
 
     def _by_reader(self, free: dict[str, np.ndarray]) -> dict[Instance, dict[str, np.ndarray]]:
         readers: dict[Instance, dict[str, np.ndarray]] = {}
         for name, column in free.items():
-            for instance in self.tuner.readers(name):
+            for instance in self.parameters.readers(name):
                 readers.setdefault(instance, {})[name] = column
         return readers
 
     def _free(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The values that are not built in, by the parameters' full names."""
-        free = (name for name in values if not self.tuner.is_structural(name))
+        free = (name for name in values if not self.parameters.is_structural(name))
         return {
-            self.tuner.full_name(name): values[name]
+            self.parameters.full_name(name): values[name]
             for name in free
             if values[name].dtype != object
         }
@@ -165,7 +152,7 @@ class Ensemble:
         found = {}
         for run in runs:
             try:
-                self.tuner.try_out(instance, _one_run(values, run))
+                self.parameters.block_at(instance, _one_run(values, run))
             except Structural:
                 raise
             except DiagramError as error:

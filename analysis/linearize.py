@@ -185,7 +185,7 @@ class _Linearization:
             raise DiagramError("an output has no finite derivative here. Choose another point")
         sampled = [*equations.samples, *jumps]
         sampled += [key for key in equations.delayed if self.instances[key[0]].held]
-        if clocks := {self.instances[name].clock for name, _ in sampled}:
+        if clocks := {self.instances[key.block].clock for key in sampled}:
             return self._discrete(flow, observed, jumps, clocks, is_loop)
         return self._continuous(flow, observed)
 
@@ -197,7 +197,7 @@ class _Linearization:
             flow[rows] = _with_drift(found, self.values[rows])
             is_channel[rows], delays[rows] = True, self.evaluation.parts[key[0]].delay
         kept, variables = np.argsort(is_channel, kind="stable"), self._variables()
-        approximated = [name for name, _ in equations.delayed]
+        approximated = [key.block for key in equations.delayed]
         return self._assembled(
             flow, observed, {i: variables[i] for i in kept}, delays[is_channel], None, approximated
         )
@@ -205,9 +205,9 @@ class _Linearization:
     def _require_finite(self) -> None:
         equations = self.equations
         every = equations.samples | equations.rates | equations.updates | equations.delayed
-        for (block, _), found in every.items():
+        for key, found in every.items():
             if not np.isfinite(found.slope).all():
-                raise self.instances[block].error(
+                raise self.instances[key.block].error(
                     "it has no finite derivative here. Choose another point"
                 )
 
@@ -244,7 +244,7 @@ class _Linearization:
         )
 
     def _cuts(self) -> list[str]:
-        stateful = [name for name, _ in (*self.equations.rates, *self.equations.updates)]
+        stateful = [key.block for key in (*self.equations.rates, *self.equations.updates)]
         reached = _reach(self.graph, self.entries if self.inputs else stateful)
         ports = {port for port in self.equations.signals if port.block in reached}
         driven = ports - {wire.port for wire in self.opened if not wire.indices} | self.perturbed
@@ -322,7 +322,7 @@ class _Linearization:
 
     def _labels(self, wires: list[Wire]) -> list[str]:
         return [
-            f"{wire.base}[{element}]" if self.traced.shapes.of[wire.port] else wire.base
+            f"{wire.base}[{element}]" if self.traced.shapes[wire.port] else wire.base
             for wire in wires
             for element in elements_of(self.traced, wire)
         ]

@@ -13,7 +13,6 @@ import numpy as np
 from ..engine.errors import DiagramError
 from ..engine.frontend.model import WHOLE, Instance
 from ..engine.frontend.traced_model import TracedModel
-from ..engine.frontend.tuning import Tuner
 from ..engine.ir.derivatives import Differentiator, Dual, Nudge, constant, joined
 from ..engine.ir.graph import LARGE, Node, Refs
 from ..engine.ir.kinks import generic
@@ -21,14 +20,14 @@ from ..engine.ir.ops import Op
 from ..engine.model.block import Trait, defines
 from ..engine.model.context import Context
 from ..engine.model.diagram import Diagram
+from ..engine.model.parameters import ParameterKey
 from ..engine.model.signals import Port, Wire
-from ..engine.runtime.runner import Memory
+from ..engine.model.variables import Memory, Role, VariableKey
 from ..engine.runtime.simulation import Simulation
 from ..engine.tracing.traceable import assemble
 from .delayed import MAX_STATES
 
-Key = tuple[str, str]
-"""A block and a part of its state, or `held` and one of its outputs."""
+Key = VariableKey
 PAST = "past inputs"
 """The part that stands for a delay line: its inputs, newest first."""
 
@@ -37,7 +36,7 @@ PAST = "past inputs"
 class Point:
     tick: int
     memory: Memory
-    parameters: dict[str, Any]
+    parameters: dict[ParameterKey, Any]
     overshot: Memory = field(default_factory=dict)
     """States as the last step left them, where it pushed them against a limit."""
 
@@ -56,7 +55,7 @@ class Equations:
 
 
 def held_key(block: str, port: str) -> Key:
-    return block, f"held {port}"
+    return Key(block, port, Role.HOLD)
 
 
 def hook_of(instance: Instance, traced: TracedModel, hook: str) -> Any:
@@ -92,10 +91,10 @@ def unknowns_of(traced: TracedModel, blocks: Collection[str], with_holds: bool) 
         if Trait.FLOWS not in instance.kind.traits:
             moving.update(template.methods.get("update", ()))
         if taps is not None and len(taps) > 1:
-            sizes[name, PAST] = (len(taps) - 1) * template.outputs[instance.outputs[0]].size
+            sizes[Key(name, PAST)] = (len(taps) - 1) * template.outputs[instance.outputs[0]].size
         elif taps is None and not is_delay:
             sizes |= {
-                (name, part): int(np.prod(shape))
+                Key(name, part): int(np.prod(shape))
                 for part, shape in template.state.items()
                 if part in moving
             }
@@ -113,7 +112,7 @@ def unknowns_of(traced: TracedModel, blocks: Collection[str], with_holds: bool) 
 def movable_of(traced: TracedModel, rows: Mapping[Key, slice], directions: int) -> np.ndarray:
     """A mask without the sampled states: one may be a flag or a mode, which no nudge may change."""
     movable = np.ones(directions, dtype=bool)
-    for (block, part), place in rows.items():
+    for (block, part, _), place in rows.items():
         if block:
             movable[place] = part in traced.templates[block].methods.get("derivative", ())
     return movable
@@ -133,13 +132,14 @@ def seeds_of(
 
 
 def labels_of(key: Key, size: int) -> list[str]:
-    block, part = key
+    block, part, role = key
+    part = f"held {part}" if role is Role.HOLD else part
     name = block if part == WHOLE else f"{block}.{part}"
     return [name] if size == 1 else [f"{name}[{element}]" for element in range(size)]
 
 
 def elements_of(traced: TracedModel, wire: Wire) -> np.ndarray:
-    return wire.elements(traced.shapes.of[wire.port])
+    return wire.elements(traced.shapes[wire.port])
 
 
 def point_at(
@@ -149,14 +149,14 @@ def point_at(
     simulation = Simulation(diagram, parameters, **options)
     simulation.advance(time)
     traced, snapshot = simulation.traced, simulation.snapshot()
-    point = Point(snapshot.tick, snapshot.memory, Tuner(traced.model, {}).values())
+    point = Point(snapshot.tick, snapshot.memory, simulation.compilation.parameters.values())
     for name, instance in traced.model.instances.items():
         taps = hook_of(instance, traced, "linear_taps")
         if taps is not None or hook_of(instance, traced, "linear_delay"):
             point.memory[held_key(name, instance.outputs[0])] = np.asarray(simulation[name])
         if taps is not None:
             # Any past will do that gives a delay line its present output.
-            point.memory[name, PAST] = np.tile(np.ravel(simulation[name]), len(taps) - 1)
+            point.memory[Key(name, PAST)] = np.tile(np.ravel(simulation[name]), len(taps) - 1)
     evaluation = Evaluation(traced, point, {}, Nudge(np.zeros(0)), holds=True)
     evaluation.run(traced.model.instances)
     before = dict(point.memory)
@@ -252,9 +252,9 @@ class Part:
         if node.op is Op.INPUT:
             value = self._input(name)
         elif node.op is Op.OWN:
-            value = whole.remembered((self.name, name))
+            value = whole.remembered(Key(self.name, name))
         elif node.op is Op.PARAMETER:
-            value = whole.remembered(("", name), whole.point.parameters[name])
+            value = whole.remembered(Key("", name), whole.point.parameters[name])
         else:
             value = constant(
                 {Op.TICK: whole.point.tick, Op.ENABLED: 1}.get(node.op, 0), whole.directions
@@ -262,7 +262,7 @@ class Part:
         value = value[start : start + node.size]
         if not (probed and self.is_probed):
             return value
-        if node.op is not Op.INPUT and (self.name, name) not in whole.seeds:
+        if node.op is not Op.INPUT and Key(self.name, name) not in whole.seeds:
             return constant(value.value, self.directions)
         slope = np.zeros((node.size, self.directions))
         slope[:, : whole.directions] = value.slope
@@ -275,7 +275,7 @@ class Part:
         return Dual(found.value, found.slope[:, : self.whole.directions], found.jumped)
 
     def _past(self, size: int, count: int) -> Dual:
-        return self.whole.remembered((self.name, PAST), np.zeros(size * count))
+        return self.whole.remembered(Key(self.name, PAST), np.zeros(size * count))
 
     def output(self, port: str) -> Dual:
         whole, refs = self.whole, self.template.outputs[port]
@@ -284,7 +284,7 @@ class Part:
         if self.delay or (is_held and key not in whole.seeds):
             return whole.remembered(key)
         if self.instance.latched and not self.is_enabled:
-            value = whole.remembered((self.name, f"last {port}"))
+            value = whole.remembered(Key(self.name, port, Role.LATCH))
         elif self.taps is not None:
             value = self._filtered(self.taps, refs.size)
         elif self.gain is not None:
@@ -308,7 +308,7 @@ class Part:
             if (
                 replaced
                 and node.op is Op.OWN
-                and (key := (self.name, node.payload.name)) in replaced
+                and (key := Key(self.name, node.payload.name)) in replaced
             ):
                 return constant(replaced[key], 0)[node.payload.first :][: node.size]
             return constant(self._leaf(node, probed=False).value, 0)
@@ -337,7 +337,7 @@ class Part:
 
     def housekeeping(self) -> Memory:
         return {
-            (self.name, part): self.evaluate(refs).value.reshape(refs.shape)
+            Key(self.name, part): self.evaluate(refs).value.reshape(refs.shape)
             for part, refs in self._housekeeping_updates.items()
         }
 
@@ -345,7 +345,7 @@ class Part:
         """The states `before` housekeeping, where it would also put back any further excess."""
         found = {}
         for part, refs in self._housekeeping_updates.items():
-            key = self.name, part
+            key = Key(self.name, part)
             pushed, kept = np.ravel(before[key]), np.ravel(self.whole.point.memory[key])
             if part in self.template.methods.get("derivative", ()) and np.any(pushed != kept):
                 is_pinned = self._values_only(refs, {key: 2 * pushed - kept}) == kept
@@ -361,13 +361,15 @@ class Part:
             found[key] = self._spread_input(len(value.value)) if self.is_enabled else value
         if not self.is_enabled:
             return
-        if self.taps is not None and (self.name, PAST) in seeds:
-            past = seeds[self.name, PAST]
+        if self.taps is not None and Key(self.name, PAST) in seeds:
+            past = seeds[Key(self.name, PAST)]
             size = len(past.value) // (len(self.taps) - 1)
-            equations.updates[self.name, PAST] = joined([self._spread_input(size), past[:-size]])
+            equations.updates[Key(self.name, PAST)] = joined(
+                [self._spread_input(size), past[:-size]]
+            )
         for method, found in (("derivative", equations.rates), ("update", equations.updates)):
             for part, refs in self.template.methods.get(method, {}).items():
-                if (key := (self.name, part)) not in seeds:
+                if (key := Key(self.name, part)) not in seeds:
                     continue
                 probed = self.evaluate(refs)
                 if method == "update" and part in self._housekeeping_updates and whole.holds:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..engine.backend.c.text import Dialect
+from ..engine.compiler import compile
 from ..engine.errors import DiagramError, Interrupted, shown, whole_number
-from ..engine.frontend.flatten import flatten
-from ..engine.frontend.tuning import Structural
+from ..engine.frontend.parameter_table import Structural
 from ..engine.model.diagram import Diagram
 from ..engine.model.settings import ENDLESS
 from ..engine.runtime.gpu import find_cupy
@@ -97,9 +97,8 @@ class Sweeper:
             raise DiagramError(f"'{name}' is both swept and set. Give it once", name)
         is_seed = {"seed"} - getattr(self.diagram, "parameters", {}).keys()
         first = {k: column(k, v)[:1].tolist()[0] for k, v in values.items() if k not in is_seed}
-        return make_cases(
-            flatten(self.diagram, self.parameters | first, self.options), values, grid, runs
-        )
+        model = compile(self.diagram, self.parameters | first, self.options).model
+        return make_cases(model, values, grid, runs)
 
     def run(self, cases: Cases, progress: Progress | None = None, lenient: bool = False) -> Runs:
         """With `lenient`, values that a block refuses fail their run, not the sweep."""
@@ -204,12 +203,12 @@ class Sweeper:
                 if not lenient:
                     return None, refused
         if ensemble:
-            self._structural |= set(filter(ensemble.tuner.is_structural, cases.values))
+            self._structural |= set(filter(ensemble.parameters.is_structural, cases.values))
             try:
                 own = cases.values if len(runs) == len(cases) else cases[runs].values
                 refused |= {int(runs[i]): e for i, e in ensemble.refusals(own, lenient).items()}
             except Structural as error:
-                readers = ensemble.tuner.readers
+                readers = ensemble.parameters.readers
                 self._structural |= {
                     n for n in cases.values if set(readers(n)) & set(readers(error.key))
                 }

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.compiler import compile
 from ..engine.errors import DiagramError, shown, suggest
-from ..engine.frontend.flatten import flatten
+from ..engine.frontend.parameter_table import ParameterTable
 from ..engine.frontend.traced_model import TracedModel
-from ..engine.frontend.tuning import Tuner
 from ..engine.ir.derivatives import Dual, Nudge, constant, joined
 from ..engine.model.diagram import Diagram
 from ..engine.model.fields import to_array
@@ -47,7 +47,7 @@ class Equilibrium:
 
     def __getitem__(self, signal: str) -> Any:
         wire = self.traced.wire(signal)
-        return wire.pick(self.signals[wire.port].reshape(self.traced.shapes.of[wire.port]))[()]
+        return wire.pick(self.signals[wire.port].reshape(self.traced.shapes[wire.port]))[()]
 
     def under(
         self, diagram: Diagram, parameters: Mapping[str, Any], options: Mapping[str, Any]
@@ -80,7 +80,7 @@ def trim(
     import scipy.optimize
 
     given, targets = dict(parameters or {}), targets or {}
-    tuner = Tuner(flatten(diagram, given, options), given)
+    tuner = ParameterTable(compile(diagram, given, options).model)
     if free is None:
         free = [
             name for name, e in diagram.entries.items() if isinstance(e.block, Input) and targets
@@ -114,7 +114,7 @@ class _Problem:
         ignore: Sequence[str],
     ) -> None:
         self.traced, self.point = traced, point
-        instances, tuner = traced.model.instances, Tuner(traced.model, {})
+        instances, tuner = traced.model.instances, ParameterTable(traced.model)
         for name in ignore:
             if name not in instances:
                 hint = suggest(name, instances)
@@ -122,7 +122,7 @@ class _Problem:
         for name in free:
             tuner.refuse_if_structural(name)
             tuner.refuse_if_validated(name)
-        self.free = {name: ("", tuner.full_name(name)) for name in free}
+        self.free = {name: Key("", tuner.full_name(name)) for name in free}
         self.targets = {traced.wire(name): value for name, value in targets.items()}
         blocks = {
             name for name, i in instances.items() if name not in ignore and (i.wires or i.flows)

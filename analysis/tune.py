@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.compiler import compile
 from ..engine.errors import DiagramError, Interrupted, SimulationError, shown
-from ..engine.frontend.flatten import flatten
-from ..engine.frontend.tuning import Tuner
+from ..engine.frontend.parameter_table import ParameterTable
 from ..engine.model.diagram import Diagram
 from ..engine.model.fields import to_array
 from .cases import Cases
@@ -75,10 +75,10 @@ class _Search:
         self, sweeper: Sweeper, bounds: Mapping[str, Any], cost: str, runs: int | None, combine: Any
     ) -> None:
         self.sweeper, self.cost, self.combine = sweeper, cost, combine
-        model = flatten(sweeper.diagram, sweeper.parameters, sweeper.options)
-        self.seed, tuner = model.settings.seed, Tuner(model, {})
-        self.initial = {name: tuner.value_of(name) for name in bounds}
-        self.counts = set(filter(tuner.is_count, bounds))
+        model = compile(sweeper.diagram, sweeper.parameters, sweeper.options).model
+        self.seed, table = model.settings.seed, ParameterTable(model)
+        self.initial = {name: table.value_of(name) for name in bounds}
+        self.counts = set(filter(table.is_count, bounds))
         limits = {name: _limits(name, bounds[name], self.initial[name]) for name in bounds}
         self.shapes = {name: rows.shape[1:] for name, rows in limits.items()}
         self.low, self.high, start = np.hstack([rows.reshape(3, -1) for rows in limits.values()])

@@ -30,7 +30,7 @@ def check(
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")
     order = dict.fromkeys([*(port.block for port in simulation.traced.order), *model.instances])
-    instances = [model.instances[name] for name in order if "$" not in name]
+    instances = [model.instances[name] for name in order if not model.instances[name].is_implicit]
     rows = [(i.name, type(i.block).__name__, rate_of(model, i)) for i in instances]
     print_table([("Block", "Type", "Rate"), *rows])
     if is_part or simulation.settings.last_tick == ENDLESS:

@@ -85,7 +85,7 @@ def _summarise(simulation: Simulation, result: Result, compiling: float, running
     )
     rates = collections.defaultdict(list)
     for instance in sorted(model.instances.values(), key=lambda i: (i.held, i.clock, i.inherited)):
-        if (instance.held or instance.flows) and "$" not in instance.name:
+        if (instance.held or instance.flows) and not instance.is_implicit:
             rates[rate_of(model, instance)].append(instance.name)
     if rates:
         print()

@@ -21,6 +21,7 @@ from ..ir import arrays
 from ..ir.graph import ELEMENT, LARGE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
 from ..ir.ops import Elements, Op, Place, Span
 from ..model.nan import not_finite
+from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.timing import Clock
 from .roll import Roller
@@ -58,7 +59,7 @@ class Plan:
         self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
         self.causes: list[Check | Place] = []
         """What each fault code means: a failed check, or NaN from that place on."""
-        self.rests: dict[str, np.ndarray] = {}
+        self.rests: dict[ParameterKey, np.ndarray] = {}
         """In float32 C: where memory holds the further digits of parameters that need them."""
         self._tick: dict[int, Demand] = {}
         for refs in program.parameters.values():

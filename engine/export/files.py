@@ -14,19 +14,16 @@ from ..backend.c.functions import RUN_FIELDS, functions, refuse_calls, used_node
 from ..backend.c.ranges import within_range
 from ..backend.c.text import Dialect, Lines, comment, identifiers, initializer, string
 from ..backend.schedule import FRESH
+from ..compiler import Compilation, Mode, compile
 from ..errors import DiagramError, StopRun
-from ..frontend.blocks.template import SEED
-from ..frontend.flatten import flatten
+from ..frontend.part import Selection
 from ..frontend.program import Check
-from ..frontend.traced_model import TracedModel
-from ..frontend.tuning import Tuner, build_in_validated
 from ..host.files import Kind, PathLike, claim, replacing
 from ..ir.graph import nodes_of
 from ..ir.ops import Place
-from ..model.calls import Calls
 from ..model.diagram import Diagram
+from ..model.parameters import SEED
 from ..model.timing import format_time
-from .part import Part, cut
 
 _FUNCTIONS = {
     "defaults": ("void", "{0}_parameters *parameters", "Fill in the diagram's values."),
@@ -92,16 +89,13 @@ def export_c(
     `subsystem` exports only that one, or only a list of blocks. `dtype` is "float64" or "float32".
     `parameters` and `options` are as for `simulate`; `record` chooses the outputs.
     """
-    dialect, overrides = Dialect.of(dtype), dict(parameters or {})
+    dialect = Dialect.of(dtype)
     names = [subsystem] if isinstance(subsystem, str) else list(subsystem)
-    model = flatten(diagram, overrides, options)
-    build_in_validated(model)
-    traced, values = TracedModel(model, Calls()), Tuner(model, overrides).values()
-    part = cut(traced, names, options.get("record") is not None, dialect.single)
-    refuse_calls(part.plan, "which C cannot. Export a subsystem that does not")
+    selection = Selection(names, by_record=options.get("record") is not None)
+    compilation = compile(diagram, parameters, options, Mode.EXPORT, selection=selection)
     usual = names[0] if len(names) == 1 else diagram.path.stem if diagram.path else "diagram"
     name = identifiers([name or usual])[0].rstrip("_")
-    export = _Export(part, name, dialect, values)
+    export = _Export(compilation, name, dialect)
     texts = export.header(diagram.description), export.source()
     folder = Path(out).expanduser()
     try:
@@ -123,19 +117,30 @@ def _fields(items: Sequence[tuple[str, np.ndarray]]) -> list[_Field]:
 
 
 class _Export:
-    def __init__(self, part: Part, name: str, dialect: Dialect, values: Mapping[str, Any]) -> None:
-        self.plan, self.name, self.dialect, self.values = part.plan, name, dialect, values
-        self.functions = functions(part.plan, dialect, values)
-        plan, used = part.plan, set(used_nodes(part.plan))
+    def __init__(self, compilation: Compilation, name: str, dialect: Dialect) -> None:
+        self.name, self.dialect = name, dialect
+        self.plan = plan = compilation.plan(float32=dialect.single)
+        refuse_calls(plan, "which C cannot. Export a subsystem that does not")
+        self.values = compilation.parameters.values()
+        self.functions = functions(plan, dialect, self.values)
+        used = set(used_nodes(plan))
         tunable = [
             (key, plan.offsets(refs))
             for key, refs in plan.program.parameters.items()
-            if (key == SEED or not key.startswith("$")) and not used.isdisjoint(nodes_of(refs))
+            if isinstance(key, str) and not used.isdisjoint(nodes_of(refs))
         ]
         self.parameters = _fields(tunable)
-        self.inputs = _fields([(label, plan.offsets(refs)) for label, refs in part.inputs])
-        self.outputs = _fields(part.outputs)
-        self.unread = {label for label, refs in part.inputs if used.isdisjoint(nodes_of(refs))}
+        part, columns = compilation.part, compilation.columns
+        assert part
+        inputs = [
+            (columns.names.spell(port).removeprefix(part.prefix), refs)
+            for port, refs in part.sensed.items()
+        ]
+        self.inputs = _fields([(label, plan.offsets(refs)) for label, refs in inputs])
+        self.unread = {label for label, refs in inputs if used.isdisjoint(nodes_of(refs))}
+        self.outputs = _fields(
+            [(wire.text.removeprefix(part.prefix), columns.of(wire)) for wire in columns.wires]
+        )
 
     def _signature(self, function: str) -> str:
         returns, parameters, _ = _FUNCTIONS[function]
@@ -155,7 +160,8 @@ class _Export:
     def header(self, description: str) -> str:
         code, name, real = Lines(self.dialect), self.name, self.dialect.real
         sizes, step = self.plan.sizes, self.plan.program.settings.step
-        code.add(*[comment(description)] * bool(description))
+        if description:
+            code.add(comment(description))
         code.add(comment(f"Call {name}_step every {format_time(step)}."))
         code.add(f"#ifndef BLOCKLOOP_{name}_H", f"#define BLOCKLOOP_{name}_H", "")
         code.add("#ifdef __cplusplus", 'extern "C" {', "#endif", "")
@@ -165,12 +171,13 @@ class _Export:
             with code.block("typedef struct", f" {name}_{struct};\n"):
                 for field, label, offsets in fields:
                     shape = "".join(f"[{size}]" for size in offsets.shape)
-                    note = f" {comment(label)}" * (label not in (field, SEED))
+                    note = "" if label in (field, SEED) else f" {comment(label)}"
                     if struct == "inputs" and label in self.unread:
                         note = f" {comment(f'{label}: nothing reads it, so leave it 0')}"
                     is_double = struct == "parameters" and self._is_double(label)
                     code.add(f"{'double' if is_double else real} {field}{shape};{note}")
-                code.add(*["char unused; /* C has no empty struct. */"] * (not fields))
+                if not fields:
+                    code.add("char unused; /* C has no empty struct. */")
         with code.block("typedef struct", f" {name}_run;\n"):
             code.add(*RUN_FIELDS)
         with code.block("typedef struct", f" {name}_state;\n"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,35 +34,28 @@ class Description:
     """Whether a source feeds through to it. If none does, a step at t = 0 cannot make it jump."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Columns:
     """The columns of a recording. Each element of a signal is stored once."""
 
     names: SignalNames
-    wires: list[Wire] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
-    positions: dict[Port, np.ndarray] = field(default_factory=dict)
+    wires: Sequence[Wire]
+    labels: Sequence[str]
+    positions: Mapping[Port, np.ndarray]
     """For each element of an output: its column, or -1."""
-    descriptions: dict[Port, Description] = field(default_factory=dict)
-    scopes: list[Display] = field(default_factory=list)
-
-    def add(self, wire: Wire, shape: tuple[int, ...]) -> None:
-        positions = self.positions.setdefault(wire.port, np.full(shape, -1))
-        elements = wire.elements(shape)
-        for element in elements[positions.flat[elements] < 0].tolist():
-            positions.flat[element] = len(self.labels)
-            index = ",".join(map(str, np.unravel_index(element, shape))) if shape else ""
-            self.labels.append(f"{wire.base}[{index}]" if shape else wire.base)
-        self.wires.append(wire)
+    descriptions: Mapping[Port, Description]
+    scopes: Sequence[Display]
 
     @property
     def signals(self) -> list[str]:
         return list(dict.fromkeys(wire.text for wire in self.wires))
 
     def resolve(self, signal: str) -> Wire:
-        for wire in self.wires if "." in signal else ():
-            if wire.text == signal and "$" in wire.port.block:
-                return wire
+        if "." in signal:
+            # A number that is wired to a scope goes by the name of that input.
+            for wire in self.wires:
+                if wire.text == signal and wire.port.block not in self.names.outputs:
+                    return wire
         try:
             return self.names.resolve(signal)
         except ValueError as error:
@@ -93,41 +86,52 @@ class Columns:
         return next(port for port, columns in self.positions.items() if column in columns)
 
 
-def choose_columns(traced: TracedModel, with_scopes: bool = True) -> Columns:
+def choose_columns(traced: TracedModel, with_scopes: bool) -> Columns:
+    """The signals in `record`, and those of the scopes. With neither, all."""
     model = traced.model
-    record = model.settings.record
-    columns = Columns(model.names)
+    record, scopes = model.settings.record, []
     for instance in model.instances.values():
         if isinstance(instance.block, Recorder) and (with_scopes or record is None):
             wires = {port: wire for port, wire in instance.wires.items() if wire}
             options = instance.values(model.settings)
-            columns.scopes.append(Display(instance.name, instance.kind.__name__, wires, options))
-    wanted = [wire for scope in columns.scopes for wire in scope.wires.values()]
-    everything = record == ("all",) or (record is None and not columns.scopes)
+            scopes.append(Display(instance.name, instance.kind.__name__, wires, options))
+    wanted = [wire for scope in scopes for wire in scope.wires.values()]
+    everything = record == ("all",) or (record is None and not scopes)
     try:
         wanted += _everything(traced) if everything else map(model.names.resolve, record or ())
-        for wire in wanted:
-            columns.add(wire, traced.shapes.of[wire.port])
+        return columns_of(traced, wanted, scopes)
     except ValueError as error:
         raise model.origin.error(f"record: {error}", "record") from None
+
+
+def columns_of(traced: TracedModel, wires: list[Wire], scopes: Sequence[Display] = ()) -> Columns:
+    labels: list[str] = []
+    positions = {wire.port: np.full(traced.shapes[wire.port], -1) for wire in wires}
+    for wire in wires:
+        columns, shape = positions[wire.port], traced.shapes[wire.port]
+        elements = wire.elements(shape)
+        for element in elements[columns.flat[elements] < 0].tolist():
+            columns.flat[element] = len(labels)
+            index = ",".join(map(str, np.unravel_index(element, shape))) if shape else ""
+            labels.append(f"{wire.base}[{index}]" if shape else wire.base)
     following = _following_sources(traced)
-    columns.descriptions = {
-        port: _describe(traced, port, port in following) for port in columns.positions
-    }
-    return columns
+    descriptions = {port: _describe(traced, port, port in following) for port in positions}
+    return Columns(traced.model.names, wires, labels, positions, descriptions, scopes)
 
 
 def _everything(traced: TracedModel) -> list[Wire]:
     """Each block's outputs; those beside a default output only if asked for, or read."""
     model = traced.model
-    read = {port for instance in model.instances.values() for port in instance.upstream()}
-    read = set(traced.shapes.of) if model.settings.record else read
+    if model.settings.record:
+        wanted = set(traced.shapes)
+    else:
+        wanted = {port for instance in model.instances.values() for port in instance.upstream()}
     ports = [
         Port(name, output)
         for name, instance in model.instances.items()
         for output in instance.outputs
-        if "$" not in name
-        and (instance.kind.default_output in (None, output) or Port(name, output) in read)
+        if not instance.is_implicit
+        and (instance.kind.default_output in (None, output) or Port(name, output) in wanted)
     ]
     return [Wire(port, model.names.spell(port)) for port in ports]
 
@@ -136,7 +140,7 @@ def _following_sources(traced: TracedModel) -> set[Port]:
     found: set[Port] = set()
     for port in traced.order:
         is_source = not any(traced.model.instances[port.block].wires.values())
-        if is_source or not found.isdisjoint(traced.feeds(port)):
+        if is_source or not found.isdisjoint(traced.feeds[port]):
             found.add(port)
     return found
 
@@ -144,4 +148,4 @@ def _following_sources(traced: TracedModel) -> set[Port]:
 def _describe(traced: TracedModel, port: Port, follows_source: bool) -> Description:
     kind = traced.model.instances[port.block].kind
     unit, elements = kind.output_units.get(port.name, ""), kind.output_elements.get(port.name, ())
-    return Description(unit, elements, port in traced.continuous, follows_source)
+    return Description(unit, elements, port in traced.continuity.ports, follows_source)

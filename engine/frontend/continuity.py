@@ -1,59 +1,89 @@
-"""Which elements of the signals also change between ticks."""
+"""Which signals, and which of their elements, also change between ticks."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..ir.graph import ELEMENT, SHIFT, Graph, Node, Refs, nodes_of, run_of
 from ..ir.ops import Op
 from ..model.signals import Port, Wire
+from .blocks.template import Template
+from .feedthrough import Reads, feeds_of
+from .model import Instance
 
-if TYPE_CHECKING:
-    from .traced_model import TracedModel
 
-
+@dataclass(frozen=True)
 class Continuity:
-    """A step that is joined with a sine must still be held, so one flag a signal would not do."""
+    instances: Mapping[str, Instance]
+    graph: Graph
+    templates: Mapping[str, Template]
+    reads: Mapping[Port, Reads]
+    order: Sequence[Port]
 
-    def __init__(self, traced: TracedModel) -> None:
-        self._traced = traced
-        self._masks = {port: np.zeros(shape, bool) for port, shape in traced.shapes.of.items()}
+    @functools.cached_property
+    def ports(self) -> set[Port]:
+        """The outputs that have a continuous element."""
         readers = collections.defaultdict(list)
-        waiting = collections.OrderedDict.fromkeys(
-            p for p in traced.order if p in traced.continuous
-        )
+        waiting = []
+        for port, feeds in feeds_of(self.instances, self.reads).items():
+            instance, reads = self.instances[port.block], self.reads[port]
+            if instance.held:
+                continue
+            followed = instance.sources_of(reads.followed)
+            if reads.flows and not followed:
+                waiting.append(port)
+            for source in feeds + followed:
+                readers[source].append(port)
+        found = set()
+        while waiting:
+            found.add(port := waiting.pop())
+            waiting += readers.pop(port, [])
+        return found
+
+    def of(self, wire: Wire | None) -> np.ndarray:
+        """A mask in the wire's shape: a step that is joined with a sine must still be held."""
+        return _picked(self._masks, wire)
+
+    @functools.cached_property
+    def _masks(self) -> dict[Port, np.ndarray]:
+        masks = {port: np.zeros(self._output(port).shape, bool) for port in self.order}
+        waiting = collections.OrderedDict.fromkeys(p for p in self.order if p in self.ports)
+        readers = collections.defaultdict(list)
         for port in waiting:
-            for source in traced.model.instances[port.block].upstream():
+            for source in self.instances[port.block].upstream():
                 readers[source].append(port)
         while waiting:
             port, _ = waiting.popitem(last=False)
-            if not np.array_equal(mask := self._of_output(port), self._masks[port]):
-                self._masks[port] = mask
+            if not np.array_equal(mask := self._mask_of(port, masks), masks[port]):
+                masks[port] = mask
                 waiting.update(dict.fromkeys(readers[port]))
+        return masks
 
-    def of(self, wire: Wire | None) -> np.ndarray:
-        """A mask in the wire's shape."""
-        return np.asarray(wire.pick(self._masks[wire.port]) if wire else False)
+    def _output(self, port: Port) -> Refs:
+        return self.templates[port.block].outputs[port.name]
 
-    def _of_output(self, port: Port) -> np.ndarray:
-        template = self._traced.templates[port.block]
-        wires = self._traced.model.instances[port.block].wires
-        # A block that asks whether its input is continuous is as continuous as that input.
-        only_follows = bool(self._traced.feeds(port, Op.CONTINUOUS))
+    def _mask_of(self, port: Port, masks: Mapping[Port, np.ndarray]) -> np.ndarray:
+        instance = self.instances[port.block]
+        flowing = self.templates[port.block].methods.get("derivative", {})
+        only_follows = bool(instance.sources_of(self.reads[port].followed))
 
         def leaf(node: Node) -> np.ndarray:
             if node.op in (Op.INPUT, Op.CONTINUOUS):
-                return self.of(wires[node.payload.name]).ravel()[node.payload.first :][: node.size]
-            flows = node.op is Op.OWN and node.payload.name in template.methods.get(
-                "derivative", ()
-            )
-            return np.full(node.size, (flows or node.op is Op.STAGE) and not only_follows)
+                mask = _picked(masks, instance.wires[node.payload.name])
+                return mask.ravel()[node.payload.first :][: node.size]
+            flows = node.op is Op.STAGE or (node.op is Op.OWN and node.payload.name in flowing)
+            return np.full(node.size, flows and not only_follows)
 
-        return _reached(self._traced.graph, template.outputs[port.name], leaf)
+        return _reached(self.graph, self._output(port), leaf)
+
+
+def _picked(masks: Mapping[Port, np.ndarray], wire: Wire | None) -> np.ndarray:
+    return np.asarray(wire.pick(masks[wire.port]) if wire else False)
 
 
 def _reached(graph: Graph, refs: Refs, leaf: Callable[[Node], np.ndarray]) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +15,22 @@ from ..model.fields import Signal
 from ..model.formula import Formula, has_formula, read_formulas
 from ..model.handles import resolve_handles, resolve_override
 from ..model.nan import refuse_nan
-from ..model.parameters import Definition, Reader, Scope, Validated, is_data, is_numeric, read_value
+from ..model.parameters import (
+    Definition,
+    FieldKey,
+    Reader,
+    Scope,
+    Validated,
+    is_data,
+    is_numeric,
+    read_value,
+)
 from ..model.ports import Input, Literal
 from ..model.settings import read_settings
 from ..model.signals import Port, SignalNames, Wire
 from ..tracing.traceable import same
 from .model import Instance, Model
-from .rates import assign_rates, sampled
+from .rates import sampled, with_rates
 from .stability import check_timing
 
 MAX_DEPTH = 100
@@ -52,9 +62,12 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
     builder = _Builder({k: resolve_override(diagram, k, v) for k, v in overrides.items()})
     scope = builder.declare(diagram, "", None, {})
     builder.add_all(diagram, scope, {}, None, {})
-    for name in builder.overrides:
-        raise unknown_parameter(name, builder.definitions, builder.instances)
-    builder.resolve_wires()
+    if builder.overrides:
+        raise unknown_parameter(
+            next(iter(builder.overrides)), builder.definitions, builder.instances
+        )
+    names = SignalNames(builder.outputs)
+    builder.resolve_wires(names)
     given = {name: value for name, value in options.items() if value is not None}
     origin = Origin({} if given else diagram.origin)
     origin |= {key: place for key, place in diagram.origin.items() if key and key not in given}
@@ -65,13 +78,11 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
         except ValueError as error:
             raise origin.error(f"{name}: {error}", name) from None
     settings = read_settings(values, origin)
-    model = Model(
-        settings, builder.instances, builder.names, builder.definitions, builder.structural, origin
-    )
-    assign_rates(model)
-    for instance in model.instances.values():
+    instances = with_rates(builder.instances, settings.step)
+    for instance in instances.values():
         check_timing(instance, settings)
-    return model
+    structural = frozenset(builder.structural)
+    return Model(settings, instances, names, builder.definitions, structural, origin)
 
 
 def count_blocks(diagram: Diagram) -> int:
@@ -95,34 +106,47 @@ def _count_blocks(diagram: Diagram, around: tuple[int, ...], counts: dict[int, i
     return counts[id(diagram)]
 
 
-def settle(instance: Instance, reader: Reader) -> Block:
-    """The instance's block with its formulas computed and validated."""
-    values = {}
+def evaluate_fields(instance: Instance, reader: Reader) -> tuple[Block, dict[str, set[str]]]:
+    """The block with its formulas computed and validated, and the parameters behind each."""
+    values, sources = {}, {}
     for name, given in instance.formulas.items():
         formula = given.formula if isinstance(given, Validated) else given
         try:
-            values[name], instance.sources[name] = reader.read(formula, instance.scope)
+            values[name], sources[name] = reader.read(formula, instance.scope)
         except DiagramError:
             raise
         except ValueError as error:
             raise instance.error(f"{name} = {shown(formula)}: {error}", name) from None
     try:
-        return instance.block.with_parameters(**values)
+        return instance.block.with_parameters(**values), sources
     except DiagramError as error:
-        sources = ", ".join(sorted(instance.sources.get(error.key, ())))
-        suffix = f" (it comes from the parameter {sources})" if sources else ""
+        names = ", ".join(sorted(sources.get(error.key, ())))
+        suffix = f" (it comes from the parameter {names})" if names else ""
         raise instance.error(f"{error}{suffix}", error.key) from None
 
 
+class _LooseWire(NamedTuple):
+    """An input that names a signal, whose block may not have been added yet."""
+
+    instance: Instance
+    port: str
+    signal: str
+    prefix: str
+
+
 class _Builder:
+    """Collects the parts of a Model. It takes each override out of `overrides` as it is used."""
+
     def __init__(self, overrides: Mapping[str, Any]) -> None:
         self.overrides = dict(overrides)
         self.instances: dict[str, Instance] = {}
-        self.names = SignalNames()
+        self.outputs: dict[str, dict[str, Port]] = {}
         self.definitions: dict[str, Definition] = {}
         self.structural: set[str] = set()
         self.reader = Reader(self.definitions)
-        self._loose: list[tuple[Instance, str, str, str]] = []
+        self._wires: dict[str, dict[str, Wire | None]] = {}
+        """Each instance's `wires`, which are whole after `resolve_wires`."""
+        self._loose: list[_LooseWire] = []
 
     def declare(
         self, diagram: Diagram, prefix: str, outer: Scope | None, given: Mapping[str, Definition]
@@ -169,8 +193,7 @@ class _Builder:
                 self._add_subsystem(name, entry, scope, gate, timing)
                 continue
             wires = _wires_of(name, entry)
-            instance = self._add(name, entry.block, scope, entry.origin, wires, timing)
-            instance.gate = gate
+            instance = self._add(name, entry.block, scope, entry.origin, wires, timing, gate)
             for port in entry.ports():
                 self._wire(instance, port, wires.get(port), scope)
             if short_name in feeds and scope.outer:
@@ -186,9 +209,10 @@ class _Builder:
             has_value = "value" in block.diagram.entries[port].block.given_parameters
             if port not in feeds and not has_value:
                 raise holder.error(_unwired(name, port), "inputs")
-        for key in block.parameters.keys() - block.diagram.parameters.keys():
-            hint = suggest(key, block.diagram.parameters)
-            raise holder.error(f"its diagram has no parameter '{key}'. {hint}", "parameters")
+        for key in block.parameters:
+            if key not in block.diagram.parameters:
+                hint = suggest(key, block.diagram.parameters)
+                raise holder.error(f"its diagram has no parameter '{key}'. {hint}", "parameters")
         try:
             given = {
                 key: Definition(read_value(value), scope, entry.origin, "parameters")
@@ -199,9 +223,9 @@ class _Builder:
         except ValueError as error:
             raise holder.error(error, "parameters") from None
         if "enable" in feeds and "enable" not in block.inputs:
-            switch = self._add(f"{name}/$enable", _Gate(), scope, entry.origin, (), {})
+            switch = self._add(f"{name}/$enable", _Gate(), scope, entry.origin, owner=name)
             self._wire(switch, "enable", feeds["enable"], scope)
-            switch.wires["outer"] = gate and Wire(gate, gate.block)
+            self._wires[switch.name]["outer"] = gate and Wire(gate, gate.block)
             gate = Port(switch.name, "y")
         self._name(name, {port: Port(f"{name}/{port}", "y") for port in block.outputs}, None)
         inner = self.declare(block.diagram, f"{name}/", scope, given)
@@ -213,88 +237,105 @@ class _Builder:
         block: Block,
         scope: Scope,
         origin: Origin,
-        wired: Any,
-        timing: Mapping[str, Any],
+        wired: Collection[str] = (),
+        timing: Mapping[str, Any] | None = None,
+        gate: Port | None = None,
+        owner: str = "",
     ) -> Instance:
-        instance = Instance(name, block, type(block), scope, origin)
-        formulas = {key: value for key, value in field_values(block).items() if has_formula(value)}
-        instance.formulas = formulas | self._block_overrides(instance)
-        if instance.formulas:
-            instance.block = settle(instance, self.reader)
+        wires = self._wires[name] = {}
+        instance = Instance(
+            name, block, type(block), scope, origin, wires=wires, gate=gate, owner=owner
+        )
+        instance = self._with_formulas(instance)
         if timing:
             try:
-                instance.block = sampled(instance.block, wired, timing)
+                instance = replace(instance, block=sampled(instance.block, wired, timing))
             except DiagramError as error:
                 raise instance.error(error) from None
-        instance.kind = instance.block.running_type(wired)
-        self._sort_formulas(instance)
+        if (kind := instance.block.running_type(wired)) is not instance.kind:
+            instance = replace(instance, kind=kind)
+        if instance.formulas:
+            instance = self._with_validators_marked(instance)
         self.instances[name] = instance
-        outputs = {port: Port(name, port) for port in instance.outputs}
-        self._name(name, outputs, block.default_output)
+        if not owner:
+            outputs = {port: Port(name, port) for port in instance.outputs}
+            self._name(name, outputs, block.default_output)
         return instance
 
-    def _sort_formulas(self, instance: Instance) -> None:
-        """Find the fields that cannot change in a run, and those that a validator may convert."""
-        block = instance.block
+    def _with_formulas(self, instance: Instance) -> Instance:
+        """The instance with its overrides in place, and a value for each formula."""
+        values, scope = field_values(instance.block), instance.scope
+        formulas = {key: value for key, value in values.items() if has_formula(value)}
+        if overridden := self._overridden_fields(instance):
+            aliases = {f"_{key}": f"{instance.name}.{key}" for key in overridden}
+            scope = Scope(scope.prefix, set(), scope, aliases)
+        if not formulas and not overridden:
+            return instance
+        instance = replace(instance, scope=scope, formulas=formulas | overridden)
+        block, sources = evaluate_fields(instance, self.reader)
+        return replace(instance, block=block, sources=sources)
+
+    def _with_validators_marked(self, instance: Instance) -> Instance:
+        """Mark the fields that a validator may convert, and note those that cannot change."""
+        block, formulas = instance.block, dict(instance.formulas)
         fixed = (*_TIMING, *block.structural_fields())
         for key, sources in instance.sources.items():
             valid, given = getattr(block, key), block.given_parameters[key]
+            has_validator = fields_of(type(block))[key].has_own_validator
             if key in fixed or not _is_tunable(valid):
                 self.structural |= sources
-            elif fields_of(type(block))[key].has_own_validator and is_numeric(valid):
-                name = f"$valid {instance.name}.{key}"
-                instance.formulas[key] = Validated(name, instance.formulas[key], valid)
-            elif fields_of(type(block))[key].has_own_validator or not same(valid, given):
+            elif has_validator and is_numeric(valid):
+                formulas[key] = Validated(FieldKey(instance.name, key), formulas[key], valid)
+            elif has_validator or not same(valid, given):
                 self.structural |= sources
+        return replace(instance, formulas=formulas)
 
-    def _block_overrides(self, instance: Instance) -> dict[str, Formula]:
+    def _overridden_fields(self, instance: Instance) -> dict[str, Any]:
         """Make a parameter of each field that is overridden, so that it can change in the run."""
         name, block = instance.name, instance.block
-        changes = {}
         if isinstance(block, Input) and not instance.scope.outer:
             is_taken = f"{name}.value" in self.overrides
             if name in self.overrides or not (is_taken or has_formula(block.value)):
                 self.overrides[f"{name}.value"] = self.overrides.pop(name, block.value)
-        for key in fields_of(type(block)) if self.overrides else ():
-            if (full := f"{name}.{key}") in self.overrides:
-                value = self.overrides[full]
-                if not is_data(value):
-                    changes[key] = self.overrides.pop(full)
-                    continue
-                self.definitions[full] = Definition(
-                    self._override(full), instance.scope, Origin(), ""
-                )
+        if not self.overrides:
+            return {}
+        changes = {}
+        for key in fields_of(type(block)):
+            if (full := f"{name}.{key}") not in self.overrides:
+                continue
+            if is_data(self.overrides[full]):
+                value = self._override(full)
+                self.definitions[full] = Definition(value, instance.scope, Origin(), "")
                 changes[key] = Formula(f"$_{key}")
-        if changes:
-            own = {f"_{key}": f"{name}.{key}" for key in changes}
-            instance.scope = Scope(instance.scope.prefix, set(), instance.scope, own)
+            else:
+                changes[key] = self.overrides.pop(full)
         return changes
 
     def _name(self, name: str, outputs: dict[str, Port], default: str | None) -> None:
         bare = default or (next(iter(outputs)) if len(outputs) == 1 else None)
-        self.names.outputs[name] = outputs | ({"": outputs[bare]} if bare else {})
+        self.outputs[name] = outputs | ({"": outputs[bare]} if bare else {})
 
     def _wire(self, instance: Instance, port: str, source: Any, scope: Scope) -> None:
-        instance.wires[port] = None
+        wires = self._wires[instance.name]
+        wires[port] = None
         if isinstance(source, str):
-            self._loose.append((instance, port, source, scope.prefix))
+            self._loose.append(_LooseWire(instance, port, source, scope.prefix))
         elif source is not None:
             try:
                 literal = Literal(source)
             except DiagramError:
                 message = f"input '{port}' = {shown(source)}: it should be a signal or a number"
                 raise instance.error(message, "inputs") from None
-            name = self._add(
-                f"{instance.name}${port}", literal, scope, instance.origin, (), {}
-            ).name
-            instance.wires[port] = Wire(Port(name, "y"), f"{instance.name}.{port}")
+            name = f"{instance.name}${port}"
+            self._add(name, literal, scope, instance.origin, owner=instance.owner or instance.name)
+            wires[port] = Wire(Port(name, "y"), f"{instance.name}.{port}")
         elif port not in port_names(instance.block.optional_inputs):
             raise instance.error(_unwired(instance.name, port), "inputs")
 
-    def resolve_wires(self) -> None:
-        for instance, port, source, prefix in self._loose:
+    def resolve_wires(self, names: SignalNames) -> None:
+        for instance, port, signal, prefix in self._loose:
             try:
-                instance.wires[port] = self.names.resolve(source, prefix)
+                self._wires[instance.name][port] = names.resolve(signal, prefix)
             except ValueError as error:
                 raise instance.error(f"input '{port}': {error}", "inputs") from None
 
@@ -306,7 +347,7 @@ def unknown_parameter(
         f"{instance.name}.{key}"
         for instance in instances.values()
         for key in fields_of(instance.kind)
-        if "." in str(name) and "$" not in instance.name
+        if "." in str(name) and not instance.is_implicit
     ]
     return DiagramError(f"there is no parameter '{name}'. {suggest(name, known)}", name)
 
@@ -314,8 +355,9 @@ def unknown_parameter(
 def _wires_of(name: str, entry: Entry) -> dict[str, Any]:
     try:
         wires = entry.wires()
-        for port in wires if isinstance(entry.inputs, list) else ():
-            entry.block.check_position(port, wires)
+        if isinstance(entry.inputs, list):
+            for port in wires:
+                entry.block.check_position(port, wires)
         return wires
     except ValueError as error:
         raise entry.origin.error(f"block '{name}': {error}", "inputs", [name]) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ WHOLE = ""
 """The name of the one part of a state that is no dict."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Instance:
     """A block in a flattened diagram."""
 
@@ -32,17 +32,27 @@ class Instance:
     """The class whose methods run."""
     scope: Scope
     origin: Origin
-    formulas: dict[str, Any] = field(default_factory=dict)
+    formulas: Mapping[str, Any] = field(default_factory=dict)
     """The fields that depend on parameters, as formulas."""
-    sources: dict[str, set[str]] = field(default_factory=dict)
+    sources: Mapping[str, set[str]] = field(default_factory=dict)
     """For each of those fields, the plain parameters behind it."""
-    wires: dict[str, Wire | None] = field(default_factory=dict)
+    wires: Mapping[str, Wire | None] = field(default_factory=dict)
     gate: Port | None = None
     """Inside an enabled subsystem: the output that is 1 while it runs."""
     clock: Clock = EVERY_TICK
     held: bool = False
+    """Whether its outputs change only on the hits of its clock."""
     inherited: bool = False
+    """Whether its clock comes from its inputs."""
     in_loop: bool = False
+    """Whether it gives up feedthrough to break a loop that would be algebraic."""
+    owner: str = ""
+    """For a literal input or a subsystem's gate: the block or subsystem that it was made for."""
+
+    @property
+    def is_implicit(self) -> bool:
+        """Whether flattening made it, and the author does not know its name."""
+        return bool(self.owner)
 
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -63,8 +73,12 @@ class Instance:
         return self.gate is not None and (self.held or isinstance(self.block, Output))
 
     def upstream(self) -> list[Port]:
-        ports = [wire.port for wire in self.wires.values() if wire]
+        ports = self.sources_of(self.wires)
         return [*ports, self.gate] if self.gate else ports
+
+    def sources_of(self, inputs: Iterable[str]) -> list[Port]:
+        """The outputs that are wired to these inputs."""
+        return [wire.port for name in inputs if (wire := self.wires[name])]
 
     def values(self, settings: Settings) -> dict[str, Any]:
         """The fields as the methods see them."""
@@ -74,7 +88,7 @@ class Instance:
         }
 
     def error(self, message: object, key: str = "") -> DiagramError:
-        return self.origin.error(f"block '{self.name}': {message}", key, [self.name])
+        return self.origin.error(f"block '{self.name}': {message}", key, [self.owner or self.name])
 
     def start(self, block: Block, inputs: Sequence[Any]) -> dict[str, Any]:
         """The parts of the initial state of `block`, a running copy of this one."""
@@ -125,12 +139,12 @@ def _takes_inputs(method: Any) -> bool:
     return len(inspect.signature(method).parameters) > 1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Model:
     settings: Settings
-    instances: dict[str, Instance]
+    instances: Mapping[str, Instance]
     names: SignalNames
-    definitions: dict[str, Definition]
-    structural: set[str]
-    """The parameters whose values the compiled code depends on. Tracing adds to them."""
+    definitions: Mapping[str, Definition]
+    structural: frozenset[str]
+    """The parameters whose values the compiled code depends on."""
     origin: Origin

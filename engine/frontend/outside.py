@@ -19,7 +19,8 @@ from ..model.formula import leaves_of
 from ..tracing.refusals import FAILURES
 from ..tracing.surroundings import Surroundings
 from .blocks.template import BlockTracer, Template, has_users_code
-from .model import Instance
+from .model import Instance, Model
+from .shapes import input_shapes
 from .traced_model import TracedModel
 
 
@@ -27,7 +28,7 @@ class Outside:
     """As it stood when a model was first compiled."""
 
     def __init__(self, traced: TracedModel) -> None:
-        stand_ins = traced.tracer.stand_ins
+        stand_ins = traced.stand_ins
         self.blocks: dict[str, Block] = {
             name: stand_ins.original(template.block)
             for name, template in traced.templates.items()
@@ -38,22 +39,25 @@ class Outside:
         instances = list(filter(has_users_code, traced.model.instances.values()))
         names = {instance.name for instance in instances}
         # What a call reaches is meant to change during the run, perhaps from another thread.
-        self.variables.ignore([c.function for c in traced.tracer.calls if c.block in names])
+        self.variables.ignore([c.function for c in traced.calls if c.block in names])
         for instance in instances:
             self.variables.add([instance.kind, *field_values(instance.block).values()])
 
     @contextlib.contextmanager
-    def as_at_first(self, traced: TracedModel, calls: Calls, changing: str = "") -> Iterator[None]:
+    def as_at_first(
+        self, model: Model, traced: TracedModel, calls: Calls, changing: str = ""
+    ) -> Iterator[None]:
         """Put the variables back for a while. Refuses if a block still traces to other code.
 
-        `changing` is a block whose fields will change, so that its caches cannot be kept.
+        `traced` was made from `model`. `changing` is a block whose fields will change, so
+        that its caches cannot be kept.
         """
         kept = {name: block for name, block in self.blocks.items() if name != changing}
         with self.variables.as_at_first():
-            tracer = BlockTracer(traced.model, calls, quiet=True, earlier=kept)
+            tracer = BlockTracer(model, calls, quiet=True, earlier=kept)
             for name, instance in traced.model.instances.items():
                 reads_outside = has_users_code(instance) or _names_a_file(instance)
-                if reads_outside and name not in traced.shapes.sampled:
+                if reads_outside and name not in traced.untraced:
                     _check_unchanged(traced, tracer, instance)
             yield
 
@@ -65,7 +69,8 @@ def _names_a_file(instance: Instance) -> bool:
 def _check_unchanged(traced: TracedModel, tracer: BlockTracer, instance: Instance) -> None:
     first = traced.templates[instance.name]
     with contextlib.suppress(*FAILURES):
-        again = tracer.trace(instance, traced.shapes.inputs(instance), first.state, first.pinned)
+        shapes = input_shapes(instance, traced.shapes)
+        again = tracer.trace(instance, shapes, first.state, first.pinned)
         if _digest(tracer.graph, again) == _digest(traced.graph, first):
             return
     raise instance.error(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,9 +14,11 @@ from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
 from ..ir.ops import Op, Sample
 from ..ir.rewrite import Rewriter
 from ..model.calls import Call
+from ..model.parameters import ParameterKey
 from ..model.settings import Settings
 from ..model.signals import Port
 from ..model.timing import EVERY_TICK, Clock
+from ..model.variables import Role, VariableKey
 from ..tracing.loops import LOOP_LEAVES
 from .model import Instance
 from .traced_model import TracedModel
@@ -32,8 +35,16 @@ class Variable:
     clock: Clock
     derivative: Refs | None = None
     next: Refs | None = None
-    is_latch: bool = False
-    """Whether it is an output kept for a disabled subsystem. Like any output, that may be NaN."""
+    role: Role = Role.STATE
+
+    @property
+    def key(self) -> VariableKey:
+        return VariableKey(self.block, self.name, self.role)
+
+    @property
+    def is_latch(self) -> bool:
+        """Like any output, one that is kept for a disabled subsystem may be NaN."""
+        return self.role is Role.LATCH
 
 
 @dataclass
@@ -59,8 +70,8 @@ class Program:
 
     graph: Graph
     settings: Settings
-    parameters: dict[str, Refs]
-    calls: list[Call]
+    parameters: Mapping[ParameterKey, Refs]
+    calls: Sequence[Call]
     states: list[Variable] = field(default_factory=list)
     holds: list[Variable] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
@@ -71,8 +82,7 @@ class Program:
 
 def link(traced: TracedModel, given: dict[Port, Refs] | None = None) -> Program:
     """`given` stands for the outputs of blocks that are left out."""
-    tracer = traced.tracer
-    program = Program(traced.graph, traced.model.settings, tracer.parameters, tracer.calls)
+    program = Program(traced.graph, traced.model.settings, traced.parameters, traced.calls)
     program.signals |= given or {}
     instances = traced.model.instances
     links = {name: _Link(traced, program, instance) for name, instance in instances.items()}
@@ -96,7 +106,7 @@ class _Link:
         self.template = traced.templates[instance.name]
         self.initial = self.template.methods["initial_state"]
         self.state = {
-            part: self.graph.leaf(Op.STATE, shape, (instance.name, part))
+            part: self.graph.leaf(Op.STATE, shape, VariableKey(instance.name, part))
             for part, shape in self.template.state.items()
         }
         self.copy = Rewriter(self.graph, self._replace)
@@ -132,16 +142,15 @@ class _Link:
             at_start = Rewriter(self.graph, self._replace_at_start)(refs)
             before = np.where(self.traced.fed_elements(port), before, at_start)
         if instance.latched:
-            name = f"last {port.name}"
-            last = self.graph.leaf(Op.STATE, value.shape, (instance.name, name))
+            last = self.graph.leaf(Op.STATE, value.shape, VariableKey.latch(port))
             value = self._select(self.enabled, value, last)
-            latch = Variable(instance.name, name, last, before, instance.clock, is_latch=True)
+            latch = Variable(*port, last, before, instance.clock, role=Role.LATCH)
             latch.next = value
             self.program.states.append(latch)
         if instance.held:
             value = self._hold(port, value)
-            name = f"held {port.name}"
-            self.program.holds.append(Variable(instance.name, name, value, before, instance.clock))
+            hold = Variable(*port, value, before, instance.clock, role=Role.HOLD)
+            self.program.holds.append(hold)
         return value
 
     def _hold(self, port: Port, value: Refs) -> Refs:

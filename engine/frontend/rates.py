@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import networkx as nx
@@ -13,7 +15,7 @@ from ..model.block import Block, Trait, defines, field_values, fields_of
 from ..model.ports import Input, Output, Recorder
 from ..model.timing import EVERY_TICK, Clock, count_steps
 from ..tracing.traceable import assemble
-from .model import Instance, Model
+from .model import Instance
 
 
 def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> Block:
@@ -31,14 +33,17 @@ def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> 
     return block if flows else block.with_parameters(**timing)
 
 
-def assign_rates(model: Model) -> None:
-    for instance in model.instances.values():
-        _own_rate(instance, model)
-    if any(instance.inherited for instance in model.instances.values()):
-        _inherit(model.instances)
+def with_rates(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Instance]:
+    """The instances with their clocks, own or inherited."""
+    rated = {name: _with_own_rate(instance, step) for name, instance in instances.items()}
+    if any(instance.inherited for instance in rated.values()):
+        for name, clock in _inherited_clocks(rated).items():
+            if clock != rated[name].clock:
+                rated[name] = replace(rated[name], clock=clock)
+    return rated
 
 
-def _own_rate(instance: Instance, model: Model) -> None:
+def _with_own_rate(instance: Instance, step: Fraction) -> Instance:
     block, traits = instance.block, instance.kind.traits
     updates = "update" in instance.methods
     if block.sample_time is None:
@@ -46,10 +51,10 @@ def _own_rate(instance: Instance, model: Model) -> None:
             raise instance.error(f"{type(block).__name__} needs a sample_time, such as '10 ms'")
         if block.sample_offset:
             raise instance.error("a sample_offset needs a sample_time. Add one", "sample_offset")
-        is_sampled = updates or bool(traits & (Trait.SAMPLED | Trait.ON_TICKS))
-        instance.held = is_sampled and not instance.flows
-        instance.inherited = instance.held and Trait.ON_TICKS not in traits
-        return
+        is_sampled = updates or Trait.SAMPLED in traits or Trait.ON_TICKS in traits
+        if instance.flows or not is_sampled:
+            return instance
+        return replace(instance, held=True, inherited=Trait.ON_TICKS not in traits)
     if instance.flows and (Trait.FLOWS in traits or not updates):
         raise instance.error(
             f"{type(block).__name__} is continuous, so it takes no sample_time. Remove it, or "
@@ -59,19 +64,18 @@ def _own_rate(instance: Instance, model: Model) -> None:
     counts = []
     for key in ("sample_time", "sample_offset"):
         try:
-            counts.append(count_steps(getattr(block, key), model.settings.step))
+            counts.append(count_steps(getattr(block, key), step))
         except ValueError as error:
             raise instance.error(f"{key}: {error}", key) from None
-    instance.clock = Clock(*counts)
-    instance.held = not instance.flows
+    return replace(instance, clock=Clock(*counts), held=not instance.flows)
 
 
-def _inherit(instances: dict[str, Instance]) -> None:
+def _inherited_clocks(instances: Mapping[str, Instance]) -> dict[str, Clock]:
     """Pass rates downstream through the blocks that have none of their own."""
     passed: dict[str, Clock | None] = {}
     graph = nx.DiGraph()
     for name, instance in instances.items():
-        sources = [wire.port.block for wire in instance.wires.values() if wire]
+        sources = [port.block for port in instance.sources_of(instance.wires)]
         if instance.flows:
             passed[name] = EVERY_TICK
         elif instance.held and not instance.inherited:
@@ -85,9 +89,7 @@ def _inherit(instances: dict[str, Instance]) -> None:
         members = groups.nodes[group]["members"] - passed.keys()
         clocks = {passed.get(source) for name in members for source in graph.predecessors(name)}
         known = [clock for clock in clocks if clock]
-        heirs = [instances[name] for name in members if instances[name].inherited]
-        fallback = EVERY_TICK if heirs else None
+        fallback = EVERY_TICK if any(instances[name].inherited for name in members) else None
         clock = functools.reduce(Clock.meet, known) if known else fallback
         passed |= dict.fromkeys(members, clock)
-        for heir in heirs:
-            heir.clock = clock or EVERY_TICK
+    return {name: passed[name] or EVERY_TICK for name in instances if instances[name].inherited}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import heapq
+from collections.abc import Mapping
 
 import networkx as nx
 import numpy as np
@@ -23,14 +24,31 @@ from .model import Instance
 MAX_CHANGES = 20
 
 
-class Shapes:
+def input_shapes(
+    instance: Instance, shapes: Mapping[Port, Shape], strict: bool = True
+) -> dict[str, Shape | None]:
+    """By port, with None where it is unwired. Unless `strict`, a wrong index gives a scalar."""
+    found: dict[str, Shape | None] = {}
+    for port, wire in instance.wires.items():
+        found[port] = shapes.get(wire.port, ()) if wire else None
+        if wire and wire.indices:
+            try:
+                found[port] = wire.pick(np.broadcast_to(0, shapes.get(wire.port, ()))).shape
+            except ValueError as error:
+                if strict:
+                    raise instance.error(f"input '{port}': {error}", "inputs") from None
+                found[port] = ()
+    return found
+
+
+class ShapeInference:
     """Every signal starts as a scalar. A block is traced anew when an input changes shape."""
 
     def __init__(self, tracer: BlockTracer, interpreted: bool) -> None:
         self.tracer = tracer
         self.instances = tracer.model.instances
         self.interpreted = interpreted
-        self.of: dict[Port, Shape] = {}
+        self.shapes: dict[Port, Shape] = {}
         self.templates: dict[str, Template] = {}
         self._errors: dict[str, DiagramError] = {}
         self._feeds = nx.DiGraph()
@@ -38,7 +56,7 @@ class Shapes:
         for name, instance in self.instances.items():
             self._feeds.add_edges_from((port.block, name) for port in instance.upstream())
         self._mistraced: dict[str, Untraceable] = {}
-        self.sampled: set[str] = set()
+        self.untraced: set[str] = set()
         """The blocks that only run on numbers."""
         self._settle()
         while not self._errors and self._find_mistraced():
@@ -50,9 +68,9 @@ class Shapes:
         """Compare the user's blocks with their Python. Returns whether one more differs."""
         check, known = CrossCheck(self.tracer), len(self._mistraced)
         for name, instance in self.instances.items():
-            if not is_library(instance.kind) and name not in self.sampled:
+            if not is_library(instance.kind) and name not in self.untraced:
                 try:
-                    check(instance, self.inputs(instance), self.templates[name])
+                    check(instance, input_shapes(instance, self.shapes), self.templates[name])
                 except Untraceable as difference:
                     self._mistraced[name] = difference
         return len(self._mistraced) > known
@@ -80,39 +98,26 @@ class Shapes:
                 queued.add(reader)
                 heapq.heappush(waiting, (sweep + (rank[reader] <= position), rank[reader]))
 
-    def inputs(self, instance: Instance, strict: bool = True) -> dict[str, Shape | None]:
-        shapes: dict[str, Shape | None] = {}
-        for port, wire in instance.wires.items():
-            shapes[port] = self.of.get(wire.port, ()) if wire else None
-            if wire and wire.indices:
-                try:
-                    shapes[port] = wire.pick(np.broadcast_to(0, self.of.get(wire.port, ()))).shape
-                except ValueError as error:
-                    if strict:
-                        raise instance.error(f"input '{port}': {error}", "inputs") from None
-                    shapes[port] = ()
-        return shapes
-
     def _visit(self, instance: Instance) -> bool:
         """Trace a block. Returns whether the shape of one of its outputs changed."""
         self._errors.pop(instance.name, None)
-        self.sampled.discard(instance.name)
+        self.untraced.discard(instance.name)
         try:
             if instance.name in self._mistraced:
                 raise self._mistraced[instance.name]
-            template = self.tracer.trace(instance, self.inputs(instance))
+            template = self.tracer.trace(instance, input_shapes(instance, self.shapes))
         except FAILURES as error:
             template = self._recover(instance, error)
         self.templates[instance.name] = template
         changed = False
         for name in instance.outputs:
             port, shape = Port(instance.name, name), np.shape(template.outputs.get(name, 0))
-            changed |= self.of.get(port, ()) != shape
-            self.of[port] = shape
+            changed |= self.shapes.get(port, ()) != shape
+            self.shapes[port] = shape
         return changed
 
     def _recover(self, instance: Instance, error: BaseException) -> Template:
-        shapes = self.inputs(instance, strict=False)
+        shapes = input_shapes(instance, self.shapes, strict=False)
         all_fields = self.tracer.tunable(instance)
         guess = Guessing(self.tracer, instance, shapes, all_fields).run({})
         is_wiring = isinstance(error, DiagramError) and bool(error.blocks)
@@ -123,7 +128,7 @@ class Shapes:
         if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
             sampling = Sampling(self.tracer, instance, shapes, all_fields)
             sampling.is_mistraced = is_mistraced
-            self.sampled.add(instance.name)
+            self.untraced.add(instance.name)
             try:
                 return sampling.run(guess.state)
             except FAILURES as on_numbers:
@@ -140,7 +145,7 @@ class Shapes:
             source = waiting.pop()
             for reader in self._feeds[source].keys() - doubtful:
                 ports = self.instances[reader].upstream()
-                if any(port.block == source and not self.of[port] for port in ports):
+                if any(port.block == source and not self.shapes[port] for port in ports):
                     doubtful.add(reader)
                     waiting.append(reader)
         return self._errors[min(self._errors, key=lambda name: name in doubtful)]

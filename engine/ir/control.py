@@ -13,7 +13,7 @@ import numpy as np
 
 from .arrays import pack
 from .functions import Call, Cond, Function, While, result_sizes
-from .graph import ELEMENT, LARGE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run, run_of
+from .graph import ELEMENT, LARGE, SHIFT, Graph, Node, Ref, Refs, Run, run_of
 from .ops import Argument, Control, Op
 
 Branch = Callable[[], Sequence[Refs]]

@@ -13,10 +13,11 @@ import numpy as np
 from ..errors import DiagramError, Origin, shown, suggest
 from .fields import to_array
 from .formula import evaluate, has_formula, map_leaves, read_formulas
+from .signals import Port
 
 MAX_CHAIN = 100
-
-
+SEED = "$seed"
+"""The parameter that holds a run's seed. No user's parameter can have this name."""
 DISTRIBUTIONS = {
     "uniform": "[low, high]",
     "log_uniform": "[low, high], both above 0",
@@ -112,7 +113,7 @@ def is_numeric(value: Any) -> bool:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scope:
     """The names that formulas can use in one diagram: its own parameters, then the outer ones."""
 
@@ -136,8 +137,10 @@ class Scope:
         raise ValueError(f"there is no parameter '{name}'. {suggest(name, known)}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Definition:
+    """A parameter of a flattened diagram. `origin[key]` is where it was written."""
+
     value: Any
     scope: Scope
     origin: Origin
@@ -146,13 +149,24 @@ class Definition:
 
 
 @dataclass(frozen=True)
+class FieldKey:
+    block: str
+    field: str
+
+
+ParameterKey = str | FieldKey | Port
+"""What compiled code reads and a run sets: a parameter by its full name, the result of a field's
+validator, or an input of an exported part."""
+
+
+@dataclass(frozen=True)
 class Validated:
     """A field whose formula passes through the user's validator, which cannot be compiled.
 
-    So the compiled code reads the validator's result, as a parameter of its own called `name`.
+    So the compiled code reads the validator's result, as a parameter of its own under `key`.
     """
 
-    name: str
+    key: FieldKey
     formula: Any
     first_value: Any
 
@@ -163,7 +177,7 @@ class Reader:
 
     definitions: Mapping[str, Definition]
     """Every parameter of a flattened diagram, by its full name."""
-    plain: Callable[[str, Any], Any] = lambda name, value: value
+    plain: Callable[[ParameterKey, Any], Any] = lambda name, value: value
     """What to use for a parameter that is no formula, given its name and value."""
     _known: dict[str, tuple[Any, set[str]]] = field(default_factory=dict)
     _asking: list[str] = field(default_factory=list)
@@ -172,7 +186,7 @@ class Reader:
         """The value of `value`, and the plain parameters that it depends on."""
         used: set[str] = set()
         if isinstance(value, Validated):
-            return self.plain(value.name, value.first_value), used
+            return self.plain(value.key, value.first_value), used
 
         def lookup(name: str) -> Any:
             found, sources = self.parameter(scope.find(name, *self._asking[-1:]))

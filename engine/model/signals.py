@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,11 +55,11 @@ class Wire(NamedTuple):
         return value
 
 
-@dataclass
+@dataclass(frozen=True)
 class SignalNames:
-    """The outputs of every block and subsystem. Under "" is what the bare name means."""
+    """The outputs of the author's blocks and subsystems. Under "" is what the bare name means."""
 
-    outputs: dict[str, dict[str, Port]] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[str, Port]]
 
     def resolve(self, text: str, prefix: str = "") -> Wire:
         match = _SIGNAL.fullmatch(text.strip()) if isinstance(text, str) else None
@@ -82,7 +83,8 @@ class SignalNames:
 
     def spell(self, port: Port) -> str:
         """The shortest name of an output."""
-        return port.block if self.outputs[port.block].get("") == port else ".".join(port)
+        is_bare = port.block not in self.outputs or self.outputs[port.block].get("") == port
+        return port.block if is_bare else ".".join(port)
 
 
 def block_of(signal: str) -> str:

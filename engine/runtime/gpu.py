@@ -9,18 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.c.compensation import with_rests
 from ..backend.c.cuda import KERNEL, kernel_source
 from ..backend.c.functions import refuse_calls
 from ..backend.c.ranges import is_tiny, within_range
 from ..backend.c.text import Dialect
 from ..backend.llvm.executable import fault_of
-from ..backend.plan import FAULT_CODE, HEADER, Plan
+from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
+from ..compiler import Compilation
 from ..errors import DiagramError
-from ..frontend.blocks.template import SEED
-from ..frontend.columns import Columns
-from ..frontend.program import Program
+from ..model.parameters import SEED, ParameterKey
 from .lanes import Endings, read_endings
 
 BLOCK = 128
@@ -65,9 +63,9 @@ def _explained() -> Iterator[None]:
 
 
 class Kernel:
-    def __init__(self, program: Program, columns: Columns, dialect: Dialect) -> None:
-        self.cupy, self.columns = find_cupy(), columns
-        self.plan = Plan(with_rests(program) if dialect.single else program, columns, batched=True)
+    def __init__(self, compilation: Compilation, dialect: Dialect) -> None:
+        self.cupy, self.columns = find_cupy(), compilation.columns
+        self.plan = compilation.plan(float32=dialect.single)
         refuse_calls(self.plan, "which a GPU cannot. Use device 'cpu'")
         source = kernel_source(self.plan, dialect)  # In float32 this adds to the plan's memory.
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
@@ -119,7 +117,11 @@ class Threads:
     """As `Lanes`: `count` runs at their start, which record `rows` rows each."""
 
     def __init__(
-        self, kernel: Kernel, rows: int, shared: Mapping[str, Any], varied: Mapping[str, np.ndarray]
+        self,
+        kernel: Kernel,
+        rows: int,
+        shared: Mapping[ParameterKey, Any],
+        varied: Mapping[ParameterKey, np.ndarray],
     ) -> None:
         self.kernel, self.count, self.tick = kernel, len(varied[SEED]), 0
         self._fresh = True

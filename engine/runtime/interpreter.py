@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import Compilation
 from ..errors import StopRun
-from ..frontend.columns import Columns
 from ..frontend.model import Instance
-from ..frontend.traced_model import TracedModel
 from ..model.block import Block
-from ..model.calls import Call, Calls
+from ..model.calls import Call
 from ..model.context import Context
 from ..model.nan import NotFinite, not_finite
+from ..model.parameters import ParameterKey
 from ..model.signals import Port, Wire
+from ..model.variables import Memory, VariableKey
 from ..numerics import solvers
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .origins import find_origin, wires_of
-from .runner import Fault, Memory
+from .runner import Fault
 
 
 class _Failure(Exception):
@@ -37,19 +38,22 @@ def _as_given(stored: np.ndarray, known: StateType) -> Any:
 
 
 class Interpreter:
-    def __init__(self, traced: TracedModel, columns: Columns, calls: Calls) -> None:
-        self.traced = traced
+    def __init__(self, compilation: Compilation, blocks: Mapping[str, Block], seed: int) -> None:
+        """`blocks` have the run's present values. `configure` looks at them again."""
+        self.traced = traced = compilation.traced
         self.settings = traced.model.settings
         self.instances = traced.model.instances
-        self.columns = columns
-        self.calls = calls
+        self.columns = compilation.columns
+        self.calls = compilation.calls
+        self.seed = seed
+        self._present = blocks
         self.tick = 0
         self.memory: Memory = {}
         self.blocks: dict[str, Block] = {}
         self._configured: dict[str, Block] = {}
-        self.signals = {port: np.zeros(shape) for port, shape in traced.shapes.of.items()}
+        self.signals = {port: np.zeros(shape) for port, shape in traced.shapes.items()}
         self.flowing = [
-            (name, part)
+            VariableKey(name, part)
             for name, template in traced.templates.items()
             for part in template.methods.get("derivative", ())
         ]
@@ -63,12 +67,13 @@ class Interpreter:
         self._step_origin: str | None = None
         """Where NaN arose in the last step. As in compiled code, it fails the next tick."""
 
-    def configure(self, values: Mapping[str, Any]) -> None:
+    def configure(self, values: Mapping[ParameterKey, Any]) -> None:
         # A block that has not changed keeps what it has cached, such as the contents of a file.
         for name, instance in self.instances.items():
-            if self._configured.get(name) is not instance.block:
-                self._configured[name] = instance.block
-                self.blocks[name] = assemble(instance.kind, instance.values(self.settings))
+            if self._configured.get(name) is not (block := self._present[name]):
+                self._configured[name] = block
+                fields = dataclasses.replace(instance, block=block).values(self.settings)
+                self.blocks[name] = assemble(instance.kind, fields)
         self.stale = True
 
     def restart(self) -> Fault | None:
@@ -86,18 +91,18 @@ class Interpreter:
         initial = self._call(instance, "initial_state", 0.0, {})
         # A block may leave out a part while a parameter is 0, though that can be set later.
         for part, shape in self.traced.templates[name].state.items():
-            self.memory[name, part] = initial.get(part, np.zeros(shape))
+            self.memory[VariableKey(name, part)] = initial.get(part, np.zeros(shape))
         for port in (Port(name, output) for output in instance.outputs):
-            before, fed = np.zeros(self.traced.shapes.of[port]), self.traced.fed_elements(port)
+            before, fed = np.zeros(self.traced.shapes[port]), self.traced.fed_elements(port)
             is_needed = instance.latched or (instance.held and instance.clock.offset)
             if is_needed and not fed.all():
                 before = np.where(
                     fed, 0.0, self._early_output(instance, 0.0, self.memory)[port.name]
                 )
             if instance.held:
-                self.memory[name, f"held {port.name}"] = before
+                self.memory[VariableKey.hold(port)] = before
             if instance.latched:
-                self.memory[name, f"last {port.name}"] = before
+                self.memory[VariableKey.latch(port)] = before
 
     def record_into(self, rows: np.ndarray, first_row: int) -> None:
         self.rows, self.first_row = rows, first_row
@@ -135,11 +140,11 @@ class Interpreter:
             if not instance.held or (on_tick and instance.clock.is_due(self.tick))
         }
         for port in self.traced.order:
-            instance, held = self.instances[port.block], (port.block, f"held {port.name}")
+            instance, held = self.instances[port.block], VariableKey.hold(port)
             if port.block not in due:
                 value = memory[held]
             elif instance.latched and not self._enabled(instance):
-                value = memory[port.block, f"last {port.name}"]
+                value = memory[VariableKey.latch(port)]
             elif port.block in final or done.issuperset(instance.upstream()):
                 if port.block not in final:
                     final[port.block] = self._final_output(instance, stage, memory)
@@ -184,8 +189,8 @@ class Interpreter:
             row = self.columns.gather(
                 self.signals, self.rows[-(-self.tick // every) - self.first_row]
             )
-            for column in np.flatnonzero(~np.isfinite(row)):
-                port, label = self.columns.port_of(int(column)), self.columns.labels[column]
+            for column in np.flatnonzero(~np.isfinite(row)).tolist():
+                port, label = self.columns.port_of(column), self.columns.labels[column]
                 origin = self._origin([Wire(port, label)], self.memory)
                 raise _Failure(port.block, not_finite(f"'{label}'"), origin)
 
@@ -196,16 +201,17 @@ class Interpreter:
         memory = dict(self.memory)
         due = {name: i for name, i in self.instances.items() if i.clock.is_due(self.tick)}
         for name, instance in due.items():
-            for output in instance.outputs if instance.latched else ():
-                memory[name, f"last {output}"] = self.signals[Port(name, output)]
+            if instance.latched:
+                for port in (Port(name, output) for output in instance.outputs):
+                    memory[VariableKey.latch(port)] = self.signals[port]
             if "update" in instance.methods and self._enabled(instance):
                 for part, value in self._call(instance, "update", 0.0, self.memory).items():
-                    memory[name, part] = value
+                    memory[VariableKey(name, part)] = value
         for name in due:
             template = self.traced.templates[name]
             # The parts that flow are checked after the solver's step.
             for part in template.state.keys() - template.methods.get("derivative", {}).keys():
-                if not np.isfinite(memory[name, part]).all():
+                if not np.isfinite(memory[VariableKey(name, part)]).all():
                     origin = self._origin(wires_of(due[name]), self.memory)
                     raise _Failure(name, not_finite("its state"), origin)
         return memory
@@ -235,21 +241,21 @@ class Interpreter:
         """The derivatives of the blocks that are enabled."""
         self._outputs(stage, memory, on_tick=False)
         slopes = {
-            (name, part): slope
+            VariableKey(name, part): slope
             for name, instance in self.instances.items()
             if "derivative" in instance.methods and self._enabled(instance)
             for part, slope in self._call(instance, "derivative", stage, memory).items()
         }
-        for (name, _), slope in slopes.items():
+        for key, slope in slopes.items():
             if self._step_origin is None and not np.isfinite(slope).all():
-                self._step_origin = self._origin(wires_of(self.instances[name]), memory)
+                self._step_origin = self._origin(wires_of(self.instances[key.block]), memory)
         return slopes
 
     def _check_states(self) -> None:
         origin, self._step_origin = self._step_origin or "", None
         for key in self.flowing:
             if not np.isfinite(self.memory[key]).all():
-                raise _Failure(key[0], not_finite("its state"), origin)
+                raise _Failure(key.block, not_finite("its state"), origin)
 
     def _call(
         self, instance: Instance, method: str, stage: float, memory: Memory
@@ -269,12 +275,13 @@ class Interpreter:
                 returned = instance.start(block, zeros)
             else:
                 state = {
-                    part: _as_given(memory[name, part], template.types[part]) for part in shapes
+                    part: _as_given(memory[VariableKey(name, part)], template.types[part])
+                    for part in shapes
                 }
                 time = np.float64(self.settings.time(self.tick + stage))
                 returned = instance.call(block, method, time, state, inputs)
             if method == "output":
-                of = self.traced.shapes.of
+                of = self.traced.shapes
                 return {
                     port: np.full(of[Port(name, port)], v, float) for port, v in returned.items()
                 }
@@ -300,7 +307,7 @@ class Interpreter:
             stage=stage,
             tick_time=self.settings.time(self.tick),
             clock=instance.clock,
-            seed=self.settings.seed,
+            seed=self.seed,
             moving=lambda port: 1.0 * self.traced.continuity.of(instance.wires[port]),
             in_loop=instance.in_loop,
             call=call,
@@ -317,21 +324,18 @@ class Interpreter:
         # Compiled code keeps its counters and flags as floats.
         for name, template in self.traced.templates.items():
             for part, (dtype, _) in template.types.items():
-                if np.array_equal(typed := memory[name, part].astype(dtype), memory[name, part]):
-                    self.memory[name, part] = typed
+                stored = memory[VariableKey(name, part)]
+                if np.array_equal(typed := stored.astype(dtype), stored):
+                    self.memory[VariableKey(name, part)] = typed
 
+    def with_origin(self, fault: Fault, tick: int, memory: Memory) -> Fault:
+        """A compiled run's fault, with the origin of its NaN. `memory` is from `tick`, just before.
 
-def with_origin(
-    fault: Fault, traced: TracedModel, columns: Columns, calls: Calls, tick: int, memory: Memory
-) -> Fault:
-    """A compiled run's fault, with the origin of its NaN. `memory` is from just before, at `tick`.
-
-    Compiled code only detects a NaN. The interpreter sees every signal, so it repeats the failure.
-    """
-    interpreter = Interpreter(traced, columns, calls)
-    interpreter.configure({})
-    interpreter.load(tick, memory)
-    first_row = -(-tick // traced.model.settings.record_every)
-    interpreter.record_into(np.empty((3, len(columns.labels))), first_row)
-    again = interpreter.advance(fault.tick + fault.recorded, last=not fault.recorded)
-    return dataclasses.replace(fault, origin=again.origin) if again else fault
+        Compiled code only detects a NaN. The interpreter sees every signal, so it repeats the tick.
+        """
+        self.configure({})
+        self.load(tick, memory)
+        first_row = -(-tick // self.settings.record_every)
+        self.record_into(np.empty((3, len(self.columns.labels))), first_row)
+        again = self.advance(fault.tick + fault.recorded, last=not fault.recorded)
+        return dataclasses.replace(fault, origin=again.origin) if again else fault

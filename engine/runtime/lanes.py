@@ -11,8 +11,10 @@ from ..backend.llvm.emit import CALL_FAILED
 from ..backend.llvm.executable import Executable, Workspace
 from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
+from ..model.parameters import ParameterKey
+from ..model.variables import Memory
 from .recording import allocate
-from .runner import Fault, Memory
+from .runner import Fault
 
 UNUSED = -2
 """The fault code of the lanes past the last run, which keeps them from calling Python."""
@@ -59,7 +61,9 @@ class Lanes:
         sizes = executable.plan.sizes
         return sizes["memory"] + sizes["x"] + rows * sizes["row"]
 
-    def configure(self, shared: Mapping[str, Any], varied: Mapping[str, np.ndarray]) -> None:
+    def configure(
+        self, shared: Mapping[ParameterKey, Any], varied: Mapping[ParameterKey, np.ndarray]
+    ) -> None:
         """Set parameters: to one value for all runs, or to one for each along the first axis."""
         offsets = self.executable.offsets
         for name in shared.keys() & offsets.keys():
@@ -102,10 +106,7 @@ class Lanes:
             if plan.sizes[name]
         }
         variables = (*plan.program.states, *plan.program.holds)
-        return {
-            (v.block, v.name): np.array(areas[plan.area(v)][plan.offsets(v.refs)])
-            for v in variables
-        }
+        return {v.key: np.array(areas[plan.area(v)][plan.offsets(v.refs)]) for v in variables}
 
     def endings(self) -> Endings:
         header = self._memory[:, :HEADER].transpose(1, 0, 2).reshape(HEADER, -1)[:, : self.count]

@@ -15,8 +15,10 @@ from ..backend.plan import FAULT_CODE, HEADER, aligned_zeros
 from ..backend.schedule import FRESH, LAST
 from ..frontend.program import Variable
 from ..ir.ops import Op
+from ..model.parameters import ParameterKey
 from ..model.signals import Port
-from .runner import Fault, Memory
+from ..model.variables import Memory
+from .runner import Fault
 
 _TICK, _FLAGS, _ROWS = map(codegen.CONTROL.index, ("tick", "flags", "rows"))
 _CHECKPOINT_SECONDS = 0.05
@@ -29,7 +31,7 @@ class _Checkpoint(NamedTuple):
 
     tick: int
     areas: dict[str, np.ndarray]
-    changes: list[tuple[int, Mapping[str, Any]]]
+    changes: list[tuple[int, Mapping[ParameterKey, Any]]]
 
 
 class Machine:
@@ -49,7 +51,7 @@ class Machine:
         tick: int = self._control[_TICK]
         return tick
 
-    def configure(self, values: Mapping[str, Any]) -> None:
+    def configure(self, values: Mapping[ParameterKey, Any]) -> None:
         memory, offsets = self._areas["memory"], self.executable.offsets
         for name, value in values.items():
             if name in offsets:
@@ -150,10 +152,10 @@ class Machine:
         ]
 
     def dump(self) -> Memory:
-        return {(v.block, v.name): np.array(area[at]) for v, area, at in self._variables()}
+        return {v.key: np.array(area[at]) for v, area, at in self._variables()}
 
     def load(self, tick: int, memory: Memory) -> None:
         for variable, area, offsets in self._variables():
-            area[offsets] = memory[variable.block, variable.name]
+            area[offsets] = memory[variable.key]
         self._control[_TICK], self.stale = tick, True
         self._next_checkpoint = 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from ..frontend.model import Instance
 from ..frontend.traced_model import TracedModel
 from ..model.signals import Port, Wire
-from .runner import Memory
+from ..model.variables import Memory
 
 _DIVERGED = 1e100
 """With a state this large, a loop is unstable, and which of its signals overflows is chance."""
@@ -23,7 +23,7 @@ def find_origin(
         return ""
     origin = ""
     while wire := _first_not_finite(wires, signals):
-        origin, feeds = wire.port.block, traced.feeds(wire.port)
+        origin, feeds = wire.port.block, traced.feeds[wire.port]
         wires = [w for w in wires_of(traced.model.instances[origin]) if w.port in feeds]
     return origin
 

@@ -61,6 +61,10 @@ class Rows:
         self.room, self._lent = -1, True
         return self.first, self.buffer[: max(0, end + 1 - self.first)]
 
+    def detach(self) -> None:
+        """Have the next run of ticks `reserve` first, as one by another runner must."""
+        self.room = -1
+
     def forget(self, count: int) -> None:
         self.buffer = self.buffer[count : count + 1]
         self.first += count

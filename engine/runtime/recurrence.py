@@ -7,13 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.llvm.executable import Executable
-from ..frontend.columns import choose_columns
-from ..frontend.flatten import flatten
-from ..frontend.program import link
-from ..frontend.traced_model import TracedModel
+from ..compiler import Mode, compile
 from ..model.block import Block
-from ..model.calls import Calls
 from ..model.context import Shape
 from ..model.diagram import Diagram
 from ..model.fields import Array, Signal
@@ -47,9 +42,7 @@ class Recurrence:
         shapes = {"start": (states,), "given": (stride, inputs), "constants": constants}
         handles = {name: diagram.parameter(name, np.zeros(shape)) for name, shape in shapes.items()}
         diagram.add("x", _Steps(step, **handles))
-        calls = Calls()
-        traced = TracedModel(flatten(diagram, {}, {}), calls)
-        self._executable = Executable(link(traced), choose_columns(traced), calls, batched=True)
+        self._executable = compile(diagram, mode=Mode.BATCH).executable
 
     def __call__(self, start: np.ndarray, u: np.ndarray, constants: Any) -> np.ndarray:
         """The states after each step, NaN once one is not finite. Each first axis is the runs."""

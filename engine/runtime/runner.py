@@ -11,11 +11,10 @@ import numpy as np
 from ..errors import StopRun
 from ..model.calls import ShapeFound
 from ..model.nan import NotFinite
+from ..model.parameters import ParameterKey
 from ..model.signals import Port
+from ..model.variables import Memory
 from ..tracing.frames import users_line
-
-Memory = dict[tuple[str, str], np.ndarray]
-"""States and held outputs, by block and name."""
 
 
 @dataclass
@@ -57,7 +56,7 @@ class Runner(Protocol):
     @property
     def tick(self) -> int: ...
 
-    def configure(self, values: Mapping[str, Any]) -> None:
+    def configure(self, values: Mapping[ParameterKey, Any]) -> None:
         """Take new values of parameters that are not structural."""
 
     def restart(self) -> Fault | None:

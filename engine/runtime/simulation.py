@@ -9,26 +9,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.llvm.executable import Executable
+from ..compiler import Compilation, Mode, compile
 from ..errors import DiagramError, Interrupted, SimulationError, StopRun
-from ..frontend.columns import choose_columns
-from ..frontend.flatten import flatten
+from ..frontend.columns import Columns
+from ..frontend.model import Model
 from ..frontend.outside import Outside
-from ..frontend.program import link
 from ..frontend.traced_model import TracedModel
-from ..frontend.tuning import Tuner
 from ..model.block import Block
 from ..model.calls import Calls, ShapeFound
 from ..model.diagram import Diagram
 from ..model.formula import detached
 from ..model.nan import NotFinite
-from ..model.settings import ENDLESS
+from ..model.settings import ENDLESS, Settings
 from ..model.signals import Wire
-from .interpreter import Interpreter, with_origin
+from ..model.variables import Memory
+from ..tracing.traceable import same
+from .interpreter import Interpreter
 from .machine import Machine
+from .present_values import PresentValues
 from .recording import Rows
 from .result import Result
-from .runner import Fault, Memory, Runner
+from .runner import Fault, Runner
 
 _SLICE = 0.02
 """Seconds between returns to Python, which give Ctrl-C and progress their turn."""
@@ -43,6 +44,34 @@ class Snapshot:
     parameters: dict[str, Any]
     seed: int
     step: float
+
+
+class _Run:
+    """One compile of a diagram, and the run in its code. To compile again is to make another."""
+
+    def __init__(
+        self, compilation: Compilation, overrides: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> None:
+        self.compilation, self.options = compilation, options
+        self.values = PresentValues(compilation.parameters, overrides)
+        self.runner: Runner
+        if compilation.mode is Mode.INTERPRETED:
+            seed = compilation.model.settings.seed
+            self.runner = Interpreter(compilation, self.values.blocks, seed)
+        else:
+            self.runner = Machine(compilation.executable)
+        self.runner.configure(compilation.parameters.values())
+        self.wires: dict[str, Wire] = {}
+        """The signals that have been read, by name."""
+
+    def restart(self) -> None:
+        if fault := self.runner.restart():
+            raise self.compilation.model.instances[fault.block].error(fault.describe())
+
+    def fits(self, memory: Memory) -> bool:
+        """Whether its variables are those of `memory`, in their shapes."""
+        shapes = {key: value.shape for key, value in self.runner.dump().items()}
+        return shapes == {key: value.shape for key, value in memory.items()}
 
 
 class Simulation:
@@ -61,38 +90,56 @@ class Simulation:
         **options: Any,
     ) -> None:
         self.diagram = diagram.copy() if isinstance(diagram, Diagram) else diagram
-        self._options = detached(options)
-        self._compiled = compiled
-        self._calls = Calls()
-        self._build(copy.deepcopy(dict(parameters or {})), earlier={})
+        self._mode = Mode.SINGLE if compiled else Mode.INTERPRETED
+        self._run = self._compile(copy.deepcopy(dict(parameters or {})), detached(options), Calls())
         self._outside = Outside(self.traced)
-        self.reset()
-
-    def _build(
-        self, overrides: dict[str, Any], earlier: Mapping[str, Block], tunable: str = ""
-    ) -> None:
-        model = flatten(self.diagram, overrides, self._options)
-        traced = TracedModel(model, self._calls, not self._compiled, earlier)
-        columns = choose_columns(traced)
-        tuner = Tuner(model, overrides)
-        if tunable:
-            tuner.refuse_if_structural(tunable)
-        runner: Runner
-        if self._compiled:
-            runner = Machine(Executable(link(traced), columns, self._calls, batched=False))
-        else:
-            runner = Interpreter(traced, columns, self._calls)
-        runner.configure(tuner.values())
-        self.model, self.settings, self.columns = model, model.settings, columns
-        self.traced = traced
-        self._tuner, self._runner = tuner, runner
-        self._wires: dict[str, Wire] = {}
         self._durations: dict[Any, int] = {}
         self._ticks_per_slice = 1
+        self.reset()
+
+    def _compile(
+        self,
+        overrides: Mapping[str, Any],
+        options: Mapping[str, Any],
+        calls: Calls,
+        earlier: Mapping[str, Block] | None = None,
+        tunable: str = "",
+    ) -> _Run:
+        compilation = compile(
+            self.diagram, overrides, options, self._mode, calls=calls, earlier_blocks=earlier
+        )
+        if tunable:
+            compilation.parameters.refuse_if_structural(tunable)
+        return _Run(compilation, overrides, options)
+
+    def _as_at_first(self, changing: str = "") -> contextlib.AbstractContextManager[None]:
+        stages = self._run.compilation
+        return self._outside.as_at_first(stages.model, stages.traced, stages.calls, changing)
+
+    @property
+    def compilation(self) -> Compilation:
+        """The stages of the code that runs now. They lack what was set since it was compiled."""
+        return self._run.compilation
+
+    @property
+    def traced(self) -> TracedModel:
+        return self.compilation.traced
+
+    @property
+    def model(self) -> Model:
+        return self.traced.model
+
+    @property
+    def settings(self) -> Settings:
+        return self._run.compilation.model.settings
+
+    @property
+    def columns(self) -> Columns:
+        return self.compilation.columns
 
     @property
     def tick(self) -> int:
-        return self._runner.tick
+        return self._run.runner.tick
 
     @property
     def time(self) -> float:
@@ -111,13 +158,9 @@ class Simulation:
 
     def reset(self) -> None:
         """Go back to time 0, keeping what was set."""
-        self._calls.forget()
+        self.compilation.calls.forget()
         self._rewind(0)
-        self._restart()
-
-    def _restart(self) -> None:
-        if fault := self._runner.restart():
-            raise self.model.instances[fault.block].error(fault.describe())
+        self._run.restart()
 
     def _rewind(self, tick: int) -> None:
         self._rows = Rows(self.settings, len(self.columns.labels), tick)
@@ -130,7 +173,7 @@ class Simulation:
         except (KeyError, TypeError):
             ticks = self.settings.ticks_in(duration)
             self._durations = {duration: ticks}
-        self._run_to(self._runner.tick + ticks)
+        self._run_to(self._run.runner.tick + ticks)
 
     def run(self, progress: Callable[[float], object] | None = None) -> Result:
         """Run on to the stop. `progress` gets the time reached, some fifty times a second."""
@@ -142,7 +185,7 @@ class Simulation:
     def _run_to(self, end: int, progress: Callable[[float], object] | None = None) -> None:
         if self._ended:
             return self._conclude(self._ended)
-        runner = self._runner
+        runner = self._run.runner
         if end > self._rows.room:
             self._rows.reserve(end)
             runner.record_into(self._rows.buffer, self._rows.first)
@@ -163,28 +206,27 @@ class Simulation:
     def _handle(self, fault: Fault, end: int) -> None:
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
             with self._outside.variables.as_at_first():
-                self._build(self._tuner.overrides, self._outside.blocks)
+                overrides, calls = self._run.values.overrides, self.compilation.calls
+                self._run = self._compile(overrides, self._run.options, calls, self._outside.blocks)
             self._rewind(0)
-            self._restart()
+            self._run.restart()
             return self._run_to(end)
         if isinstance(fault.error, KeyboardInterrupt):
             raise Interrupted(self._rows_through(fault.tick - (not fault.recorded))) from None
         if isinstance(fault.error, StopRun):
-            self._runner.advance(self.tick, last=True)
+            self._run.runner.advance(self.tick, last=True)
         self._ended = fault
-        if isinstance(fault.error, NotFinite) and isinstance(self._runner, Machine):
+        if isinstance(fault.error, NotFinite) and isinstance(self._run.runner, Machine):
             # If a file has changed since compiling, the fault stays where it showed.
-            with (
-                contextlib.suppress(DiagramError),
-                self._outside.as_at_first(self.traced, self._calls),
-            ):
-                self._ended = self._with_origin(fault, self._runner)
+            with contextlib.suppress(DiagramError), self._as_at_first():
+                self._ended = self._with_origin(fault, self._run.runner)
         return self._conclude(self._ended)
 
     def _with_origin(self, fault: Fault, machine: Machine) -> Fault:
-        with self._calls.replaying():
+        with self.compilation.calls.replaying():
             tick, memory = machine.before(fault)
-            return with_origin(fault, self.traced, self.columns, self._calls, tick, memory)
+            interpreter = Interpreter(self.compilation, self._run.values.blocks, self.settings.seed)
+            return interpreter.with_origin(fault, tick, memory)
 
     def _conclude(self, fault: Fault) -> None:
         if not isinstance(fault.error, StopRun):
@@ -200,7 +242,7 @@ class Simulation:
         if not self._ended:
             self._refresh()
             is_between_rows = self.tick % self.settings.record_every
-            if is_between_rows and (fault := self._runner.advance(self.tick, last=True)):
+            if is_between_rows and (fault := self._run.runner.advance(self.tick, last=True)):
                 self._handle(fault, self.tick)
         return self._rows_through(self.tick, is_last=True)
 
@@ -218,75 +260,70 @@ class Simulation:
         return taken
 
     def _refresh(self) -> None:
-        if self._runner.stale and not self._ended:
+        if self._run.runner.stale and not self._ended:
             self._run_to(self.tick)
 
     def __getitem__(self, signal: str) -> Any:
         """The present value of any signal, recorded or not."""
-        if self._runner.stale:
+        run = self._run
+        if run.runner.stale:
             self._refresh()
-        wire = self._wires.get(signal) or self._wires.setdefault(signal, self.traced.wire(signal))
-        value = self._runner.read(wire.port)
+            run = self._run
+        wire = run.wires.get(signal) or run.wires.setdefault(signal, self.traced.wire(signal))
+        value = run.runner.read(wire.port)
         return wire.pick(value) if wire.indices else value
 
     def set(self, name: str, value: Any) -> None:
         """Change a parameter or an Input block. The blocks that are due on this tick see it."""
-        changes = self._tuner.change(name, value)
+        changes = self._run.values.change(name, value)
         if changes is None:
-            self._rebuild(self._tuner.overrides | {name: detached(value)}, name)
+            self._run = self._run_with_tunable(name, value)
+            self._rows.detach()
         else:
-            self._runner.configure(changes)
-        if self._runner.tick == 0:
-            self._restart()
+            self._run.runner.configure(changes)
+        if self._run.runner.tick == 0:
+            self._run.restart()
 
-    def _rebuild(self, overrides: dict[str, Any], tunable: str = "") -> None:
-        """Compile again, with a value that was built into the code as a parameter."""
-        tick, memory, before = self.tick, self._runner.dump(), dict(vars(self))
-        with self._outside.as_at_first(self.traced, self._calls, tunable.rpartition(".")[0]):
-            self._build(overrides, self._outside.blocks, tunable)
-        if tick == 0:
+    def _run_with_tunable(self, name: str, value: Any) -> _Run:
+        """The present run in new code, where a value that was built in is a parameter."""
+        overrides = self._run.values.overrides | {name: detached(value)}
+        options, calls = self._run.options, self.compilation.calls
+        with self._as_at_first(changing=name.rpartition(".")[0]):
+            run = self._compile(overrides, options, calls, self._outside.blocks, tunable=name)
+        run.runner.restart()
+        memory = self._run.runner.dump()
+        if self.tick == 0:
             # The run can still gain a state that a fixed 0 left out, such as a PID's filter.
-            self._runner.restart()
-            memory = self._runner.dump() | memory
-        if self.traced.shapes.of != before["traced"].shapes.of or not self._fits(memory):
-            vars(self).update(before)
+            memory = run.runner.dump() | memory
+        if run.compilation.traced.shapes != self.traced.shapes or not run.fits(memory):
             raise DiagramError(
-                f"'{tunable}' would change a shape or add a state. Give it to a new Simulation, "
+                f"'{name}' would change a shape or add a state. Give it to a new Simulation, "
                 "or make it a diagram parameter"
             )
-        self._runner.load(tick, memory)
-        self._rows.room = -1
-
-    def _fits(self, memory: Memory) -> bool:
-        self._runner.restart()
-        shapes = {key: value.shape for key, value in self._runner.dump().items()}
-        return shapes == {key: value.shape for key, value in memory.items()}
+        run.runner.load(self.tick, memory)
+        return run
 
     def snapshot(self) -> Snapshot:
         """The whole state, for `restore`. It can be pickled."""
-        overrides, settings = copy.deepcopy(self._tuner.overrides), self.settings
-        return Snapshot(
-            self.tick, self._runner.dump(), overrides, settings.seed, float(settings.step)
-        )
+        overrides, settings = copy.deepcopy(self._run.values.overrides), self.settings
+        memory = self._run.runner.dump()
+        return Snapshot(self.tick, memory, overrides, settings.seed, float(settings.step))
 
     def restore(self, snapshot: Snapshot) -> None:
         """Continue from a snapshot of this diagram, bit for bit. Recording starts at its time."""
-        restored = self
-        if snapshot.seed != self.settings.seed or not self._tuner.matches(snapshot.parameters):
-            restored = copy.copy(self)
-            restored._options, restored._calls = self._options | {"seed": snapshot.seed}, Calls()
-            with self._outside.as_at_first(self.traced, self._calls):
-                restored._build(copy.deepcopy(snapshot.parameters), self._outside.blocks)
-            restored.reset()
-        tick, memory = restored.tick, restored._runner.dump()
-        if snapshot.step != float(self.settings.step) or not restored._fits(snapshot.memory):
-            restored._runner.load(tick, memory)
+        run, overrides = self._run, copy.deepcopy(snapshot.parameters)
+        if snapshot.seed != self.settings.seed or not same(run.values.overrides, overrides):
+            options = {**run.options, "seed": snapshot.seed}
+            with self._as_at_first():
+                run = self._compile(overrides, options, Calls(), self._outside.blocks)
+            run.restart()
+        if snapshot.step != float(self.settings.step) or not run.fits(snapshot.memory):
             raise DiagramError(
                 "the snapshot is of another diagram or step. Restore it into its own"
             )
-        vars(self).update(vars(restored))
-        self._calls.forget()
-        self._runner.load(snapshot.tick, snapshot.memory)
+        run.compilation.calls.forget()
+        run.runner.load(snapshot.tick, snapshot.memory)
+        self._run = run
         self._rewind(snapshot.tick)
 
 

@@ -11,6 +11,7 @@ from ..backend.llvm.executable import Executable, Workspace
 from ..backend.llvm.module import CONTROL
 from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
+from ..model.parameters import ParameterKey
 from .lanes import UNUSED
 from .recording import allocate
 from .runner import Fault
@@ -60,8 +61,8 @@ class StaggeredLanes:
     def restart(
         self,
         runs: np.ndarray,
-        shared: Mapping[str, Any],
-        varied: Mapping[str, np.ndarray],
+        shared: Mapping[ParameterKey, Any],
+        varied: Mapping[ParameterKey, np.ndarray],
         until: int,
     ) -> None:
         """Start `runs` anew, with parameters as for `Lanes.configure`, and go to tick `until`."""

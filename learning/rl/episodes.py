@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from ...analysis.cases import Cases, monte_carlo
 from ...analysis.ensemble import Ensemble
 from ...blocks.actor import Actor
+from ...engine.compiler import compile
 from ...engine.errors import DiagramError, StopRun, listed, shown, suggest, whole_number
-from ...engine.frontend.blocks.template import SEED
-from ...engine.frontend.flatten import count_blocks, flatten
-from ...engine.frontend.tuning import Tuner
+from ...engine.frontend.flatten import count_blocks
+from ...engine.frontend.parameter_table import ParameterTable
 from ...engine.model.diagram import Diagram, Subsystem
-from ...engine.model.parameters import Parameter
+from ...engine.model.parameters import SEED, Definition, Parameter
 from ...engine.runtime.staggered import StaggeredLanes
 
 _DRAWN_AHEAD = 1024
@@ -84,7 +85,7 @@ class Task:
         name, _ = find_actor(diagram, actor)
         self.limit, self.action_name = limit, f"{name}._action"
         overrides = {**(parameters or {}), self.action_name: 0.0}
-        model = flatten(diagram, overrides, options)
+        model = compile(diagram, overrides, options).model
         instance = model.instances[name]
         assert isinstance(instance.block, Actor)
         self.lower, self.upper = instance.block.bounds
@@ -98,7 +99,7 @@ class Task:
         wires = {port: wire for port, wire in instance.wires.items() if wire}
         signals = {port: model.names.spell(w.port) + w.suffix for port, w in wires.items()}
         options["record"] = [*signals.values(), name]
-        overrides |= {key: Tuner(model, {}).value_of(key) for key in ranges or ()}
+        overrides |= {key: ParameterTable(model).value_of(key) for key in ranges or ()}
         # The action's shape follows from the observation's, so it takes a first look to learn it.
         columns = Ensemble(diagram, overrides, options, last_only=True).columns
         overrides[self.action_name] = np.zeros(columns.of(columns.resolve(name)).shape)
@@ -111,22 +112,25 @@ class Task:
         self.rows = int(np.prod(self.observation_shape[:-1]))
         found["reward"] = np.resize(found["reward"], self.rows)
         self.columns = {port: positions.ravel() for port, positions in found.items()}
-        self._widen(ranges or {})
+        self._definitions = self._with_ranges(ranges or {})
 
-    def _widen(self, ranges: Mapping[str, Any]) -> None:
+    def _with_ranges(self, ranges: Mapping[str, Any]) -> dict[str, Definition]:
+        """The diagram's parameters, of which these are drawn uniformly."""
+        definitions = dict(self.ensemble.model.definitions)
         for name, bounds in ranges.items():
-            definition = self.ensemble.model.definitions[self.ensemble.tuner.full_name(name)]
+            full = self.ensemble.parameters.full_name(name)
             try:
-                declared = Parameter.declare(definition.value, {"uniform": bounds})
+                declared = Parameter.declare(definitions[full].value, {"uniform": bounds})
             except ValueError as error:
                 raise DiagramError(f"the range of '{name}': {error}", name) from None
-            definition.distribution = declared.distribution
+            definitions[full] = replace(definitions[full], distribution=declared.distribution)
+        return definitions
 
     def draw(self, count: int, seed: int) -> Cases:
         """The conditions of the runs of `sweep(diagram, runs=count, seed=seed)`."""
-        cases = monte_carlo(self.ensemble.model, count, seed)
+        cases = monte_carlo(self._definitions, count, seed)
         for name in cases.values:
-            if self.ensemble.tuner.is_structural(name):
+            if self.ensemble.parameters.is_structural(name):
                 raise DiagramError(
                     f"'{name}' is structural, so an episode cannot draw it. Fix it in `parameters`",
                     name,
@@ -160,7 +164,7 @@ class Episodes:
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, whole_number("the number of environments", count)
         self._lanes = StaggeredLanes(task.ensemble.executable, count)
-        self._shared = task.ensemble.tuner.values()
+        self._shared = task.ensemble.parameters.values()
         self.observations = np.zeros((count, *task.observation_shape))
         self._lowest = np.zeros((task.rows, count))
         shape = (count, *task.action_shape)

@@ -7,12 +7,10 @@ import itertools
 
 import networkx as nx
 
+from ...engine.compiler import compile
 from ...engine.errors import DiagramError
-from ...engine.frontend.flatten import flatten
 from ...engine.frontend.model import Model
-from ...engine.frontend.traced_model import TracedModel
 from ...engine.model.block import Trait
-from ...engine.model.calls import Calls
 from ...engine.model.diagram import Diagram
 from ...engine.model.timing import FINE_STEP, Clock
 from .shapes import FAULT, INK
@@ -36,9 +34,9 @@ class Colours:
         self.fault: DiagramError | None = None
         self._of: dict[str, Colour] = {}
         try:
-            model = flatten(diagram, {}, {} if diagram.step else {"step": FINE_STEP})
-            self._colour(model)
-            TracedModel(model, Calls())
+            compilation = compile(diagram, {}, {} if diagram.step else {"step": FINE_STEP})
+            self._colour(compilation.model)
+            _ = compilation.traced  # Tracing finds further faults.
         except DiagramError as error:
             self.fault = error
 
@@ -62,7 +60,7 @@ class Colours:
 
     def of(self, name: str) -> Colour:
         faulty = self.fault.blocks if self.fault else ()
-        if any(block == name or block.startswith((f"{name}/", f"{name}$")) for block in faulty):
+        if any(block == name or block.startswith(f"{name}/") for block in faulty):
             return _FAULTY
         return self._of.get(name, _PLAIN)
 

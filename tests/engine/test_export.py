@@ -27,7 +27,7 @@ def assert_like_simulation(d, folder, dtype="float64", tolerance=1e-9, **options
 def test_an_example_is_its_simulation_or_is_refused_by_name(name, tmp_path):
     d = bl.load(name)
     model = bl.Simulation(d, compiled=False)
-    callers = {call.block for call in model.traced.tracer.calls}
+    callers = {call.block for call in model.traced.calls}
     if callers:
         with pytest.raises(bl.DiagramError, match=f"'{min(callers)}'.* Python"):
             bl.export_c(d, tmp_path)

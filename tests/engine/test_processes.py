@@ -154,7 +154,7 @@ def child_succeeds(job):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(jit.llvm, "parse_assembly"), (bl.analysis.ensemble, "link"), (osqp.OSQP, "solve")],
+    [(jit.llvm, "parse_assembly"), (bl.engine.compiler, "link"), (osqp.OSQP, "solve")],
 )
 def test_a_child_runs_though_another_thread_was_at_work(monkeypatch, owner, name):
     inside, original = threading.Event(), getattr(owner, name)

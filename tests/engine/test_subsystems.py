@@ -43,7 +43,9 @@ def test_deep_nesting_costs_nothing_at_run_time():
         block = b.LowPass(1)
         for _ in range(depth):
             block = wrapping(block)
-        plan = bl.Simulation(diagram(t=b.Clock(), y=(block, "t")), record="y")._runner.plan
+        plan = bl.Simulation(
+            diagram(t=b.Clock(), y=(block, "t")), record="y"
+        ).compilation.executable.plan
         return [len(unit.nodes) for function in plan.functions.values() for unit in function.units]
 
     assert operations(60) == operations(0)

@@ -136,7 +136,7 @@ def test_a_large_network_stays_a_small_graph():
 
     assert_like_numpy(network, 9)
     d = diagram(u=wave(9), y=(block_of(network), "u"))
-    assert len(bl.Simulation(d)._runner.program.graph.nodes) < 300
+    assert len(bl.Simulation(d).compilation.program.graph.nodes) < 300
 
 
 def test_helpers_properties_and_super_are_traced():

@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import DiagramError, listed
 from ...ir import hashing
 from ...ir.ops import Op
+from ...model.parameters import ParameterKey
 from ...model.timing import Clock
 from ..plan import Plan
 from ..schedule import ALWAYS, Guard
@@ -50,7 +51,7 @@ def refuse_calls(plan: Plan, consequence: str) -> None:
         )
 
 
-def functions(plan: Plan, dialect: Dialect, parameters: Mapping[str, Any] = {}) -> str:
+def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, Any] = {}) -> str:
     """For float32 it adds to the plan's memory, and checks the values of `parameters`."""
     used = used_nodes(plan)
     precision = Precision(plan, used if dialect.single else [])

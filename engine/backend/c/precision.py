@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...frontend.blocks.template import SEED
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
 from ...ir.ops import COMPARISONS, EXACT, MATH, Op, Place
+from ...model.parameters import SEED
 from ..plan import Plan
 from .ranges import is_huge, is_tiny
 

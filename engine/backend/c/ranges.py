@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import DiagramError
-from ...frontend.blocks.template import SEED
 from ...frontend.program import Program
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
 from ...ir.ops import COMPARISONS, Op
+from ...model.parameters import SEED, ParameterKey
 
 _LEAST, _MOST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _LEAST_SUBNORMAL = 2.0**-149
@@ -36,7 +36,7 @@ def within_range(values: Any) -> Any:
 
 
 def refuse_out_of_range(
-    program: Program, nodes: list[int], wide: Container[int], parameters: Mapping[str, Any]
+    program: Program, nodes: list[int], wide: Container[int], parameters: Mapping[ParameterKey, Any]
 ) -> None:
     """Refuse a number for which `within_range` would change the result by more than a trace."""
     graph = program.graph
@@ -65,7 +65,7 @@ def refuse_out_of_range(
                 raise _refusal(program, index, f"compute with {value:g}", remedy)
 
 
-def _numbers(graph: Graph, index: int, parameters: Mapping[str, Any]) -> np.ndarray | None:
+def _numbers(graph: Graph, index: int, parameters: Mapping[ParameterKey, Any]) -> np.ndarray | None:
     node = graph.nodes[index]
     if node.op is Op.PARAMETER and node.payload.name != SEED and node.payload.name in parameters:
         name, first = node.payload.name, node.payload.first

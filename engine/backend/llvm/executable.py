@@ -29,9 +29,9 @@ _CACHED_FLOATS = 700
 class Executable:
     """With `batched`, it takes runs side by side, each in a lane of the machine's vectors."""
 
-    def __init__(self, program: Program, columns: Columns, calls: Calls, batched: bool) -> None:
-        self.program, self.columns, self.calls, self.batched = program, columns, calls, batched
-        self.plan = Plan(program, columns, batched)
+    def __init__(self, plan: Plan, columns: Columns, calls: Calls, batched: bool) -> None:
+        self.plan, self.columns, self.calls = plan, columns, calls
+        self.program = program = plan.program
         self.target = Target(_lanes(self.plan) if batched else 1, jit.vector_width())
         solver = program.settings.solver
         source = codegen.run_module(self.plan, self.target, jit.kernel_name(solver))

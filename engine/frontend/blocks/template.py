@@ -17,7 +17,7 @@ from ...ir.ops import Op
 from ...model.block import Block, Trait, defines, fields_of, is_library
 from ...model.calls import Call, Calls, is_same_function
 from ...model.context import Context, Shape
-from ...model.parameters import Reader, is_data, is_numeric
+from ...model.parameters import SEED, ParameterKey, Reader, is_data, is_numeric
 from ...tracing.branches import Outcome, explore
 from ...tracing.dispatch import dispatch
 from ...tracing.loops import scan
@@ -31,7 +31,6 @@ from ...tracing.traceable import assemble, same
 from ...tracing.traced import BOOL, FLOAT, INT, DType, Traced, Tracer, is_live
 from ..model import Instance, Model
 
-SEED = "$seed"
 MAX_ELEMENTS = 30_000_000
 InputShapes = Mapping[str, Shape | None]
 
@@ -73,8 +72,8 @@ class BlockTracer:
         self.tracer = Tracer(dispatch)
         self.graph = self.tracer.graph
         self.stand_ins = StandIns(self.tracer, quiet)
-        self.parameters: dict[str, Refs] = {}
-        self.first_values: dict[str, Any] = {}
+        self.parameters: dict[ParameterKey, Refs] = {}
+        self.first_values: dict[ParameterKey, Any] = {}
         """Those of the parameters."""
         self.calls: list[Call] = []
         self._call_numbers: dict[object, list[int]] = {}
@@ -90,7 +89,7 @@ class BlockTracer:
     def leaf(self, op: Op, shape: Shape, data: Any = None, dtype: DType = FLOAT) -> Traced:
         return Traced(self.tracer, self.graph.leaf(op, shape, data), dtype)
 
-    def _parameter(self, name: str, value: Any) -> Any:
+    def _parameter(self, name: ParameterKey, value: Any) -> Any:
         if name in self.model.structural or not is_numeric(value):
             return value
         leaf = self.leaf(Op.PARAMETER, np.shape(value), name)

@@ -1,0 +1,53 @@
+"""What each output reads at the same instant, as its block's graph shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ..ir.graph import Graph, Node, nodes_of
+from ..ir.ops import Op
+from ..model.signals import Port
+from .blocks.template import Template
+from .model import Instance
+
+
+class Reads(NamedTuple):
+    """The leaves behind one output of a template."""
+
+    inputs: list[str]
+    """The ports whose values it reads."""
+    followed: list[str]
+    """The ports of which it asks whether they are continuous. It is as continuous as they are."""
+    flows: bool
+    """Whether it reads the time within a step, or a state that has a derivative."""
+
+
+def leaves_behind(graph: Graph, roots: Iterable[int]) -> list[Node]:
+    """A call into Python counts as a leaf too."""
+    nodes = (graph.nodes[index] for index in graph.ancestors(roots))
+    return [node for node in nodes if not node.args or node.op is Op.PYTHON]
+
+
+def reads_of(graph: Graph, template: Template, output: str) -> Reads:
+    leaves = leaves_behind(graph, nodes_of(template.outputs[output]))
+
+    def names(op: Op) -> list[str]:
+        return list(dict.fromkeys(leaf.payload.name for leaf in leaves if leaf.op is op))
+
+    flowing = template.methods.get("derivative", {})
+    flows = bool(names(Op.STAGE)) or any(part in flowing for part in names(Op.OWN))
+    return Reads(names(Op.INPUT), names(Op.CONTINUOUS), flows)
+
+
+def feeds_of(
+    instances: Mapping[str, Instance], reads: Mapping[Port, Reads]
+) -> dict[Port, list[Port]]:
+    """For each output: the outputs whose present values it reads."""
+    feeds = {}
+    for port, read in reads.items():
+        instance = instances[port.block]
+        feeds[port] = instance.sources_of(read.inputs)
+        if instance.gate and instance.latched:
+            feeds[port].append(instance.gate)
+    return feeds

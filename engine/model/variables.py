@@ -1,0 +1,38 @@
+"""How the things that a run remembers are named."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from .signals import Port
+
+
+class Role(enum.StrEnum):
+    STATE = "state"
+    """A part of a block's state."""
+    HOLD = "hold"
+    """A sampled output, kept between the hits of its clock."""
+    LATCH = "latch"
+    """An output, kept while its subsystem is disabled."""
+
+
+class VariableKey(NamedTuple):
+    block: str
+    name: str
+    """That of the part of the state, or of the output."""
+    role: Role = Role.STATE
+
+    @classmethod
+    def hold(cls, port: Port) -> VariableKey:
+        return cls(port.block, port.name, Role.HOLD)
+
+    @classmethod
+    def latch(cls, port: Port) -> VariableKey:
+        return cls(port.block, port.name, Role.LATCH)
+
+
+Memory = dict[VariableKey, np.ndarray]
+"""The values of all the variables of one run."""
