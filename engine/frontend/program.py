@@ -1,17 +1,18 @@
-"""Links the traced blocks into one graph for the whole diagram."""
+"""Links the blocks of a TracedModel into a Program: one graph for the whole diagram."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import StopRun
 from ..ir import arrays
 from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
-from ..ir.ops import Op, Sample
+from ..ir.ops import Elements, Op, Sample
 from ..ir.rewrite import Rewriter
 from ..model.calls import Call
 from ..model.parameters import ParameterKey
@@ -24,7 +25,7 @@ from .model import Instance
 from .traced_model import TracedModel
 
 
-@dataclass
+@dataclass(frozen=True)
 class Variable:
     """Something that a run remembers: a part of a block's state, or a held output."""
 
@@ -47,7 +48,7 @@ class Variable:
         return self.role is Role.LATCH
 
 
-@dataclass
+@dataclass(frozen=True)
 class Check:
     """The run fails with `error` when `condition` is not 0."""
 
@@ -64,7 +65,7 @@ class Check:
         return self.in_stages or self.method == "update" or isinstance(self.error, StopRun)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Program:
     """Its graph's leaves are `parameter`, `state`, `tick`, and `stage`, the fraction of a step."""
 
@@ -72,54 +73,93 @@ class Program:
     settings: Settings
     parameters: Mapping[ParameterKey, Refs]
     calls: Sequence[Call]
-    states: list[Variable] = field(default_factory=list)
-    holds: list[Variable] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
-    signals: dict[Port, Refs] = field(default_factory=dict)
-    gates: list[Ref] = field(default_factory=list)
+    states: Sequence[Variable]
+    holds: Sequence[Variable]
+    checks: Sequence[Check]
+    signals: Mapping[Port, Refs]
+    gates: Sequence[Ref]
     """For each enabled subsystem, what is 1 while it runs. Selects on these keep it frozen."""
 
 
-def link(traced: TracedModel, given: dict[Port, Refs] | None = None) -> Program:
-    """`given` stands for the outputs of blocks that are left out."""
-    program = Program(traced.graph, traced.model.settings, traced.parameters, traced.calls)
-    program.signals |= given or {}
-    instances = traced.model.instances
-    links = {name: _Link(traced, program, instance) for name, instance in instances.items()}
+class Inlet(NamedTuple):
+    """An input of a block."""
+
+    block: str
+    name: str
+
+
+def link(
+    traced: TracedModel, given: Mapping[Port, Refs] | None = None, *, wired: bool = True
+) -> Program:
+    """`given` stands for the outputs of blocks that are left out.
+
+    Unless it is `wired`, the reader can change each signal on its way. An input is then an `input`
+    leaf that its Inlet names, and a gate is an `enabled` leaf that its Port names.
+    """
+    graph, signals, instances = traced.graph.copy(), dict(given or {}), traced.model.instances
+    links = {
+        name: _Link(traced, graph, instance, signals if wired else None)
+        for name, instance in instances.items()
+    }
+    states, holds = [], []
     for port in traced.order:
-        program.signals[port] = links[port.block].output(port)
-    gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
-    program.gates = [int(program.signals[gate]) for gate in gates]
+        signals[port], latch, hold = links[port.block].output(port)
+        if latch:
+            states.append(latch)
+        if hold:
+            holds.append(hold)
+    checks: list[Check] = []
     for linked in links.values():
-        linked.finish()
-    return program
+        states += linked.states()
+        checks += linked.checks()
+    gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
+    return Program(
+        graph=graph,
+        settings=traced.model.settings,
+        parameters=traced.parameters,
+        calls=traced.calls,
+        states=states,
+        holds=holds,
+        checks=checks,
+        signals=signals,
+        gates=[int(signals[gate]) for gate in gates],
+    )
 
 
 class _Link:
-    """One block, with its placeholders replaced by the signals that are wired to it."""
+    """One block, with its placeholders replaced. `signals` are those linked so far, if wired."""
 
-    def __init__(self, traced: TracedModel, program: Program, instance: Instance) -> None:
-        self.traced = traced
-        self.program = program
-        self.graph = program.graph
-        self.instance = instance
+    def __init__(
+        self,
+        traced: TracedModel,
+        graph: Graph,
+        instance: Instance,
+        signals: Mapping[Port, Refs] | None,
+    ) -> None:
+        self.traced, self.graph, self.instance, self.signals = traced, graph, instance, signals
         self.template = traced.templates[instance.name]
         self.initial = self.template.methods["initial_state"]
         self.state = {
-            part: self.graph.leaf(Op.STATE, shape, VariableKey(instance.name, part))
+            part: graph.leaf(Op.STATE, shape, VariableKey(instance.name, part))
             for part, shape in self.template.state.items()
         }
-        self.copy = Rewriter(self.graph, self._replace)
+        self.copy = Rewriter(graph, self._replace)
 
     @functools.cached_property
     def enabled(self) -> Refs:
-        return self.program.signals[self.instance.gate] if self.instance.gate else np.array(ONE)
+        gate = self.instance.gate
+        if gate is None:
+            return np.array(ONE)
+        return self.graph.leaf(Op.ENABLED, (), gate) if self.signals is None else self.signals[gate]
 
     def _replace(self, leaf: Node) -> Refs | None:
         if leaf.op is Op.OWN:
             return _part(self.state[leaf.payload.name], leaf)
         if leaf.op is Op.INPUT and (wire := self.instance.wires[leaf.payload.name]):
-            return _part(wire.pick(self.program.signals[wire.port]), leaf)
+            if self.signals is not None:
+                return _part(wire.pick(self.signals[wire.port]), leaf)
+            elements = Elements(Inlet(self.instance.name, leaf.payload.name), leaf.payload.first)
+            return run_of(self.graph.add(leaf._replace(payload=elements)), leaf.size)
         if leaf.op is Op.CONTINUOUS:
             mask = self.traced.continuity.of(self.instance.wires[leaf.payload.name])
             return _part(np.where(mask, ONE, ZERO), leaf)
@@ -131,27 +171,27 @@ class _Link:
         is_kept = leaf.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, *LOOP_LEAVES)
         return None if is_kept else np.full(leaf.size, ZERO)
 
-    def _select(self, condition: Refs, a: Refs, b: Refs) -> Refs:
-        return a if condition == ONE else arrays.elementwise(self.graph, Op.SELECT, condition, a, b)
+    def _if_enabled(self, refs: Refs, otherwise: Refs) -> Refs:
+        if self.enabled == ONE:
+            return refs
+        return arrays.elementwise(self.graph, Op.SELECT, self.enabled, refs, otherwise)
 
-    def output(self, port: Port) -> Refs:
+    def output(self, port: Port) -> tuple[Refs, Variable | None, Variable | None]:
+        """The signal, and its latch and its hold if it has them."""
         instance, refs = self.instance, self.template.outputs[port.name]
-        value = self.copy(refs)
+        value, latch, hold = self.copy(refs), None, None
         before = np.full(value.shape, ZERO)
         if instance.latched or (instance.held and instance.clock.offset):
             at_start = Rewriter(self.graph, self._replace_at_start)(refs)
             before = np.where(self.traced.fed_elements(port), before, at_start)
         if instance.latched:
             last = self.graph.leaf(Op.STATE, value.shape, VariableKey.latch(port))
-            value = self._select(self.enabled, value, last)
-            latch = Variable(*port, last, before, instance.clock, role=Role.LATCH)
-            latch.next = value
-            self.program.states.append(latch)
+            value = self._if_enabled(value, last)
+            latch = Variable(*port, last, before, instance.clock, next=value, role=Role.LATCH)
         if instance.held:
             value = self._hold(port, value)
             hold = Variable(*port, value, before, instance.clock, role=Role.HOLD)
-            self.program.holds.append(hold)
-        return value
+        return value, latch, hold
 
     def _hold(self, port: Port, value: Refs) -> Refs:
         clock, size = self.instance.clock, value.size
@@ -167,27 +207,31 @@ class _Link:
         ]
         return np.array(held, dtype=np.int64).reshape(value.shape)
 
-    def finish(self) -> None:
-        """Link the state and the checks, once every signal exists."""
-        instance, methods = self.instance, self.template.methods
+    def states(self) -> Iterator[Variable]:
+        """They need every signal."""
+        rates = self.template.methods.get("derivative", {})
+        updates = self.template.methods.get("update", {})
+        name, clock = self.instance.name, self.instance.clock
         for part, refs in self.state.items():
-            state = Variable(instance.name, part, refs, self.initial[part], instance.clock)
-            if part in methods.get("derivative", ()):
-                rate = self.copy(methods["derivative"][part])
-                state.derivative = self._select(self.enabled, rate, np.array(ZERO))
-            if part in methods.get("update", ()):
-                state.next = self._select(self.enabled, self.copy(methods["update"][part]), refs)
-            self.program.states.append(state)
+            rate = following = None
+            if part in rates:
+                rate = self._if_enabled(self.copy(rates[part]), np.array(ZERO))
+            if part in updates:
+                following = self._if_enabled(self.copy(updates[part]), refs)
+            yield Variable(name, part, refs, self.initial[part], clock, rate, following)
+
+    def checks(self) -> Iterator[Check]:
+        """They need every signal."""
+        instance = self.instance
         for method, ref, error in self.template.failures:
             condition = self.copy(np.array(ref))
             if method != "initial_state":
-                condition = self._select(self.enabled, condition, np.array(ZERO))
+                condition = self._if_enabled(condition, np.array(ZERO))
             timed = method == "update" or instance.held
             clock = instance.clock if timed else EVERY_TICK
             in_stages = not (timed or method == "initial_state" or isinstance(error, StopRun))
-            check = Check(instance.name, method, int(condition), error, clock, in_stages)
             if condition != ZERO:
-                self.program.checks.append(check)
+                yield Check(instance.name, method, int(condition), error, clock, in_stages)
 
 
 def _part(refs: Refs, leaf: Node) -> Refs:
