@@ -11,7 +11,7 @@ from ..engine.errors import DiagramError
 from ..engine.model.block import Block, Trait
 from ..engine.model.fields import Array, Limit, PositiveArray, Signal
 from ..engine.model.timing import TOLERANCE
-from ..engine.tracing.loops import scan_numbers
+from ..engine.numerics.control_flow import ControlFlow
 from ..engine.tracing.traced import is_live, is_zero, plain
 from .algebra import matrix_times
 from .common import Elementwise, require, require_ordered, scaled, vector
@@ -254,8 +254,8 @@ class KalmanFilter(Block):
             P = kept + np.outer(gain, variance * gain - c @ kept)
             return (mean + gain * (value - c @ mean), P), ()
 
-        scan = scan_numbers if C.size <= _MOST_UNROLLED else self.context.scan
-        mean, spread = scan(take_one, len(C), x["mean"], x["spread"])
+        flow = ControlFlow() if C.size <= _MOST_UNROLLED else self.context.flow
+        mean, spread = flow.scan(take_one, len(C), x["mean"], x["spread"])
         return mean, spread
 
     def _independent(self, rows: Signal) -> Signal:
@@ -272,8 +272,8 @@ class KalmanFilter(Block):
             below = np.where(np.arange(size) > k, row[:size], 0.0)
             return (table - np.outer(below / np.take(row, k, mode="clip"), row),), ()
 
-        scan = scan_numbers if np.size(self.R) <= _MOST_UNROLLED else self.context.scan
-        (table,) = scan(eliminate, size, np.column_stack([self.R, rows]))
+        flow = ControlFlow() if np.size(self.R) <= _MOST_UNROLLED else self.context.flow
+        (table,) = flow.scan(eliminate, size, np.column_stack([self.R, rows]))
         return np.column_stack([table[:, size:], np.diagonal(table)])
 
     @functools.cached_property

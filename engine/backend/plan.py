@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ from ..model.nan import not_finite
 from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.timing import Clock
+from .layout import Layout
 from .roll import Roller
+from .routines import Routine, RoutineBuilder, Site
 from .schedule import (
     ALWAYS,
     LAST,
@@ -32,20 +34,10 @@ from .schedule import (
     Unit,
     changes,
     either,
-    passed_through_memory,
     schedule,
 )
 
-FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
-"""The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
 _INSPECT, _OUTPUTS, _RECORDED, _STOP, _UPDATE, _COMMIT, _COMMITTED = range(-1, 6)
-
-
-@dataclasses.dataclass
-class Function:
-    units: list[Unit]
-    stored: set[int]
-    """The nodes that it leaves in memory, for other units to read."""
 
 
 class Plan:
@@ -56,7 +48,11 @@ class Plan:
         """
         self.graph = program.graph
         self.places: dict[int, Place] = {}
-        self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
+        self.layout = Layout()
+        self.sizes, self.reserve = self.layout.sizes, self.layout.reserve
+        self.table_memory = self.layout.table_memory
+        self._builder = RoutineBuilder(self.layout, masked=batched)
+        self._sites: dict[int, Site] = {}
         self.causes: list[Check | Place] = []
         """What each fault code means: a failed check, or NaN from that place on."""
         self.rests: dict[ParameterKey, np.ndarray] = {}
@@ -68,12 +64,6 @@ class Plan:
         self._updates()
         self._outputs(columns)
         self.functions = self._functions(flow)
-
-    def reserve(self, area: str, size: int) -> Place:
-        if size >= LARGE and area in ("memory", "tables"):
-            self.sizes[area] += -self.sizes[area] % 8
-        self.sizes[area] += size
-        return Place(area, self.sizes[area] - size)
 
     def _settle(self, refs: Refs, area: str) -> None:
         for index in dict.fromkeys(nodes_of(refs)):
@@ -266,7 +256,7 @@ class Plan:
         self.sizes["row"] = len(columns.labels)
         self._scan(Place("row", 0), Demand(_RECORDED, recording))
 
-    def _functions(self, flow: list[int]) -> dict[str, Function]:
+    def _functions(self, flow: list[int]) -> dict[str, Routine]:
         graph, program = self.graph, self.program
         changing = changes(graph, [*flow, *self._tick])
         # What cannot change within a step is computed before it, not in each stage.
@@ -287,36 +277,19 @@ class Plan:
         start += [self._check(check) for check in program.checks if check.method == "initial_state"]
         return {
             "start": self._function(schedule(graph, dict.fromkeys(start, Demand(0, ALWAYS)))),
-            "outputs": Function([unit for unit in tick.units if unit.phase < _UPDATE], tick.stored),
-            "update": Function([unit for unit in tick.units if unit.phase >= _UPDATE], tick.stored),
+            "outputs": dataclasses.replace(
+                tick, units=[u for u in tick.units if u.phase < _UPDATE]
+            ),
+            "update": dataclasses.replace(
+                tick, units=[u for u in tick.units if u.phase >= _UPDATE]
+            ),
             "derivative": self._function(flow_units),
         }
 
-    def _function(self, units: list[Unit], exported: Iterable[int] = ()) -> Function:
-        stored = passed_through_memory(self.graph, units).union(exported)
-        self._make_room(stored)
-        return Function(units, stored)
+    def _function(self, units: list[Unit], exported: Iterable[int] = ()) -> Routine:
+        return self._builder.routine(self.graph, units, self.places, self._sites, set(exported))
 
-    def _make_room(self, nodes: set[int]) -> None:
-        for index in sorted(nodes - self.places.keys()):
-            node = self.graph.nodes[index]
-            area = "tables" if node.op is Op.TABLE else "memory"
-            self.places[index] = self.reserve(area, node.size)
-
-    def keep(self, nodes: set[int]) -> None:
-        """Have whichever function computes these nodes leave them in memory."""
-        self._make_room(nodes)
-        for function in self.functions.values():
-            function.stored |= nodes
-
-    def table_memory(self) -> np.ndarray:
-        memory = aligned_zeros(self.sizes["tables"])
-        for index, (area, offset) in self.places.items():
-            if area == "tables":
-                memory[offset:][: self.graph.nodes[index].size] = self.graph.tables[index]
-        return memory
-
-    def probe(self) -> tuple[Function, dict[Port, np.ndarray]]:
+    def probe(self) -> tuple[Routine, dict[Port, np.ndarray]]:
         """A function that writes every signal to `row`, and where it writes each."""
         roots, positions, width = [], {}, 0
         for port, refs in self.program.signals.items():
@@ -325,16 +298,3 @@ class Plan:
             width += refs.size
         units = schedule(self.graph, dict.fromkeys(roots, Demand(0, ALWAYS)))
         return self._function(units), positions
-
-
-def aligned_zeros(size: int) -> np.ndarray:
-    """Floats that start on a cache line."""
-    spare = np.zeros(size + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size]
-
-
-def parts_of(join: Node, place: Place) -> Iterator[tuple[Ref, int, Place]]:
-    """Each operand of a join that is kept at `place`, with its size and its own place."""
-    for ref, span in join.operands():
-        yield ref, span, place
-        place = place.shifted(span)

@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ..ir.functions import calls_python
 from ..ir.graph import ELEMENT, SHIFT, Graph, Node
-from ..ir.ops import Op
+from ..ir.ops import Kind, Op
 from ..model.timing import EVERY_TICK, Clock
-from ..tracing.loops import LOOP_LEAVES, inside, reads
 
 FRESH, LAST = 1, 2
 """Events: parameters or states were changed from outside; the tick is the run's last."""
@@ -19,25 +19,14 @@ Guard = frozenset[Clock | int]
 ALWAYS: Guard = frozenset([EVERY_TICK])
 UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
-STATEMENTS = (
-    Op.JOIN,
-    Op.PUT,
-    Op.STORE_ELEMENT,
-    Op.ADD_OUTER,
-    Op.MATMUL,
-    Op.WHILE,
-    Op.PYTHON,
-    Op.CHECK,
-    Op.CHECK_FINITE,
-)
-"""The operations that a back end writes with a method of that name."""
-
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
 _EFFECTS = (Op.HOLD, Op.STORE, Op.STORE_ELEMENT, Op.ADD_OUTER, Op.CHECK, Op.CHECK_FINITE)
 _LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE}
+_IMMEDIATE = (Op.CONSTANT, Op.TICK, Op.STAGE)
+_IN_MEMORY = {*(op for op in Op if op.kind in (Kind.ARRAY, Kind.RUN)), Op.STORE} - {Op.TAKE}
 _LEAF_CHANGES: dict[Op, Guard] = {
-    **dict.fromkeys((Op.CONSTANT, Op.TABLE, *LOOP_LEAVES), frozenset()),
+    **dict.fromkeys((Op.CONSTANT, Op.TABLE, Op.EMPTY), frozenset()),
     Op.PARAMETER: frozenset([FRESH]),
     Op.TICK: ALWAYS,
     Op.SENSED: ALWAYS,  # An input of exported code.
@@ -79,7 +68,7 @@ def changes(graph: Graph, roots: Iterable[int]) -> dict[int, Guard | None]:
         guard: Guard | None = frozenset()
         if node.op is Op.HOLD:
             guard = either(frozenset([node.payload.clock]), frozenset([FRESH]))
-        elif node.op is Op.PYTHON or not node.args:
+        elif calls_python(node) or not node.args:
             guard = _LEAF_CHANGES.get(node.op)
         else:
             for ref in node.args:
@@ -115,7 +104,7 @@ def schedule(
             if _frequency(own) < _frequency(guard):
                 phase, guard = demands[index] = Demand(0, own)
         asked = Demand((compute_phase or {}).get(phase, phase), guard)
-        for ref in reads(graph, graph.nodes[index]):
+        for ref in graph.nodes[index].args:
             operand = ref >> SHIFT
             node = graph.nodes[operand]
             if node.args and node.op is not Op.HOLD and operand not in skipped:
@@ -132,7 +121,7 @@ def _units(graph: Graph, order: list[int], demands: Mapping[int, Demand]) -> lis
     for index in order:
         demand, level = demands[index], 0
         numbers.setdefault(demand, len(numbers))
-        for ref in reads(graph, graph.nodes[index]):
+        for ref in graph.nodes[index].args:
             other = demands.get(ref >> SHIFT)
             if other and other.phase == demand.phase:
                 level = max(level, levels[ref >> SHIFT] + (other.guard != demand.guard))
@@ -178,17 +167,17 @@ def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:
         for step in steps(graph, unit.nodes):
             for index in step:
                 node = graph.nodes[index]
-                if node.op in (Op.JOIN, Op.PUT, Op.MATMUL, Op.PYTHON, Op.WHILE, Op.HOLD, Op.STORE):
+                if node.op in _IN_MEMORY:
                     stored.add(index)
                 elif node.size == 1:
                     registers.add(index)
-                if node.op is Op.WHILE:
-                    body = Unit(0, ALWAYS, inside(graph, node)[0])
-                    ends = (ref >> SHIFT for ref in (*node.args, *node.payload[1:]))
-                    stored.update(passed_through_memory(graph, [body]), ends)
+                if node.op is Op.RESULT:
                     continue
                 for operand in (ref >> SHIFT for ref in node.args):
-                    is_immediate = graph.nodes[operand].op in (Op.CONSTANT, Op.TICK, Op.STAGE)
-                    if not (is_immediate or operand in registers or operand in step):
+                    op = graph.nodes[operand].op
+                    is_unread = op is Op.EMPTY and node.op is Op.WHILE
+                    if not (
+                        op in _IMMEDIATE or is_unread or operand in registers or operand in step
+                    ):
                         stored.add(operand)
     return stored

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ..ir.functions import calls_python
 from ..ir.graph import Graph, Node, nodes_of
 from ..ir.ops import Op
 from ..model.signals import Port
@@ -26,7 +27,7 @@ class Reads(NamedTuple):
 def leaves_behind(graph: Graph, roots: Iterable[int]) -> list[Node]:
     """A call into Python counts as a leaf too."""
     nodes = (graph.nodes[index] for index in graph.ancestors(roots))
-    return [node for node in nodes if not node.args or node.op is Op.PYTHON]
+    return [node for node in nodes if not node.args or calls_python(node)]
 
 
 def reads_of(graph: Graph, template: Template, output: str) -> Reads:

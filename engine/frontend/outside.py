@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..ir.graph import ELEMENT, SHIFT, Graph, nodes_of
-from ..ir.ops import Op
+from ..ir.functions import digest_of
+from ..ir.graph import Graph, Run
 from ..model.block import Block, field_values
 from ..model.calls import Calls
 from ..model.formula import leaves_of
@@ -80,17 +80,10 @@ def _check_unchanged(traced: TracedModel, tracer: BlockTracer, instance: Instanc
     )
 
 
-def _digest(graph: Graph, template: Template) -> list[object]:
+def _digest(graph: Graph, template: Template) -> bytes:
     """What is equal for two templates that compute the same, also in different graphs."""
     results = [refs for outcome in template.methods.values() for refs in outcome.values()]
     results += [np.array(condition) for _, condition, _ in template.failures]
-    digests: dict[int, int] = {}
-    for index in graph.ancestors(i for refs in results for i in nodes_of(refs)):
-        node = graph.nodes[index]
-        operands = tuple((digests[ref >> SHIFT], ref & ELEMENT) for ref in node.args)
-        # The data of these is a number within one graph.
-        data = None if node.op in (Op.PYTHON, Op.WHILE) else node.payload
-        digests[index] = hash((node.op, node.size, node.spans, operands, data))
     flat = np.concatenate([refs.ravel() for refs in results] or [np.zeros(0, int)])
-    nodes = [digests[index] for index in (flat >> SHIFT).tolist()]
-    return [nodes, (flat & ELEMENT).tobytes()]
+    runs = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)
+    return digest_of(graph, [Run(int(run[0]), run.size) for run in runs if run.size], portable=True)

@@ -20,7 +20,6 @@ from ..model.settings import Settings
 from ..model.signals import Port
 from ..model.timing import EVERY_TICK, Clock
 from ..model.variables import Role, VariableKey
-from ..tracing.loops import LOOP_LEAVES
 from .model import Instance
 from .traced_model import TracedModel
 
@@ -168,7 +167,7 @@ class _Link:
     def _replace_at_start(self, leaf: Node) -> Refs | None:
         if leaf.op is Op.OWN:
             return _part(self.initial[leaf.payload.name], leaf)
-        is_kept = leaf.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, *LOOP_LEAVES)
+        is_kept = leaf.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, Op.EMPTY)
         return None if is_kept else np.full(leaf.size, ZERO)
 
     def _if_enabled(self, refs: Refs, otherwise: Refs) -> Refs:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import UnknownSignal
+from ..ir.functions import calls_python
 from ..ir.graph import SHIFT, Graph, Refs, nodes_of
 from ..ir.ops import Op
 from ..model.calls import Call
@@ -56,6 +57,9 @@ class TracedModel:
         fed = [
             index
             for index in nodes_of(refs)
-            if any(leaf.op in (Op.INPUT, Op.PYTHON) for leaf in leaves_behind(self.graph, [index]))
+            if any(
+                leaf.op is Op.INPUT or calls_python(leaf)
+                for leaf in leaves_behind(self.graph, [index])
+            )
         ]
         return np.isin(refs >> SHIFT, fed)

@@ -86,7 +86,7 @@ def cond(graph: Graph, condition: Ref, if_true: Branch, if_false: Branch) -> lis
     with graph.apart():
         b = if_false()
         pairs = [np.broadcast_arrays(*pair) for pair in zip(a, b, strict=True)]
-        differing = [pair for pair in pairs if not np.array_equal(*pair)]
+        differing = [(one, other) for one, other in pairs if not np.array_equal(one, other)]
         sides = [_packed(graph, side) for side in zip(*differing, strict=True)]
     if not differing:
         return [refs.copy() for refs, _ in pairs]

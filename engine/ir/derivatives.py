@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing.loops import LOOP_LEAVES, inside
 from . import kinks
 from .graph import ELEMENT, SHIFT, Graph, Node, Ref, Refs
 from .ops import COMPARISONS, Op, fold
@@ -130,16 +129,12 @@ class Differentiator:
         self._limits: dict[int, int] = {}
 
     def __call__(self, refs: Refs) -> Dual:
-        nodes, looped = self.graph.nodes, set()
+        nodes = self.graph.nodes
         indices = kinks.in_order(self.graph, refs, self._known)
         self._limits |= kinks.limits_among(self.graph, indices)
-        for index in indices:
-            if nodes[index].op is Op.WHILE:
-                looped.update(inside(self.graph, nodes[index])[0])
         with np.errstate(all="ignore"):
             for index in indices:
-                if index not in looped and nodes[index].op not in LOOP_LEAVES:
-                    self._known[index] = self._compute(index, nodes[index])
+                self._known[index] = self._compute(index, nodes[index])
         return joined([self._run(ref, 1) for ref in refs.ravel().tolist()])
 
     def _run(self, ref: Ref, span: int) -> Dual:
@@ -153,7 +148,7 @@ class Differentiator:
         if not node.args or node.op is Op.PYTHON:
             return self.leaf(node)
         if node.op is Op.WHILE:
-            return self._loop(node)
+            raise ValueError("a loop has no derivative")
         parts = [self._run(ref, span) for ref, span in node.operands()]
         if node.op.is_elementwise:
             return self._elementwise(index, node, parts)
@@ -164,19 +159,6 @@ class Differentiator:
             return Dual(found.value, found.slope)
         near = _linear(node, [Dual(part.near, part.slope) for part in parts])
         return Dual(found.value, near.slope, near.value)
-
-    def _loop(self, node: Node) -> Dual:
-        (count, counter, leaf), body = node.payload, inside(self.graph, node)[0]
-        start, following, collected = node.operands()
-        carried, rows = self._run(*start), []
-        for k in range(count):
-            self._known[counter >> SHIFT] = constant(k, self.directions)
-            self._known[leaf >> SHIFT] = carried
-            for index in body:
-                self._known[index] = self._compute(index, self.graph.nodes[index])
-            carried = self._run(*following)
-            rows.append(self._run(*collected))
-        return joined([carried, *rows])
 
     def _elementwise(self, index: int, node: Node, parts: list[Dual]) -> Dual:
         value = near = fold(node.op, *(part.value for part in parts))

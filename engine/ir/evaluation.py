@@ -1,4 +1,4 @@
-"""Computes a part of the graph with NumPy, at several points at once.
+"""Computes a part of a graph with NumPy, at several points at once. It defines the operations.
 
 A node's values have a row for each of its elements, and a column for each point. A value that is
 the same at all points may have one column.
@@ -6,72 +6,47 @@ the same at all points may have one column.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ..tracing.loops import inside, reads
+from .functions import Function
 from .graph import ELEMENT, SHIFT, Graph, Node, Refs, nodes_of
-from .hashing import random
-from .ops import COMPARISONS, Op
-
-PASSES = 2
-"""How often a loop is gone round. The last pass stands for all later ones."""
-_EXACT = (
-    *COMPARISONS,
-    Op.SELECT,
-    Op.COPY,
-    Op.NEG,
-    Op.FABS,
-    Op.RANDOM,
-    Op.JOIN,
-    Op.TAKE,
-    Op.PUT,
-    Op.PYTHON,
-)
-
-
-def needed(graph: Graph, roots: list[int]) -> list[int]:
-    """The nodes that `roots` need, in order, without those inside loops."""
-    found, waiting = set(roots), list(roots)
-    while waiting:
-        for ref in reads(graph, graph.nodes[waiting.pop()]):
-            if (index := ref >> SHIFT) not in found:
-                found.add(index)
-                waiting.append(index)
-    return sorted(found)
-
-
-def mock_call(inputs: np.ndarray, size: int) -> np.ndarray:
-    """What stands for the result of a call into Python, which must not really be made."""
-    return np.outer(np.sqrt(np.arange(1, size + 1)), np.sin(1 + np.sum(inputs, axis=0)))
+from .ops import Kind, Op
 
 
 class Evaluation:
-    """`leaf` gives the values of each leaf. `noise` is a relative error that each operand gets."""
+    """`leaf` gives the values of each leaf that is no constant."""
 
-    def __init__(
-        self, graph: Graph, points: int, leaf: Callable[[Node], np.ndarray], noise: float = 0
-    ) -> None:
-        self.graph, self.points, self.leaf, self.noise = graph, points, leaf, noise
+    def __init__(self, graph: Graph, points: int, leaf: Callable[[Node], np.ndarray]) -> None:
+        self.graph, self.points, self.leaf = graph, points, leaf
         self.values: dict[int, np.ndarray] = {}
+        self._results: dict[int, list[np.ndarray]] = {}
+        """Those of each control operation."""
+
+    def __call__(self, refs: Refs) -> np.ndarray:
+        """A row for each ref. It computes what is not known yet."""
+        with np.errstate(all="ignore"):
+            self.run(self.graph.ancestors(nodes_of(refs), self.values))
+        return self.of(refs)
 
     def run(self, order: Iterable[int]) -> None:
         for index in order:
-            self.values[index] = self._compute(index, self.graph.nodes[index])
+            self.values[index] = self.compute(index, self.graph.nodes[index])
 
     def of(self, refs: Refs) -> np.ndarray:
-        """A row for each ref."""
+        """A row for each ref of the nodes that are known."""
         flat = refs.ravel()
         if flat.size and (flat == flat[0]).all():
             return np.broadcast_to(self.operand(int(flat[0]), 1), (flat.size, self.points))
         if flat.size and flat[-1] - flat[0] == flat.size - 1 and (flat[1:] > flat[:-1]).all():
             return self.spread(self.operand(int(flat[0]), flat.size))
-        rows, indices = np.empty((flat.size, self.points)), flat >> SHIFT
-        for index in set(nodes_of(refs)):
-            own = indices == index
-            rows[own] = self.values[index][flat[own] & ELEMENT]
-        return rows
+        indices = sorted(set(nodes_of(refs)))
+        parts = [self.spread(self.values[index]) for index in indices]
+        starts = np.cumsum([0, *map(len, parts)])
+        rows = starts[np.searchsorted(indices, flat >> SHIFT)] + (flat & ELEMENT)
+        return np.asarray(np.concatenate([*parts, np.empty((0, self.points))])[rows])
 
     def operand(self, ref: int, span: int) -> np.ndarray:
         return self.values[ref >> SHIFT][ref & ELEMENT : (ref & ELEMENT) + span]
@@ -82,62 +57,89 @@ class Evaluation:
             return values
         return np.broadcast_to(values, (len(values), self.points))
 
-    def _compute(self, index: int, node: Node) -> np.ndarray:
+    def compute(self, index: int, node: Node) -> np.ndarray:
+        if node.args:
+            return self.apply(index, node, [self.operand(*run) for run in node.operands()])
         if node.op is Op.CONSTANT:
             return np.array([[self.graph.constants[index << SHIFT]]])
         if node.op is Op.TABLE:
             return self.graph.tables[index][:, None]
-        if node.op is Op.WHILE:
-            return self._loop(node)
-        if not node.args:
-            return self.leaf(node)
-        parts = [self.operand(ref, span) for ref, span in node.operands()]
-        if self.noise and node.op not in _EXACT:
-            parts = [self._noisy(part, index + i / 4) for i, part in enumerate(parts)]
-        if self.noise and node.op in (Op.EQ, Op.NE):
-            # Noise never makes two numbers equal, as other rounding might.
-            is_near = np.isclose(parts[0], parts[1], rtol=100 * self.noise, atol=0)
-            parts[1] = np.where(is_near & (np.arange(self.points) % 2 == 0), *parts)
+        return np.zeros((node.size, 1)) if node.op is Op.EMPTY else self.leaf(node)
+
+    def apply(self, index: int, node: Node, parts: list[np.ndarray]) -> np.ndarray:
+        """A node's values, from those of its operands."""
         if node.op.is_elementwise:
             values: np.ndarray = node.op.function(*parts).astype(float, copy=False)
             return values if len(values) == node.size else np.repeat(values, node.size, axis=0)
         if node.op is Op.MATMUL:
-            rows, inner, columns = node.payload
-            product = parts[0].T.reshape(-1, rows, inner) @ parts[1].T.reshape(-1, inner, columns)
+            sizes = node.payload
+            left = parts[0].T.reshape(-1, sizes.rows, sizes.inner)
+            right = parts[1].T.reshape(-1, sizes.inner, sizes.columns)
+            product = left * right if sizes.inner == 1 else left @ right
             return np.reshape(product, (-1, node.size)).T
-        return self._moved(node, [self.spread(part) for part in parts])
+        if node.op is Op.RESULT:
+            return self._results[node.args[0] >> SHIFT][int(node.payload)]
+        if node.op.kind is Kind.CONTROL:
+            run = {Op.CALL: self.call, Op.COND: self.cond, Op.WHILE: self.loop}[node.op]
+            self._results[index] = run(node, parts)
+            return np.zeros((1, 1))
+        if node.op.kind is not Kind.ARRAY:
+            return self.of_run(node, parts)
+        return _moved(node, [self.spread(part) for part in parts])
 
-    def _moved(self, node: Node, parts: list[np.ndarray]) -> np.ndarray:
-        def clamped(indices: np.ndarray) -> np.ndarray:
-            return np.asarray(np.fmin(np.fmax(indices, 0), node.spans[0] - 1), dtype=int)
+    def of_run(self, node: Node, parts: list[np.ndarray]) -> np.ndarray:
+        """The values of a hold or of a call into Python, which only a subclass can know."""
+        raise NotImplementedError(f"{node.op} has no value outside a run")
 
-        if node.op is Op.JOIN:
-            return np.concatenate(parts)
-        if node.op is Op.TAKE:
-            return np.take_along_axis(parts[0], clamped(parts[1]), axis=0)
-        if node.op is Op.PYTHON:
-            return np.where(parts[0], mock_call(parts[1], node.size), 0.0)
-        written = parts[0].copy()
-        for indices, values in zip(parts[1::2], parts[2::2], strict=True):
-            np.put_along_axis(written, clamped(indices), values, axis=0)
-        return written
+    def results(self, function: Function, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        inner = copy.copy(self)
+        inner.graph, inner.values, inner._results = function.graph, {}, {}
+        inner.leaf = lambda node: arguments[node.payload.position]
+        inner.run(function.order)
+        return [inner.operand(*run) for run in function.results]
 
-    def _loop(self, node: Node) -> np.ndarray:
-        count, counter, leaf = node.payload
-        start, following, collected = node.operands()
-        carried, rows, body = self.operand(*start), [], inside(self.graph, node)[0]
-        for k in range(min(count, PASSES)):
-            self.values[counter >> SHIFT] = np.full((1, 1), float(k))
-            self.values[leaf >> SHIFT] = carried
-            self.run(body)
-            carried = self.operand(*following)
-            rows.append(self.spread(self.operand(*collected)))
-        later = np.tile(rows[-1], (count - len(rows), 1))
-        return np.concatenate([self.spread(carried), *rows, later])
+    def call(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
+        return self.results(node.payload.function, parts)
 
-    def _noisy(self, values: np.ndarray, seed: float) -> np.ndarray:
-        elements = np.arange(len(values) * self.points, dtype=float).reshape(-1, self.points)
-        error = self.noise * (2 * random(elements, seed) - 1)
-        # The sign of a zero is as uncertain, since products with zero are left out.
-        noisy: np.ndarray = np.where(values == 0, 0 * error, values * (1 + error))
-        return noisy
+    def cond(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
+        holds, arguments = parts[0] != 0, parts[1:]
+        if not holds.any():
+            return self.results(node.payload.if_false, arguments)
+        taken = self.results(node.payload.if_true, arguments)
+        if holds.all():
+            return taken
+        return _chosen(holds, taken, self.results(node.payload.if_false, arguments))
+
+    def loop(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
+        carried, read = parts[: node.payload.carried], parts[node.payload.carried :]
+        for number in range(self.passes(node)):
+            if not (holds := carried[0] != 0).any():
+                break
+            arguments = [np.full((1, 1), float(number)), *carried, *read]
+            following = self.results(node.payload.body, arguments)
+            carried = following if holds.all() else _chosen(holds, following, carried)
+        return carried
+
+    def passes(self, node: Node) -> int:
+        """The most that a loop makes."""
+        return int(node.payload.limit)
+
+
+def _chosen(holds: np.ndarray, a: list[np.ndarray], b: list[np.ndarray]) -> list[np.ndarray]:
+    return [np.where(holds, *pair) for pair in zip(a, b, strict=True)]
+
+
+def _moved(node: Node, parts: list[np.ndarray]) -> np.ndarray:
+    def run_from(starts: np.ndarray, size: int) -> np.ndarray:
+        clamped = np.asarray(np.fmin(np.fmax(starts, 0), node.spans[0] - size), dtype=int)
+        return np.asarray(clamped + np.arange(size)[:, None])
+
+    if node.op is Op.JOIN:
+        return np.concatenate(parts)
+    if node.op in (Op.TAKE, Op.SLICE):
+        rows = run_from(parts[1], node.size if node.op is Op.SLICE else 1)
+        return np.take_along_axis(parts[0], rows, axis=0)
+    written = parts[0].copy()
+    for starts, values in zip(parts[1::2], parts[2::2], strict=True):
+        np.put_along_axis(written, run_from(starts, len(values)), values, axis=0)
+    return written

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -100,6 +101,20 @@ class While(Control):
 def result_sizes(node: Node) -> list[int]:
     """Those of a control operation."""
     return [size for _, size in node.payload.functions[0].results]
+
+
+def argument_operands(node: Node) -> dict[int, Run]:
+    """By position: the operand that each argument of a control operation's functions starts as."""
+    operands = list(itertools.starmap(Run, node.operands()))
+    if node.op is Op.COND:
+        return dict(enumerate(operands[1:]))
+    return dict(enumerate(operands, 1 if node.op is Op.WHILE else 0))
+
+
+def read_operands(node: Node) -> dict[int, Run]:
+    """Those that are not carried, and so keep their values."""
+    carried = node.payload.carried if node.op is Op.WHILE else 0
+    return dict(list(argument_operands(node).items())[carried:])
 
 
 def walk(graph: Graph, indices: Iterable[int]) -> Iterator[Node]:

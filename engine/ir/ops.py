@@ -116,10 +116,8 @@ def _rest(value: Any) -> Any:
 class Op(enum.Enum):
     CONSTANT = _leaf("the number that the payload spells in hexadecimal", str)
     TABLE = _leaf("constants; the payload is their digest", bytes)
-    EMPTY = _leaf("room that is written before it is read")
+    EMPTY = _leaf("room that is written before it is read", NoneType)
     ARGUMENT = _leaf("an argument of the function that owns the graph", Argument)
-    COUNTER = _leaf("a loop's count")
-    CARRIED = _leaf("a loop's values")
     PARAMETER = _leaf("a value that may be set during the run")
     TICK = _leaf("the number of the present tick")
     STAGE = _leaf("how far into the step the solver is, from 0 to 1")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..tracing.loops import scan_numbers
+from ..numerics.control_flow import ControlFlow
+from ..tracing.jacobian import jacobian
 from ..tracing.traced import random
 from .fields import Signal
 from .timing import EVERY_TICK, Clock
@@ -22,12 +23,6 @@ def _call_now(
     function: Callable[..., Any], shape: Any, *values: Signal, when: Signal = True
 ) -> Signal:
     return function(*values) if when else np.zeros(shape)
-
-
-def _jacobian(function: Callable[[Signal], Signal], point: Signal) -> tuple[Signal, Signal]:
-    from ..tracing.jacobian import jacobian
-
-    return jacobian(function, point)
 
 
 def _never(port: str) -> Signal:
@@ -66,15 +61,25 @@ class Context:
 
     With `when=condition` it runs only then, and otherwise its result must not be used.
     """
-    scan: Callable[..., Signal] = scan_numbers
-    """`scan(body, count, *carried)` is a loop that compiles as quickly whatever its count.
-
-    `body(k, *carried)` returns the next carried values and some values to collect. The result is
-    the last carried values, and then each of the collected ones stacked.
-    """
-    jacobian: Callable[..., tuple[Signal, Signal]] = _jacobian
+    flow: ControlFlow = field(default_factory=ControlFlow)
+    jacobian: Callable[..., tuple[Signal, Signal]] = jacobian
     """`jacobian(function, point)` is the value of a function of one vector, and its derivatives."""
     draws: int = 0
+
+    @property
+    def scan(self) -> Callable[..., Signal]:
+        """`scan(body, count, *carried)`: a loop that compiles as quickly whatever its count."""
+        return self.flow.scan
+
+    @property
+    def while_loop(self) -> Callable[..., Signal]:
+        """`while_loop(condition, body, *carried, limit=1000)`: a loop with a condition."""
+        return self.flow.while_loop
+
+    @property
+    def cond(self) -> Callable[..., Signal]:
+        """`cond(condition, if_true, if_false)`: an `if` that computes only one of its branches."""
+        return self.flow.cond
 
     @property
     def continuous(self) -> _AnyElement:

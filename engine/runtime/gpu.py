@@ -13,8 +13,8 @@ from ..backend.c.cuda import KERNEL, kernel_source
 from ..backend.c.functions import refuse_calls
 from ..backend.c.ranges import is_tiny, within_range
 from ..backend.c.text import Dialect
+from ..backend.layout import FAULT_CODE, HEADER
 from ..backend.llvm.executable import fault_of
-from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
 from ..compiler import Compilation
 from ..errors import DiagramError

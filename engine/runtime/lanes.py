@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.layout import FAULT_CODE, HEADER
 from ..backend.llvm.emit import CALL_FAILED
 from ..backend.llvm.executable import Executable, Workspace
-from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
 from ..model.parameters import ParameterKey
 from ..model.variables import Memory

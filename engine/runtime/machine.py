@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.layout import FAULT_CODE, HEADER, aligned_zeros
 from ..backend.llvm import jit
 from ..backend.llvm import module as codegen
 from ..backend.llvm.executable import Executable, Workspace
-from ..backend.plan import FAULT_CODE, HEADER, aligned_zeros
 from ..backend.schedule import FRESH, LAST
 from ..frontend.program import Variable
 from ..ir.ops import Op

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.layout import FAULT_CODE, HEADER
 from ..backend.llvm.executable import Executable, Workspace
 from ..backend.llvm.module import CONTROL
-from ..backend.plan import FAULT_CODE, HEADER
 from ..backend.schedule import FRESH, LAST
 from ..model.parameters import ParameterKey
 from .lanes import UNUSED

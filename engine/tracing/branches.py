@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from ..ir import arrays
 from ..ir.graph import Ref, Refs
 from ..ir.ops import Op
 from .frames import is_blocks_raise
-from .refusals import NothingReturned, Untraceable
-from .traced import Path, Tracer
+from .refusals import NothingReturned, Untraceable, as_on_numbers
+from .traced import DType, Path, Tracer, dtype_of
 
 MAX_PATHS = 4096
 Outcome = dict[str, Refs]
@@ -38,7 +39,7 @@ def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
             is_real = isinstance(error, _REAL) or error is tracer.raised or is_blocks_raise(error)
             if not path.taken or not is_real:
                 raise
-            tracer.fail_if(True, error)
+            tracer.fail_if(True, as_on_numbers(error))
         conditions, choices = list(path.taken), list(path.taken.values())
         for depth in reversed(range(len(script), len(conditions))):
             otherwise = walk([*choices[:depth], False])
@@ -51,11 +52,37 @@ def explore(tracer: Tracer, call: Callable[[], Outcome]) -> Outcome:
     return outcome
 
 
+def all_branches(
+    tracer: Tracer, call: Callable[[], Sequence[Any]], entered: Ref
+) -> tuple[list[Refs], list[DType], list[tuple[Ref, BaseException]]]:
+    """A function inside a method, with no further path for the method: its values and failures.
+
+    The failures' conditions hold for a run that calls it, as one does if `entered` holds.
+    """
+    types: list[list[DType]] = []
+
+    def one_path() -> Outcome:
+        values = call()
+        types.append(list(map(dtype_of, values)))
+        return {str(number): tracer.refs(value).copy() for number, value in enumerate(values)}
+
+    outer = tracer.path, tracer.failures, tracer.entered
+    tracer.failures, tracer.entered = [], entered
+    try:
+        outcome, failures = explore(tracer, one_path), tracer.failures
+    finally:
+        tracer.path, tracer.failures, tracer.entered = outer
+    dtypes = [np.result_type(*each) for each in zip(*types, strict=True)]
+    return list(outcome.values()), dtypes, failures
+
+
 def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) -> Outcome | None:
     if a is None or b is None:
         return b if a is None else a
     if a.keys() != b.keys():
-        raise Untraceable("its branches return different keys. Return the same ones in each")
+        raise Untraceable(
+            "its branches return different keys or numbers of values. Return the same in each"
+        )
     for name in a:
         if len({a[name].shape, b[name].shape} - {()}) > 1:
             raise Untraceable(

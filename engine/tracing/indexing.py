@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -120,12 +121,19 @@ def _flat_index(tracer: Tracer, array: Traced, key: Any) -> Refs:
             if not _takes_one_axis(before) or (isinstance(before, slice) and picked):
                 raise Untraceable("put an index that is a signal before the other axes")
         length = array.shape[axis]
-        inside = (part >= -length) & (part < length)
-        tracer.raise_if(~np.all(inside), IndexError(f"an index left its axis of {length}"))
-        offset = np.where(part < 0, part + length, part) * np.prod(array.shape[axis + 1 :])
+        offset = _from_start(tracer, part, length) * np.prod(array.shape[axis + 1 :])
         trailing = (1,) * (axes - picked) if part.ndim else ()
         index = tracer.apply(Op.ADD, index, offset.reshape(part.shape + trailing))
     return tracer.refs(index)
+
+
+def _from_start(tracer: Tracer, index: Any, length: int) -> Any:
+    """An index along an axis, checked, and counted from the start if it is negative."""
+    if not index.ndim and tracer.counts.get(int(index.refs), math.inf) <= length:
+        return index
+    inside = (index >= -length) & (index < length)
+    tracer.raise_if(~np.all(inside), IndexError(f"an index left its axis of {length}"))
+    return np.where(index < 0, index + length, index)
 
 
 def _takes_one_axis(part: Any) -> bool:

@@ -44,14 +44,16 @@ class Purity:
         return outcome
 
     def pure_body(self, body: Callable[..., Any]) -> Callable[..., Any]:
-        """The body of a loop, which is traced once and so must not write its method's variables."""
+        """The body of a loop or a cond, which must not write its method's variables."""
 
         def checked(*arguments: Any) -> Any:
             variables = Surroundings(self.stand_ins.is_users, _MOST_OBJECTS)
             variables.add(body)
             returned = body(*arguments)
             if place := variables.changed():
-                raise Untraceable(f"a loop's body changes {place}. Make that a carried value")
+                raise Untraceable(
+                    f"the body of a loop or cond changes {place}. Make that a carried value"
+                )
             return returned
 
         return checked

@@ -5,6 +5,7 @@ In the graph every number is a float64. A traced value also has the dtype that N
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
@@ -47,8 +48,8 @@ class Path:
         self.asked += 1
         if len(self.taken) >= MAX_DECISIONS or self.asked > 100 * MAX_DECISIONS:
             raise Untraceable(
-                "a `while` on a signal cannot be compiled. Write a `for` over a fixed range, "
-                "with np.where for what it chooses"
+                "a `while` on a signal cannot be compiled. Use self.context.while_loop(condition, "
+                "body, *carried), or a `for` over a fixed range"
             )
         depth = len(self.taken)
         return self.taken.setdefault(condition, depth >= len(self.script) or self.script[depth])
@@ -61,6 +62,10 @@ class Tracer:
         self.graph = Graph()
         self.dispatch = dispatch
         self.path = Path()
+        self.entered: Ref = ONE
+        """In the body of a loop or a cond: 1 if the run needs that body's results."""
+        self.counts: dict[Ref, int] = {}
+        """The numbers of the passes of the open loops, each with its limit."""
         self.failures: list[tuple[Ref, BaseException]] = []
         """What the method being traced raises, each with its condition."""
         self.raised: BaseException | None = None
@@ -70,7 +75,7 @@ class Tracer:
         self.guarded = False
         """Whether the run checks for values that it cannot compute as Python does.
 
-        The library's blocks are written to need no such checks, and a loop's body can hold none.
+        The library's blocks are written to need no such checks.
         """
         self.branches_on_booleans = False
         """Whether each of Python's booleans must really be True or False, for the sake of `is`."""
@@ -131,6 +136,18 @@ class Tracer:
             branches = (reached, ZERO) if outcome else (ZERO, reached)
             reached = self.graph.scalar(Op.SELECT, ref, *branches)
         return reached
+
+    def reached(self) -> Ref:
+        """As `condition`, but also for the paths that lead to the present body."""
+        return self.graph.scalar(Op.SELECT, self.entered, self.condition(), ZERO)
+
+    @contextlib.contextmanager
+    def counting(self, number: Ref, limit: int) -> Iterator[None]:
+        self.counts[number] = limit
+        try:
+            yield
+        finally:
+            del self.counts[number]
 
     def fail_if(self, condition: Any, error: BaseException) -> None:
         """End the run where any element of `condition` holds. No handler can prevent that."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ...model.timing import Clock
-from ..plan import HEADER, Plan
+from ..layout import HEADER
+from ..plan import Plan
 from ..schedule import FRESH, LAST, either
 from .functions import RUN_FIELDS, functions, is_due
 from .text import Dialect, Lines

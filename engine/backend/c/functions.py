@@ -8,16 +8,18 @@ from typing import Any
 
 from ...errors import DiagramError, listed
 from ...ir import hashing
+from ...ir.functions import walk
 from ...ir.ops import Op
 from ...model.parameters import ParameterKey
 from ...model.timing import Clock
 from ..plan import Plan
 from ..schedule import ALWAYS, Guard
-from .emit import UnitWriter
+from .emit import write_unit
 from .precision import Precision
 from .ranges import refuse_out_of_range
 from .solver import write_step
 from .text import Dialect, Lines, initializer
+from .values import Definitions, Values
 
 RUN_FIELDS = ("unsigned long long tick;", "double seed;", "int fault;", "long position;")
 """The members of the type `run`, which the target defines. So it does `real`."""
@@ -38,7 +40,7 @@ def used_nodes(plan: Plan) -> list[int]:
 
 
 def refuse_calls(plan: Plan, consequence: str) -> None:
-    nodes = (plan.graph.nodes[index] for index in used_nodes(plan))
+    nodes = walk(plan.graph, used_nodes(plan))
     blocks = sorted(
         {plan.program.calls[node.payload].block for node in nodes if node.op is Op.PYTHON}
     )
@@ -54,14 +56,12 @@ def refuse_calls(plan: Plan, consequence: str) -> None:
 def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, Any] = {}) -> str:
     """For float32 it adds to the plan's memory, and checks the values of `parameters`."""
     used = used_nodes(plan)
-    precision = Precision(plan, used if dialect.single else [])
-    plan.keep(precision.floats_read())
-    if dialect.single:
-        refuse_out_of_range(plan.program, used, precision.wide, parameters)
+    precision = Precision.of(plan, used) if dialect.single else None
+    if precision:
+        refuse_out_of_range(plan.program, plan.graph, used, precision.wide, parameters)
     static = "static __device__" if dialect.cuda else "static"
     head = static + " __forceinline__" * (dialect.cuda and len(used) < _INLINED_NODES) + " void"
-    code = Lines(dialect)
-    writer = UnitWriter(code, plan, precision)
+    code, shared = Lines(dialect), Definitions()
     for name, function in plan.functions.items():
         if name == "derivative" and not plan.sizes["x"]:
             continue
@@ -70,19 +70,23 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
             code.add(*["const double stage = 0;"] * (name != "derivative"))
             names = {"stage", *(argument.split()[1].strip("*") for argument in arguments)}
             code.add(" ".join(f"(void){name};" for name in sorted(names)))
+            values = Values(code, function, precision, shared)
             for unit in function.units:
-                writer.write(unit.nodes, function.stored, is_due(unit.guard))
+                write_unit(values, unit, is_due(unit.guard))
     with code.block(f"{head} advance({', '.join(_SHARED)})"):
         _advance(code, plan)
 
     before = Lines(dialect)
-    for (index, single), name in writer.tables.items():
-        values = initializer(plan.graph.tables[index], single)
-        before.add(f"{static} const {'float' if single else 'double'} {name}[] = {values};", "")
+    for (_, single), (name, table) in shared.tables.items():
+        items = initializer(table, single)
+        before.add(f"{static} const {'float' if single else 'double'} {name}[] = {items};", "")
     if plan.causes:
         with before.block(f"{head} fail(run *r, int cause, long position)", "\n"):
             before.add("if (r->fault) return;", "r->fault = cause;", "r->position = position;")
-    text = str(code)
+    called = (
+        f"{static} void {name}(real *m) {{\n{body}}}\n\n" for name, body in shared.functions.items()
+    )
+    text = "".join(called) + str(code)
     if "draw(" in text:
         _draw(before, static)
     if "angle(" in text:

@@ -6,23 +6,26 @@ memory must hold such a value, a second float, its *rest*, holds what the first 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...ir.functions import read_operands
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
-from ...ir.ops import COMPARISONS, EXACT, MATH, Op, Place
+from ...ir.ops import COMPARISONS, EXACT, MATH, Kind, Op, Place
 from ...model.parameters import SEED
 from ..plan import Plan
+from ..routines import Routine
 from .ranges import is_huge, is_tiny
 
 CIRCULAR = (Op.SIN, Op.COS, Op.TAN)
 IN_MEMORY = (Op.PARAMETER, Op.STATE, Op.HOLD, Op.JOIN)
-"""These are read from memory. The other wide nodes are computed anew by each unit."""
+"""These are read from memory. Outside a body, each unit computes other wide nodes anew."""
 _ARITHMETIC = {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG, Op.FMOD, *EXACT}
 _ARITHMETIC |= {Op.SELECT, Op.TAKE, Op.COPY, Op.HOLD, Op.JOIN}
 _FUNCTIONS = set(MATH) - {*CIRCULAR, Op.FMOD}
+_LITERALS = (Op.CONSTANT, Op.TABLE)
 _DEEPEST = 100
 """A longer chain of operations is signal processing, not timekeeping."""
 
@@ -60,13 +63,26 @@ class Dependence:
         """The exact nodes that are arithmetic on time."""
         self.growing: set[int] = set()
         """All that may grow with time, such as a phase with a signal added."""
+        self.counter: int | None = None
+        """In the body of a loop: the number of the pass."""
+        self._graph = graph
+        self.add(nodes, timers)
+
+    def adopt(self, outer: Dependence, operands: Mapping[int, int]) -> None:
+        """Take the arguments of a body for what their operands are in the graph around it."""
+        self.exact |= {own for own, operand in operands.items() if operand in outer.exact}
+        self.timed |= {own for own, operand in operands.items() if operand in outer.timed}
+        self.growing |= {own for own, operand in operands.items() if operand in outer.growing}
+
+    def add(self, nodes: Iterable[int], timers: Container[int]) -> None:
+        graph = self._graph
         depths: dict[int, int] = {}
         for index in nodes:
             node = graph.nodes[index]
             if node.op in (Op.TICK, Op.STAGE) or index in timers:
                 for found in (self.exact, self.timed, self.growing):
                     found.add(index)
-            elif node.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, *COMPARISONS):
+            elif node.op in (*_LITERALS, Op.PARAMETER, *COMPARISONS) or index == self.counter:
                 self.exact.add(index)
             elif (node.op in _ARITHMETIC or node.op in _FUNCTIONS) and may_be_wide(graph, node):
                 depth = 1 + max(depths.get(operand, 0) for operand in values_of(node))
@@ -87,22 +103,61 @@ class Dependence:
 
 
 class Precision:
-    """The wide nodes among `nodes`. It adds the memory that they need to the plan."""
+    """The wide nodes of one graph. It reserves the memory that they need."""
 
-    def __init__(self, plan: Plan, nodes: list[int]) -> None:
+    def __init__(self, plan: Plan, routine: Routine, dependence: Dependence) -> None:
         self.wide: set[int] = set()
         self.narrowing: set[int] = set()
         """The floats that read their operands as doubles: comparisons, sines, tiny products."""
         self.rests: dict[int, Place] = {}
-        """Where the rest of each wide node in memory is."""
-        self._plan, self._graph = plan, plan.graph
+        """Where the rest of each wide node in memory is. The others are computed anew."""
+        self.kept: dict[int, Place] = {}
+        """Further nodes that their routine must leave in memory."""
+        self.bodies: dict[str, Precision] = {}
+        """By name: that of each body of the graph's control operations."""
+        self._plan, self._routine, self._graph = plan, routine, routine.graph
+        self._dependence = dependence
+
+    @classmethod
+    def of(cls, plan: Plan, nodes: list[int]) -> Precision:
+        """That of some nodes of a plan's own graph."""
+        rests = {}
         for state in plan.program.states:
             first = int(state.refs.flat[0])
-            if isinstance(label := self._graph.node(first).payload.name, RestOf):
-                self.rests[label.node] = plan.place(first)
-        self._dependence = Dependence(self._graph, nodes, set(self.rests))
+            if isinstance(label := plan.graph.node(first).payload.name, RestOf):
+                rests[label.node] = plan.place(first)
+        precision = cls(plan, plan.functions["outputs"], Dependence(plan.graph, nodes, set(rests)))
+        precision.rests |= rests
+        precision._examine_all(nodes)
+        for index in sorted(precision._floats_read()):
+            precision._keep(index)
+        return precision
+
+    def _examine_all(self, nodes: list[int]) -> None:
         for index in nodes:
-            self._examine(index, self._graph.nodes[index])
+            node = self._graph.nodes[index]
+            if node.op.kind is Kind.CONTROL:
+                self._examine_bodies(index, node)
+            else:
+                self._examine(index, node)
+
+    def _examine_bodies(self, index: int, node: Node) -> None:
+        """A wide operand passes in with its rest. The code of a CALL serves any operands."""
+        operands = {} if node.op is Op.CALL else read_operands(node)
+        for function, body in zip(
+            node.payload.functions, self._routine.sites[index].bodies, strict=True
+        ):
+            graph = body.routine.graph
+            nodes = graph.ancestors(i for unit in body.routine.units for i in unit.nodes)
+            given = {function.arguments[at].start >> SHIFT: run for at, run in operands.items()}
+            dependence = Dependence(graph, [], ())
+            dependence.adopt(self._dependence, {i: run.start >> SHIFT for i, run in given.items()})
+            if node.op is Op.WHILE:
+                dependence.counter = function.arguments[0].start >> SHIFT
+            dependence.add(nodes, ())
+            inner = self.bodies[body.name] = Precision(self._plan, body.routine, dependence)
+            inner._examine_all(nodes)
+            self._widen([run.start >> SHIFT for i, run in given.items() if i in inner.wide])
 
     def _examine(self, index: int, node: Node) -> None:
         timed, growing, operands = self._dependence.timed, self._dependence.growing, values_of(node)
@@ -128,30 +183,40 @@ class Precision:
         while waiting:
             node = self._graph.nodes[index := waiting.pop()]
             gains = index in exact or index in growing or node.op is Op.RANDOM
-            if index in self.wide or not gains or node.op in COMPARISONS:
+            is_whole = node.op in COMPARISONS or index == self._dependence.counter
+            if index in self.wide or not gains or is_whole:
                 continue
             self.wide.add(index)
             waiting += values_of(node)
-            if node.op in IN_MEMORY and index not in self.rests and not is_seed(node):
+            # A body overwrites its values, so nothing in it can be computed anew.
+            is_in_body = self._graph is not self._plan.graph and node.op not in _LITERALS
+            if (
+                (node.op in IN_MEMORY or is_in_body)
+                and index not in self.rests
+                and not is_seed(node)
+            ):
                 self._reserve_rest(index, node)
+                self._keep(index)
 
     def _reserve_rest(self, index: int, node: Node) -> None:
         if node.op is not Op.PARAMETER:
             self.rests[index] = self._plan.reserve("memory", node.size)
             return
         refs = self._plan.program.parameters[name := node.payload.name]
-        area, start = self._plan.reserve("memory", refs.size)
-        self._plan.rests[name] = start + np.arange(refs.size).reshape(refs.shape)
+        start = self._plan.reserve("memory", refs.size)
+        self._plan.rests[name] = start.offset + np.arange(refs.size).reshape(refs.shape)
         for part in nodes_of(refs):
-            self.rests[part] = Place(area, start + self._graph.nodes[part].payload.first)
+            self.rests[part] = start.shifted(self._graph.nodes[part].payload.first)
 
-    def floats_read(self) -> set[int]:
+    def _keep(self, index: int) -> None:
+        size = self._graph.nodes[index].size
+        self.kept[index] = self._routine.places.get(index) or self._plan.reserve("memory", size)
+
+    def _floats_read(self) -> set[int]:
         """The computed floats that wide nodes read. Any unit must find them in memory."""
         nodes = self._graph.nodes
-        computed = (nodes[index] for index in self.wide if nodes[index].op not in IN_MEMORY)
         found = set()
-        for node in computed:
-            doubles = self.wide.intersection(values_of(node))
+        for node in (nodes[index] for index in self.wide if index not in self.rests):
             choosers = {Op.SELECT: node.args[:1], Op.TAKE: node.args[1:]}.get(node.op, ())
-            found |= {ref >> SHIFT for ref in choosers} | (set(values_of(node)) - doubles)
+            found |= {ref >> SHIFT for ref in choosers} | (set(values_of(node)) - self.wide)
         return {index for index in found if nodes[index].args}

@@ -100,10 +100,10 @@ def string(text: str) -> str:
 
 
 class Lines:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, depth: int = 0) -> None:
         self.dialect = dialect
         self._lines: list[str] = []
-        self._depth = 0
+        self._depth = depth
 
     def __str__(self) -> str:
         return "\n".join(self._lines) + "\n"

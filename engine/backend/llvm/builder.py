@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text, which is many times quicker than building it from objects."""
+"""Builds LLVM IR as text, which is many times quicker than building it from objects."""
 
 from __future__ import annotations
 
@@ -227,7 +227,8 @@ class Code:
     @contextlib.contextmanager
     def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
         then, done = self._fresh("then"), self._fresh("done")
-        self.lines.append(f"br {condition}, label %{then}, label %{done}{', !prof !0' * rare}")
+        weights = ", !prof !0" if rare else ""
+        self.lines.append(f"br {condition}, label %{then}, label %{done}{weights}")
         self.module.parts["!0"] = '!0 = !{!"branch_weights", i32 1, i32 100000}'
         self._begin(then)
         yield
@@ -257,6 +258,24 @@ class Code:
             f"[{first.name}, %{before}], [{later.name}, %{self.label}]"
             for value, first, later in zip(inside, firsts, [following, *carried], strict=True)
         ]
+        self._begin(done)
+
+    @contextlib.contextmanager
+    def repeat(self, goes_on: Callable[[Value], Value]) -> Iterator[Value]:
+        """Count from 0 while `goes_on(count)` holds."""
+        before = self.label
+        head, body, done = self._fresh("test"), self._fresh("loop"), self._fresh("done")
+        counter = Value(self, self._fresh("%v"), "i64")
+        self.lines.append(f"br label %{head}")
+        self._begin(head)
+        position = len(self.lines)
+        self.lines.append(f"br {goes_on(counter)}, label %{body}, label %{done}")
+        self._begin(body)
+        yield counter
+        following = counter.binary("add nuw nsw", 1)
+        self.lines.append(f"br label %{head}")
+        phi = f"{counter.name} = phi i64 [0, %{before}], [{following.name}, %{self.label}]"
+        self.lines.insert(position, phi)
         self._begin(done)
 
     def sweep(self, size: int, stride: int, body: Callable[[Value | int, int], None]) -> None:

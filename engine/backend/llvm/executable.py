@@ -16,10 +16,12 @@ from ...model.calls import Calls
 from ...model.nan import not_finite
 from ...numerics.solvers import WORK
 from ...runtime.runner import Fault
-from ..plan import Plan, aligned_zeros
+from ..layout import aligned_zeros
+from ..plan import Plan
 from . import jit
 from . import module as codegen
-from .emit import CALL_FAILED, CALLBACK, Target
+from .emit import CALL_FAILED, CALLBACK
+from .frame import Target
 
 _CALL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 _CACHED_FLOATS = 700

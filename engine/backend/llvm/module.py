@@ -9,20 +9,22 @@ import operator
 from collections.abc import Iterator
 
 from ...ir.graph import LARGE, Node
-from ...ir.ops import MATH, Op
+from ...ir.ops import MATH, Kind, Op
 from ...model.timing import Clock
 from ...numerics.solvers import WORK
-from ..plan import FAULT_CODE, Function, Plan
+from ..layout import FAULT_CODE
+from ..plan import Plan
+from ..routines import Routine
 from ..schedule import ALWAYS, Guard
 from .builder import Code, Module, Value
-from .emit import Target, UnitWriter
+from .emit import UNIT, write_unit
+from .frame import Frame, Target
 from .sums import SYSTEM, write_sums
 
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
 """The integers and addresses behind the one pointer that an entry point takes."""
 _SHARED = dict.fromkeys(("memory", "tables", "x"), "ptr noalias")
-_UNIT = _SHARED | {"dx": "ptr noalias", "row": "ptr noalias", "tick": "i64", "stage": "double"}
 _SIGNATURES = {
     "start": _SHARED,
     "probe": _SHARED | {"row": "ptr", "tick": "i64"},
@@ -53,7 +55,7 @@ def run_module(plan: Plan, target: Target, kernel: str) -> str:
     return str(module)
 
 
-def probe_module(plan: Plan, target: Target, function: Function) -> str:
+def probe_module(plan: Plan, target: Target, function: Routine) -> str:
     """Exports `read_signals(control)`, which writes every signal to `rows`."""
     module = Module()
     _function(module, plan, target, "probe", function)
@@ -95,7 +97,9 @@ def _cost(node: Node) -> int:
     """About how much code a node is, in scalar operations."""
     if node.op is Op.JOIN:
         return len(node.args)
-    return 1000 if node.op is Op.WHILE else 1 if node.size == 1 else 10
+    if node.op.kind is Kind.CONTROL:
+        return 1000
+    return 1 if node.size == 1 else 10
 
 
 def _is_inlined(plan: Plan, name: str) -> bool:
@@ -161,9 +165,9 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     code.finish(linkage="")
 
 
-def _function(module: Module, plan: Plan, target: Target, name: str, function: Function) -> None:
+def _function(module: Module, plan: Plan, target: Target, name: str, function: Routine) -> None:
     code = Code(module, name, _SIGNATURES[name])
-    args = {key: _argument(code, key, kind.split()[0]) for key, kind in _UNIT.items()}
+    args = {key: _argument(code, key, kind.split()[0]) for key, kind in UNIT.items()}
     if name == "outputs":
         every = plan.program.settings.record_every
         number = (args["tick"] + (every - 1)).binary("udiv", every)
@@ -176,9 +180,9 @@ def _function(module: Module, plan: Plan, target: Target, name: str, function: F
     for guard, units in itertools.groupby(function.units, operator.attrgetter("guard")):
         with code.when(_is_due(code, guard)):
             for unit in units:
-                body = Code(module, f"{name}.{next(numbers)}", _UNIT)
+                body = Code(module, f"{name}.{next(numbers)}", UNIT)
                 hot = inline_math and guard == ALWAYS
-                UnitWriter(body, plan, target, function.stored, hot).write(unit.nodes)
+                write_unit(Frame(body, function, target, plan.freezes_rows), unit, hot)
                 is_short = len(unit.nodes) < 8 and len(function.units) < 500
                 body.finish(hints="alwaysinline" if inline or is_short else "noinline")
                 code.call(f"@{body.name}", "void", 1, *args.values())

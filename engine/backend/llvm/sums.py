@@ -12,7 +12,7 @@ from typing import Any
 from ...numerics.solvers import SOLVERS, System
 from ..plan import Plan
 from .builder import Code, Module, Value
-from .emit import Target
+from .frame import Target
 
 SYSTEM = {"memory": "ptr", "tables": "ptr", "tick": "i64"}
 """What the kernel passes in place of a method's `self`."""

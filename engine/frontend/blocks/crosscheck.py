@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import shown
-from ...ir.evaluation import Evaluation, needed
+from ...ir.evaluation import Evaluation
+from ...ir.functions import walk
 from ...ir.graph import SHIFT, Node, Ref, nodes_of
 from ...ir.ops import COMPARISONS, Op
 from ...model.block import Block, field_values, is_library
@@ -30,6 +31,7 @@ from ...tracing.state_types import FLOATS
 from ...tracing.traced import is_live
 from ..model import WHOLE, Instance
 from .probes import Probes, telling_points
+from .shortcuts import ShortEvaluation
 from .template import BlockTracer, InputShapes, Template
 from .trial import Arguments, TracedMethod, Trial
 
@@ -55,7 +57,7 @@ class CrossCheck:
             if _runs_library_code(instance.kind, method) or method in template.breaks_ties:
                 continue
             comparison = _Comparison(TracedMethod(self.tracer, instance, shapes, template, method))
-            operations = tuple(node.op for node in comparison.nodes)
+            operations = tuple(node.op for node in walk(self.tracer.graph, comparison.order))
             key = instance.kind, settings, method, tuple(shapes.items()), operations
             if key not in self._passed:
                 quiet = _silenced if self.tracer.stand_ins.reports else contextlib.nullcontext
@@ -105,7 +107,7 @@ class _Comparison:
         self.roots = [index for refs in self.outcome.values() for index in nodes_of(refs)]
         self.decisions = template.decisions[method]
         conditions = [ref >> SHIFT for ref in (*self.failures, *self.decisions)]
-        self.order = needed(self.graph, self.roots + conditions)
+        self.order = self.graph.ancestors(self.roots + conditions)
         self.nodes = [self.graph.nodes[index] for index in self.order]
 
     def run(self) -> None:
@@ -134,7 +136,7 @@ class _Comparison:
         size += sum(map(math.prod, self.template.state.values()))
         # abs(u - 50) < 1 is decided near 50.
         tests = [index for index in self.order if self.graph.nodes[index].op in COMPARISONS]
-        before = (self.graph.nodes[index] for index in needed(self.graph, tests))
+        before = (self.graph.nodes[index] for index in self.graph.ancestors(tests))
         constants = (
             -value if node.op is Op.ADD else value
             for node in before
@@ -146,11 +148,11 @@ class _Comparison:
 
     def _evaluated(self, points: slice, count: int, noise: float = 0) -> Evaluation:
         def leaf(node: Node) -> np.ndarray:
-            name, first = node.payload
+            name, first = node.payload.name, node.payload.first
             values = self._leaf(node.op, name)[first : first + node.size]
             return values[:, points] if values.shape[1] > 1 else values
 
-        evaluation = Evaluation(self.graph, count, leaf, noise)
+        evaluation = ShortEvaluation(self.graph, count, leaf, noise)
         evaluation.run(self.order)
         return evaluation
 

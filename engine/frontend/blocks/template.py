@@ -19,8 +19,8 @@ from ...model.calls import Call, Calls, is_same_function
 from ...model.context import Context, Shape
 from ...model.parameters import SEED, ParameterKey, Reader, is_data, is_numeric
 from ...tracing.branches import Outcome, explore
+from ...tracing.control import TracedFlow
 from ...tracing.dispatch import dispatch
-from ...tracing.loops import scan
 from ...tracing.originals import reads_a_signal
 from ...tracing.purity import Purity
 from ...tracing.python import PythonNumber, is_python_number
@@ -184,14 +184,11 @@ class BlockTracer:
         return (PythonNumber if is_python_number(value) else Traced)(self.tracer, refs)
 
     def context(self, instance: Instance, method: str, shapes: InputShapes) -> Context:
-        numbers, loops = itertools.count(), itertools.count()
-
-        def only_if_sampled(what: str) -> None:
-            if method != "update" and not (method == "output" and instance.held):
-                raise ValueError(f"only a sampled block can {what}. Give it a sample_time")
+        numbers = itertools.count()
 
         def call(function: Any, shape: Shape | None, *values: Any, when: Any = True) -> Any:
-            only_if_sampled("call Python")
+            if method != "update" and not (method == "output" and instance.held):
+                raise ValueError("only a sampled block can call Python. Give it a sample_time")
             inputs = [self.tracer.refs(value) for value in values]
             function, shapes = self.stand_ins.original(function), tuple(i.shape for i in inputs)
             if reads_a_signal(function):
@@ -200,10 +197,6 @@ class BlockTracer:
                 )
             made = Call.of(instance.name, method, next(numbers), function, shape, shapes)
             return self._call_node(made, inputs, int(self.tracer.refs(when)))
-
-        def loop(*args: Any) -> Any:
-            only_if_sampled("have a loop")
-            return scan(self.tracer, (instance.name, next(loops)), *args)
 
         at_start = method == "initial_state"
         return Context(
@@ -218,7 +211,7 @@ class BlockTracer:
             moving=lambda port: self.leaf(Op.CONTINUOUS, shapes[port] or (), port),
             in_loop=instance.in_loop,
             call=call,
-            scan=loop,
+            flow=TracedFlow(self.tracer),
         )
 
     def _number(self, call: Call) -> int:
@@ -238,7 +231,7 @@ class BlockTracer:
         self.calls[number : number + 1] = [call]
         shape = self.shape_of(call)
         flat = np.concatenate([refs.ravel() for refs in inputs] or [run_of(ZERO, 1)])
-        wanted = self.graph.scalar(Op.SELECT, self._enabled, self.tracer.condition(), ZERO)
+        wanted = self.graph.scalar(Op.SELECT, self._enabled, self.tracer.reached(), ZERO)
         wanted = self.graph.scalar(Op.SELECT, when, wanted, ZERO)
         args, size = (wanted, arrays.pack(self.graph, flat)), int(np.prod(shape))
         start = self.graph.add(Node(Op.PYTHON, args, size, (1, flat.size), number))
@@ -385,7 +378,6 @@ class Tracing:
 
     def context(self, method: str) -> Context:
         context = self.owner.context(self.instance, method, self.shapes)
-        if purity := self.purity:
-            scan = context.scan
-            context.scan = lambda body, *args: scan(purity.pure_body(body), *args)
+        if self.purity:
+            context.flow = TracedFlow(self.tracer, self.purity.pure_body)
         return context

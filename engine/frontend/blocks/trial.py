@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.evaluation import PASSES, mock_call
 from ...model.calls import Call
 from ...model.context import Context
-from ...tracing.loops import scan_numbers
 from ...tracing.traceable import assemble
 from ..model import Instance
+from .shortcuts import ShortFlow, mock_call
 from .template import BlockTracer, InputShapes, Template
 
 
@@ -32,7 +31,7 @@ class Arguments(NamedTuple):
 
 
 class Trial:
-    """Its calls into Python and its loops are cut short just as `Evaluation` cuts them."""
+    """It takes the `shortcuts`."""
 
     def __init__(self, traced: TracedMethod) -> None:
         tracer, instance, shapes, template, method = traced
@@ -51,7 +50,7 @@ class Trial:
             moving=lambda port: np.zeros(shapes[port] or ())[()],
             in_loop=instance.in_loop,
             call=self._call_python,
-            scan=_short_scan,
+            flow=ShortFlow(),
             jacobian=_jacobian,
         )
         self.met_nan = False
@@ -79,9 +78,3 @@ class Trial:
 
 def _jacobian(function: Any, point: Any) -> tuple[Any, Any]:
     return np.ravel(function(point.copy())), Context().jacobian(function, point)[1]
-
-
-def _short_scan(body: Any, count: int, *carried: Any) -> tuple[Any, ...]:
-    found = scan_numbers(body, min(count, PASSES), *carried)
-    passes = np.minimum(np.arange(count), PASSES - 1)
-    return (*found[: len(carried)], *(rows[passes] for rows in found[len(carried) :]))

@@ -1,0 +1,246 @@
+"""Routines, which are what a back end writes code for, and the bodies of control operations.
+
+No function calls itself, so each value has a fixed place, and a body takes its arguments and
+leaves its results in memory. What a loop carries is kept where the loop's results are.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir import arrays
+from ..ir.functions import Function, calls_python, read_operands, result_sizes
+from ..ir.graph import ELEMENT, SHIFT, Graph, Node, Ref, Run, run_of
+from ..ir.ops import Elements, Kind, Op, Place
+from .layout import Layout
+from .reuse import Reuse
+from .schedule import ALWAYS, Demand, Unit, passed_through_memory, schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    graph: Graph
+    units: list[Unit]
+    stored: Set[int]
+    """The nodes that it leaves in memory."""
+    places: Mapping[int, Place]
+    sites: Mapping[int, Site]
+    """For each control operation."""
+    uniform: Set[int] = frozenset()
+    """The nodes that are known to be equal in all lanes."""
+
+    def place(self, ref: Ref) -> Place:
+        return self.places[ref >> SHIFT].shifted(ref & ELEMENT)
+
+
+class Copy(NamedTuple):
+    source: Run
+    target: Place
+
+
+class Body(NamedTuple):
+    copies: list[Copy]
+    """The operands that are copied before it runs. It reads the others where they are."""
+    routine: Routine
+    name: str
+    results: list[Place]
+
+
+class Site(NamedTuple):
+    """How one control operation is carried out."""
+
+    bodies: list[Body]
+    results: list[Place]
+    counter: Place | None = None
+    """Where the body of a loop reads the number of its pass, if it does."""
+
+
+def parts_of(join: Node, place: Place) -> Iterator[Copy]:
+    """Each operand of a join that is kept at `place`, and where it goes."""
+    for ref, span in join.operands():
+        yield Copy(Run(ref, span), place)
+        place = place.shifted(span)
+
+
+class RoutineBuilder:
+    """With `masked`, the code runs in lanes: a body may run for lanes that do not need it."""
+
+    def __init__(self, layout: Layout, masked: bool) -> None:
+        self.layout, self.masked = layout, masked
+        self._numbers = itertools.count()
+        self._called: dict[Function, tuple[dict[int, Place], Body]] = {}
+
+    def routine(
+        self,
+        graph: Graph,
+        units: list[Unit],
+        places: dict[int, Place],
+        sites: dict[int, Site],
+        exported: Set[int] = frozenset(),
+        uniform: Set[int] = frozenset(),
+    ) -> Routine:
+        """It adds to `places` and `sites`, which the routines of one graph share."""
+        stored = passed_through_memory(graph, units) | exported
+        results: dict[tuple[int, int], Place] = {}
+        for index in sorted(stored):
+            node = graph.nodes[index]
+            owner = node.args[0] >> SHIFT if node.op is Op.RESULT else None
+            if owner in sites:
+                places[index] = sites[owner].results[node.payload]
+            elif index not in places:
+                places[index] = self.layout.room_for(graph, index)
+            if owner is not None:
+                places[index] = results.setdefault((owner, node.payload), places[index])
+        routine = Routine(graph, units, stored, places, sites, uniform)
+        for index in (index for unit in units for index in unit.nodes):
+            node = graph.nodes[index]
+            if node.op.kind is Kind.CONTROL and index not in sites:
+                homes = [
+                    results.get((index, position)) or self.layout.reserve("memory", size)
+                    for position, size in enumerate(result_sizes(node))
+                ]
+                build = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._while}[node.op]
+                sites[index] = build(routine, node, homes)
+        return routine
+
+    def _call(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
+        function = node.payload.function
+        if function not in self._called:
+            given = {
+                position: self.layout.reserve("memory", function.arguments[position].size)
+                for position in _read_arguments(function)
+            }
+            own = [self.layout.reserve("memory", size) for size in result_sizes(node)]
+            self._called[function] = given, self._body(_Draft(function, given), own, [])
+        given, body = self._called[function]
+        operands = read_operands(node)
+        copies = [Copy(operands[position], place) for position, place in given.items()]
+        return Site([body._replace(copies=copies)], homes)
+
+    def _cond(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
+        condition = Run(node.args[0], 1)
+        bodies: list[Body] = []
+        for function in node.payload.functions:
+            draft = _Draft(function, {})
+            copies = self._bind(caller, draft, read_operands(node))
+            if self.masked and bodies:
+                # The other branch has run before, for the lanes in which the condition holds.
+                copies.append(Copy(condition, self.layout.reserve("memory", 1)))
+                holds = draft.leaf(copies[-1].target, 1).start
+                draft.earlier = list(map(draft.leaf, homes, result_sizes(node)))
+                draft.choose(holds, draft.earlier, draft.results)
+            bodies.append(self._body(draft, homes, copies))
+        return Site(bodies, homes)
+
+    def _while(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
+        loop = node.payload
+        counter = self.layout.reserve("memory", 1) if 0 in _read_arguments(loop.body) else None
+        draft = _Draft(loop.body, dict(enumerate(homes, 1)) | ({0: counter} if counter else {}))
+        draft.earlier = list(loop.body.arguments[1 : 1 + loop.carried])
+        draft.uniform.add(loop.body.arguments[0].start >> SHIFT)
+        copies = list(map(Copy, itertools.starmap(Run, node.operands()), homes))
+        copies += self._bind(caller, draft, read_operands(node))
+        if self.masked and not runs_to_limit(caller.graph, node):
+            # A lane that is done keeps its values.
+            draft.choose(draft.earlier[0].start, draft.results, draft.earlier)
+        return Site([self._body(draft, homes, copies)], homes, counter)
+
+    def _bind(self, caller: Routine, draft: _Draft, operands: dict[int, Run]) -> list[Copy]:
+        """Give places to the arguments that a body only reads. Returns the copies they need."""
+        copies = []
+        for position in sorted(_read_arguments(draft.function) & operands.keys()):
+            operand, index = operands[position], draft.function.arguments[position].start >> SHIFT
+            if operand.size > 1 and caller.graph.node(operand.start).op is not Op.TABLE:
+                draft.places[index] = caller.place(operand.start)
+            else:
+                draft.places[index] = self.layout.reserve("memory", operand.size)
+                copies.append(Copy(operand, draft.places[index]))
+            if operand.start >> SHIFT in caller.uniform:
+                draft.uniform.add(index)
+        return copies
+
+    def _body(self, draft: _Draft, homes: list[Place], copies: list[Copy]) -> Body:
+        """Code that leaves a function's results in `homes`."""
+        graph, changed = draft.graph, draft.changed()
+        roots = [run.start >> SHIFT for run in changed.values()]
+        reuse = Reuse(graph, _units(graph, roots), changed, draft.earlier)
+        for position, indices in reuse.at_home.items():
+            draft.places |= dict.fromkeys(indices, homes[position])
+        for indices in reuse.sharing:
+            draft.places |= dict.fromkeys(indices, self.layout.room_for(graph, indices[0]))
+        stores = [
+            graph.add(Node(Op.STORE, (start,), size, (size,), homes[position])) >> SHIFT
+            for position, (start, size) in changed.items()
+            if position not in reuse.at_home
+        ]
+        draft.places |= {index: graph.nodes[index].payload for index in stores}
+        # The stores come last, in a unit of their own: they overwrite arguments.
+        units = _units(graph, roots)
+        if stores:
+            units.append(Unit(1, ALWAYS, stores))
+        for index in graph.ancestors(roots):
+            node = graph.nodes[index]
+            is_given = node.op in (Op.ARGUMENT, Op.STATE) or calls_python(node)
+            if not is_given and all(ref >> SHIFT in draft.uniform for ref in node.args):
+                draft.uniform.add(index)
+        kept = {indices[0] for indices in reuse.at_home.values()}
+        routine = self.routine(graph, units, draft.places, {}, kept, draft.uniform)
+        return Body(copies, routine, f"body{next(self._numbers)}", homes)
+
+
+class _Draft:
+    """A function on its way to becoming a routine. `given` has places by argument."""
+
+    def __init__(self, function: Function, given: Mapping[int, Place]) -> None:
+        self.function, self.graph = function, function.graph.copy()
+        self.results = list(function.results)
+        self.earlier: list[Run] = []
+        """If the places of the results hold values before it runs: the leaves for those."""
+        self.places = {function.arguments[at].start >> SHIFT: place for at, place in given.items()}
+        self.uniform: set[int] = set()
+
+    def leaf(self, place: Place, size: int) -> Run:
+        """A further argument."""
+        start = self.graph.add(Node(Op.STATE, size=size, payload=Elements(place)))
+        self.places[start >> SHIFT] = place
+        return Run(start, size)
+
+    def choose(self, condition: Ref, if_true: Sequence[Run], if_false: Sequence[Run]) -> None:
+        """Take the results from one list or the other, lane by lane."""
+        chosen = (
+            arrays.elementwise(self.graph, Op.SELECT, np.array(condition), run_of(*a), run_of(*b))
+            for a, b in zip(if_true, if_false, strict=True)
+        )
+        self.results = [Run(arrays.pack(self.graph, refs), refs.size) for refs in chosen]
+
+    def changed(self) -> dict[int, Run]:
+        """The results that must be written, by position. None reads a place that is written."""
+        overwritten = {start >> SHIFT for start, _ in self.earlier}
+        found = {}
+        for position, (start, size) in enumerate(self.results):
+            if self.earlier and self.earlier[position] == (start, size):
+                continue
+            if start >> SHIFT in overwritten:
+                start = self.graph.add(Node(Op.COPY, (start,), size, (size,)))
+            found[position] = Run(start, size)
+        return found
+
+
+def runs_to_limit(graph: Graph, loop: Node) -> bool:
+    """Whether a loop is known to make all its passes."""
+    return bool(loop.payload.is_counted and graph.value(loop.args[0]))
+
+
+def _read_arguments(function: Function) -> set[int]:
+    nodes = (function.graph.nodes[index] for index in function.order)
+    return {node.payload.position for node in nodes if node.op is Op.ARGUMENT}
+
+
+def _units(graph: Graph, roots: list[int]) -> list[Unit]:
+    computed = (index for index in roots if graph.nodes[index].args)
+    return schedule(graph, dict.fromkeys(computed, Demand(0, ALWAYS)))
