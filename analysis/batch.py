@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, StopRun, whole_number
+from ..engine.errors import DiagramError, whole_number
 from ..engine.host.interrupts import postponing_ctrl_c
 from ..engine.model.diagram import Diagram
 from ..engine.model.settings import Settings
+from ..engine.runtime.cases import Cases
+from ..engine.runtime.ensemble import Ensemble
 from ..engine.runtime.result import select_columns
-from .cases import Cases, column, monte_carlo
-from .ensemble import Ensemble
-from .workers import SLICE
+from .cases import column, monte_carlo
 
 
 class Batch:
@@ -38,7 +37,7 @@ class Batch:
         self.settings: Settings = self._ensemble.settings
         self._set: dict[str, np.ndarray] = {}
         self._seed = self.settings.seed
-        self._ticks_per_slice = 1
+        self._pacer = self._ensemble.pacer(self.runs)
         self._row = np.empty((runs, 1, len(self._ensemble.columns.labels)))
         self.reset()
 
@@ -54,7 +53,8 @@ class Batch:
     def _check(self, values: Mapping[str, np.ndarray]) -> None:
         for name in values:
             self._ensemble.parameters.refuse_if_structural(name)
-        for run, error in self._ensemble.refusals(values, False).items():
+        if refused := self._ensemble.refusals(values, all_of_them=False):
+            run, error = next(iter(refused.items()))
             raise DiagramError(f"run {run}: {error}", error.key, error.blocks)
 
     @property
@@ -92,23 +92,18 @@ class Batch:
         self._run_to(self._lanes.tick + self.settings.ticks_in(duration))
 
     def _run_to(self, tick: int) -> None:
-        if tick > self._lanes.tick or self._stale:
-            self._stale = True
-            while tick - self._lanes.tick > self._ticks_per_slice:
-                started = time.perf_counter()
-                self._advance(self._lanes.tick + self._ticks_per_slice)
-                growth = min(2, SLICE / (time.perf_counter() - started + 1e-9))
-                self._ticks_per_slice = max(1, int(self._ticks_per_slice * growth))
-            self._advance(tick)
-            self._lanes.copy_rows(self._row, slice(min(tick, 1), min(tick, 1) + 1))
-            faults, which, _ = self._lanes.endings()
-            is_failure = [not isinstance(fault.error, StopRun) for fault in faults]
-            self._failed = np.array([*is_failure, False])[which]
-            self._ended, self._stale = which >= 0, False
-            self._row[self._failed] = np.nan
+        if tick == self._lanes.tick and not self._stale:
+            return
+        self._stale = True
+        self._pacer.run(self._advance, self._lanes.tick, tick, self.runs)
+        row = min(tick, 1)
+        self._lanes.copy_rows(self._row, slice(row, row + 1))
+        endings = self._lanes.endings()
+        self._failed, self._ended, self._stale = endings.failed, endings.which >= 0, False
+        self._row[self._failed] = np.nan
 
     def _advance(self, tick: int) -> None:
-        if self._ensemble.executable.program.calls:
+        if self._ensemble.calls_python:
             # Inside a call of Python, Ctrl-C would only fail that one run.
             with postponing_ctrl_c():
                 self._lanes.advance(tick, last=True)

@@ -1,10 +1,9 @@
-"""The runs of a sweep: a seed and some parameter values for each."""
+"""Makes the cases of a sweep, from lists of values and from random draws."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,34 +13,9 @@ from ..engine.frontend.model import Model
 from ..engine.model.context import Context
 from ..engine.model.parameters import Definition
 from ..engine.model.settings import read_option
+from ..engine.runtime.cases import Cases
 
 MAX_RUNS = 100_000_000
-
-
-@dataclass(frozen=True)
-class Cases:
-    values: dict[str, np.ndarray]
-    """By parameter, a value for each run along the first axis: floats, or else objects."""
-    seeds: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.seeds)
-
-    def __getitem__(self, runs: Any) -> Cases:
-        return Cases({name: values[runs] for name, values in self.values.items()}, self.seeds[runs])
-
-    def of(self, run: int) -> dict[str, Any]:
-        """One run's parameters, as `simulate` takes them."""
-        return {name: values[run : run + 1].tolist()[0] for name, values in self.values.items()}
-
-    def grouped(self, names: Sequence[str]) -> Iterator[np.ndarray]:
-        """The runs that share their values of `names`."""
-        groups: dict[str, list[int]] = {}
-        for run, key in enumerate(
-            zip(*(self.values[name].tolist() for name in names), strict=True)
-        ):
-            groups.setdefault(repr(key), []).append(run)
-        return map(np.array, groups.values())
 
 
 def column(name: str, values: Any) -> np.ndarray:
@@ -57,7 +31,8 @@ def column(name: str, values: Any) -> np.ndarray:
     except ValueError:
         array = np.empty(0, object)
     if array.dtype.kind in "biuf":
-        for run in np.flatnonzero(np.isnan(array).reshape(len(array), -1).any(axis=1))[:1]:
+        if np.isnan(array).any():
+            run = np.argwhere(np.isnan(array))[0, 0]
             raise DiagramError(f"'{name}' is NaN in run {run}. Give a number", name)
         return array.astype(float)
     return np.fromiter(values, object)

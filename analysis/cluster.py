@@ -22,9 +22,9 @@ import distributed
 
 from ..engine.host.forks import held_during_fork
 from ..engine.host.installed import is_local
-from .cases import Cases
-from .ensemble import Ensemble
-from .workers import Chunk, Worker
+from ..engine.runtime.cases import Cases
+from ..engine.runtime.ensemble import Ensemble
+from .workers import Chunk, Deliver, Worker
 
 _TASKS_PER_THREAD = 8
 _TASK_FLOATS = 1 << 23
@@ -34,7 +34,7 @@ _building = held_during_fork(threading.RLock())
 def run_on_cluster(
     ensemble: Ensemble,
     cases: Cases,
-    deliver: Callable[[slice, Chunk], None],
+    deliver: Deliver,
     progress: Callable[[float], object],
     client: Any,
 ) -> None:

@@ -12,10 +12,10 @@ from ..engine.frontend.columns import Columns
 from ..engine.host.files import PathLike
 from ..engine.model.settings import Settings
 from ..engine.model.signals import Wire
+from ..engine.runtime.cases import Cases
 from ..engine.runtime.recording import allocate
 from ..engine.runtime.result import select_columns
 from ..engine.runtime.tables import save_table, unique
-from .cases import Cases
 from .workers import Cause, Chunk
 
 _NOT_RUN = Cause("", "the sweep was interrupted before this run ended", True)
@@ -32,7 +32,8 @@ class Runs:
         self.cases, self.columns, self.last_only = cases, columns, last_only
         every = settings.record_every
         count = 1 if last_only else -(-settings.last_tick // every) + 1
-        self.rows = allocate(len(cases), count, len(columns.labels), remedy='keep="last"')
+        self._rows = allocate(len(cases), count, len(columns.labels), remedy='keep="last"')
+        self._has_unset_rows = False
         ticks = np.minimum(np.arange(count) * float(every), settings.last_tick)
         self.time = np.array([settings.stop]) if last_only else settings.time(ticks)
         self.end_time = np.full(len(cases), np.nan)
@@ -42,8 +43,8 @@ class Runs:
 
     def take(self, runs: Any, chunk: Chunk, settings: Settings) -> None:
         """Store finished runs."""
-        if not np.may_share_memory(chunk.rows, self.rows):
-            self.rows[runs] = chunk.rows
+        if not np.may_share_memory(chunk.rows, self._rows):
+            self._rows[runs] = chunk.rows
         numbers = [self._causes.setdefault(cause, len(self._causes)) for cause in chunk.causes]
         self._which[runs] = np.array([*numbers, -1])[chunk.which]
         self.end_time[runs] = settings.time(chunk.ticks)
@@ -51,7 +52,7 @@ class Runs:
     def refuse(self, run: int, reason: str) -> None:
         """Mark a run that could not start."""
         self.set_cause(run, Cause("", reason, True))
-        self.rows[run] = np.nan
+        self._rows[run] = np.nan
 
     def set_cause(self, run: int, cause: Cause) -> None:
         self._which[run] = self._causes.setdefault(cause, len(self._causes))
@@ -61,8 +62,21 @@ class Runs:
         return np.extract(is_nan[self._which[runs]], runs)
 
     def abandon(self) -> None:
-        """Blank the runs that did not finish."""
-        self.rows[~self.finished] = np.nan
+        """Give up the runs that did not finish."""
+        self._has_unset_rows = True
+
+    @property
+    def rows(self) -> np.ndarray:
+        """By (run, row, column)."""
+        if self._has_unset_rows:
+            # Only now: to touch gigabytes of fresh memory would hold Ctrl-C up for seconds.
+            self._rows[~self.finished] = np.nan
+            self._has_unset_rows = False
+        return self._rows
+
+    def last_rows(self) -> np.ndarray:
+        """The last row of each run that did not fail."""
+        return np.asarray(self._rows[~self.failed, -1])
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -93,15 +107,14 @@ class Runs:
         texts, causes = [""] * len(self), list(self._causes)
         for run in np.flatnonzero(self._which >= 0).tolist():
             block, text, *_ = causes[self._which[run]]
-            texts[run] = (
-                f"block '{block}' at t = {self.end_time[run]:.12g} s: " * bool(block) + text
-            )
+            place = f"block '{block}' at t = {self.end_time[run]:.12g} s: " if block else ""
+            texts[run] = place + text
         return texts
 
     def cause_counts(self) -> dict[str, int]:
         """How many runs each cause ended."""
         counts = np.bincount(self._which + 1, minlength=len(self._causes) + 1)[1:].tolist()
-        texts = (f"block '{block}': " * bool(block) + text for block, text, *_ in self._causes)
+        texts = (f"block '{c.block}': {c.text}" if c.block else c.text for c in self._causes)
         return {text: count for text, count in zip(texts, counts, strict=True) if count}
 
     @property
@@ -138,9 +151,7 @@ class Runs:
 
     def _flat_columns(self) -> dict[str, np.ndarray]:
         described = {
-            name + f"[{','.join(map(str, index))}]" * bool(index): np.repeat(
-                values[:, *index], len(self.time)
-            )
+            _element_name(name, index): np.repeat(values[:, *index], len(self.time))
             for name, values in self._per_run().items()
             for index in np.ndindex(values.shape[1:])
         }
@@ -166,6 +177,10 @@ class Runs:
 
     def __repr__(self) -> str:
         return f"<{len(self):,} runs of {listed(self.signals)}; {self.failed.sum():,} failed>"
+
+
+def _element_name(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{','.join(map(str, index))}]" if index else name
 
 
 def _joined(*parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

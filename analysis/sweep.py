@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.backend.c.text import Dialect
 from ..engine.compiler import compile
 from ..engine.errors import DiagramError, Interrupted, shown, whole_number
 from ..engine.frontend.parameter_table import Structural
 from ..engine.model.diagram import Diagram
 from ..engine.model.settings import ENDLESS
-from ..engine.runtime.gpu import find_cupy
-from .cases import Cases, column, make_cases
-from .ensemble import Ensemble
-from .gpu import run_on_card
+from ..engine.runtime.cases import Cases
+from ..engine.runtime.ensemble import Ensemble
+from ..engine.runtime.gpu import Device
+from .cases import column, make_cases
 from .origins import name_origins
 from .runs import Runs
-from .workers import Chunk, core_count, interpret, run_locally
+from .workers import Chunk, Deliver, core_count, interpret, run_on_cores, run_on_gpu
 
 Progress = Callable[[float], object]
 _KEPT_ENSEMBLES = 16
@@ -68,19 +67,12 @@ class Sweeper:
             raise DiagramError(f"keep = {shown(keep)}: it should be 'all' or 'last'")
         if threads is not None:
             whole_number("threads", threads, most=4096)
-        if device not in ("cpu", "cuda"):
-            raise DiagramError(f"device = {shown(device)}: it should be 'cpu' or 'cuda'")
-        self.dialect = Dialect.of(dtype, cuda=device == "cuda")
-        if self.dialect.single and device == "cpu":
+        self.device = Device.of(device, dtype)
+        if self.device.is_gpu and (client is not None or not compiled):
             raise DiagramError(
-                "the CPU runs in float64 only. Leave dtype out, or use device 'cuda'"
+                "device 'cuda' goes with neither a cluster nor compiled=False. Choose one"
             )
-        if device == "cuda":
-            if client is not None or not compiled:
-                raise DiagramError(
-                    "device 'cuda' goes with neither a cluster nor compiled=False. Choose one"
-                )
-            find_cupy()
+        self.device.check_present()
         self.diagram, self.parameters, self.options = diagram, dict(parameters or {}), options
         self.last_only, self.threads, self.client = keep == "last", threads or core_count(), client
         self.compiled = compiled
@@ -93,8 +85,9 @@ class Sweeper:
         return bool(self._structural)
 
     def cases(self, values: Mapping[str, Any], grid: bool, runs: int | None) -> Cases:
-        for name in values.keys() & self.parameters.keys():
-            raise DiagramError(f"'{name}' is both swept and set. Give it once", name)
+        for name in values:
+            if name in self.parameters:
+                raise DiagramError(f"'{name}' is both swept and set. Give it once", name)
         is_seed = {"seed"} - getattr(self.diagram, "parameters", {}).keys()
         first = {k: column(k, v)[:1].tolist()[0] for k, v in values.items() if k not in is_seed}
         model = compile(self.diagram, self.parameters | first, self.options).model
@@ -137,26 +130,26 @@ class Sweeper:
 
     def _any_ensemble(self, refused: dict[int, DiagramError]) -> Ensemble:
         """One that says what is recorded, when every run is refused."""
-        for ensemble in self._ensembles.values():
-            return ensemble
-        raise next(iter(refused.values()))
+        if not self._ensembles:
+            raise next(iter(refused.values()))
+        return next(iter(self._ensembles.values()))
 
     def _carry_out(
         self,
         ensemble: Ensemble,
         cases: Cases,
         rows: np.ndarray | None,
-        deliver: Callable[[slice, Chunk], None],
+        deliver: Deliver,
         report: Progress,
     ) -> None:
         if not self.compiled:
             for run in range(len(cases)):
                 deliver(slice(run, run + 1), interpret(ensemble, cases, run))
                 report(0)
-        elif self.dialect.cuda:
-            run_on_card(ensemble, cases, rows, deliver, report, self.dialect)
+        elif self.device.is_gpu:
+            run_on_gpu(ensemble, cases, rows, deliver, report)
         elif self.client is None:
-            run_locally(ensemble, cases, rows, deliver, report, self.threads)
+            run_on_cores(ensemble, cases, rows, deliver, report, self.threads)
         else:
             from .cluster import run_on_cluster
 
@@ -182,7 +175,8 @@ class Sweeper:
                     parts.append((runs[~np.isin(runs, list(errors))] if errors else runs, ensemble))
             else:
                 break
-        for run, error in refused.items() if not lenient else ():
+        if refused and not lenient:
+            run, error = next(iter(refused.items()))
             values = ", ".join(f"{name} = {shown(v)}" for name, v in cases.of(run).items())
             raise DiagramError(f"run {run} ({values}): {error}", error.key, error.blocks) from None
         _check_alike([ensemble for _, ensemble in parts])
@@ -219,7 +213,8 @@ class Sweeper:
         if key not in self._ensembles:
             if len(self._ensembles) == _KEPT_ENSEMBLES:
                 del self._ensembles[next(iter(self._ensembles))]
-            made = Ensemble(self.diagram, self.parameters | values, self.options, self.last_only)
+            overrides = self.parameters | values
+            made = Ensemble(self.diagram, overrides, self.options, self.last_only, self.device)
             if made.settings.last_tick == ENDLESS:
                 raise DiagramError("the runs have no end. Give a stop, such as '10 s'", "stop")
             self._ensembles[key] = made

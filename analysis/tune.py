@@ -14,7 +14,7 @@ from ..engine.errors import DiagramError, Interrupted, SimulationError, shown
 from ..engine.frontend.parameter_table import ParameterTable
 from ..engine.model.diagram import Diagram
 from ..engine.model.fields import to_array
-from .cases import Cases
+from ..engine.runtime.cases import Cases
 from .sweep import Sweeper
 
 _POPULATION = 32

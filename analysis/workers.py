@@ -1,29 +1,26 @@
-"""Carries out the runs of an ensemble on this machine's cores."""
+"""Carries out the runs of an ensemble on this machine: on its cores, its GPU, or as Python."""
 
 from __future__ import annotations
 
 import concurrent.futures
 import os
 import threading
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.errors import SimulationError, StopRun
+from ..engine.errors import SimulationError
 from ..engine.host.interrupts import restoring_ctrl_c
-from ..engine.model.nan import NotFinite
-from ..engine.runtime.gpu import Threads
-from ..engine.runtime.lanes import Lanes
-from ..engine.runtime.runner import Fault
+from ..engine.runtime.cases import Cases
+from ..engine.runtime.ensemble import Ensemble
+from ..engine.runtime.faults import Fault
+from ..engine.runtime.lanes import Lockstep
 from ..engine.runtime.simulation import Simulation
-from .cases import Cases
-from .ensemble import Ensemble
 
-SLICE = 0.03
-"""Seconds of work between two looks at whether to go on."""
-_CHUNK_FLOATS = 1 << 20
+Deliver = Callable[[slice, "Chunk"], None]
+"""Takes some finished runs, and their place among the cases."""
+_FIRST_TICKS = 64
 
 
 class Cause(NamedTuple):
@@ -34,8 +31,7 @@ class Cause(NamedTuple):
 
     @classmethod
     def of(cls, fault: Fault) -> Cause:
-        is_failure = not isinstance(fault.error, StopRun)
-        return cls(fault.block, fault.describe(), is_failure, isinstance(fault.error, NotFinite))
+        return cls(fault.block, fault.describe(), fault.is_failure, fault.is_nan)
 
 
 class Chunk(NamedTuple):
@@ -56,68 +52,59 @@ class Worker:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
-        self.width, self.most_runs = self._capacity()
+        self.width, self.most_runs = ensemble.capacity()
+        self.pacer = ensemble.pacer(self.width, _FIRST_TICKS)
         self.progress = 0.0
         """The runs' worth of work done in the present chunk."""
-        self._steps_per_slice = 64.0 * self.width
-
-    def _capacity(self) -> tuple[int, int]:
-        """How many runs go side by side, and the most in a chunk."""
-        executable = self.ensemble.executable
-        floats = Lanes.floats_per_run(executable, self.ensemble.rows)
-        return executable.target.lanes, max(_CHUNK_FLOATS // floats, 1)
-
-    def _start(self, cases: Cases) -> Lanes | Threads:
-        return self.ensemble.lanes(cases)
-
-    def _note(self, progress: float) -> None:
-        self.progress = progress
 
     def next_size(self) -> int:
-        runs = min(self._steps_per_slice / (self.ensemble.settings.last_tick + 1), self.most_runs)
-        return max(1, int(runs // self.width)) * self.width
+        """As many runs as take about one slice."""
+        runs = min(self.pacer.steps // (self.ensemble.settings.last_tick + 1), self.most_runs)
+        return max(1, runs // self.width) * self.width
 
-    def run(self, cases: Cases, rows: np.ndarray | None = None) -> Chunk | None:
+    def run(
+        self,
+        cases: Cases,
+        rows: np.ndarray | None = None,
+        report: Callable[[float], object] | None = None,
+    ) -> Chunk | None:
         """The finished runs, or None if the sweep was cancelled. They are written to `rows`."""
-        lanes, end = self._start(cases), self.ensemble.settings.last_tick
-        padded = max(len(cases), self.width)
-        while True:
-            first, started = lanes.tick, time.perf_counter()
-            until = min(end, first + max(1, int(self._steps_per_slice / padded)))
-            lanes.advance(until, until == end)
-            rate = (until - first + 1) * padded / (time.perf_counter() - started + 1e-9)
-            self._steps_per_slice = min(8 * self._steps_per_slice, rate * SLICE)
+        runs, end = self.ensemble.start(cases), self.ensemble.settings.last_tick
+
+        def advance(until: int) -> None:
+            runs.advance(until, last=until == end)
+
+        for _ in self.pacer.slices(advance, 0, end, max(len(cases), self.width)):
             if self.ensemble.cancelled.is_set():
                 return None
-            if until == end or lanes.all_ended:
-                self.progress = 0
-                return self._collect(lanes, rows)
-            self._note(len(cases) * until / end)
+            if runs.tick == end or runs.all_ended:
+                break
+            self.progress = len(cases) * runs.tick / end
+            if report:
+                report(self.progress)
+        self.progress = 0
+        return self._collect(runs, rows)
 
-    def _collect(self, lanes: Lanes | Threads, rows: np.ndarray | None) -> Chunk:
+    def _collect(self, runs: Lockstep, rows: np.ndarray | None) -> Chunk:
         ensemble, settings = self.ensemble, self.ensemble.settings
-        faults, which, ticks = lanes.endings()
-        ticks = np.where(which < 0, settings.last_tick, ticks)
-        shape = (
-            lanes.count,
-            1 if ensemble.last_only else ensemble.rows,
-            len(ensemble.columns.labels),
-        )
-        rows = np.empty(shape) if rows is None else rows
-        lanes.copy_rows(rows, slice(-shape[1], None))
-        causes = [Cause.of(fault) for fault in faults]
+        endings = runs.endings()
+        ticks = np.where(endings.which < 0, settings.last_tick, endings.ticks)
+        kept = 1 if ensemble.last_only else ensemble.rows
+        rows = np.empty((runs.count, kept, len(ensemble.columns.labels))) if rows is None else rows
+        runs.copy_rows(rows, slice(-kept, None))
         if ensemble.last_only:
             if not ticks.all():
-                at_start = np.empty(shape)
-                lanes.copy_rows(at_start, slice(1))
+                at_start = np.empty(rows.shape)
+                runs.copy_rows(at_start, slice(1))
                 rows[ticks == 0] = at_start[ticks == 0]
-            rows[np.array([*(cause.is_failure for cause in causes), False])[which]] = np.nan
+            rows[endings.failed] = np.nan
         else:
-            for run in np.flatnonzero(which >= 0).tolist():
-                whole = ticks[run] - (not faults[which[run]].recorded)
-                if whole < settings.last_tick:
-                    rows[run, whole // settings.record_every + 1 :] = np.nan
-        return Chunk(rows, causes, which, ticks)
+            for run in np.flatnonzero(endings.which >= 0).tolist():
+                is_recorded = endings.faults[endings.which[run]].recorded
+                last_whole_tick = ticks[run] if is_recorded else ticks[run] - 1
+                if last_whole_tick < settings.last_tick:
+                    rows[run, last_whole_tick // settings.record_every + 1 :] = np.nan
+        return Chunk(rows, [Cause.of(fault) for fault in endings.faults], endings.which, ticks)
 
 
 def interpret(ensemble: Ensemble, cases: Cases, run: int) -> Chunk:
@@ -133,20 +120,21 @@ def interpret(ensemble: Ensemble, cases: Cases, run: int) -> Chunk:
     causes = [Cause.of(simulation.fault)] if simulation.fault else []
     rows = np.full((ensemble.rows, len(ensemble.columns.labels)), np.nan)
     kept = slice(-1, None) if ensemble.last_only else slice(None)
-    for wire in ensemble.columns.wires if end is None or not ensemble.last_only else ():
-        values = result.values(wire)[kept]
-        rows[: len(values), ensemble.columns.of(wire)] = values
+    if end is None or not ensemble.last_only:
+        for wire in ensemble.columns.wires:
+            values = result.values(wire)[kept]
+            rows[: len(values), ensemble.columns.of(wire)] = values
     ticks = np.array([simulation.tick if end is None else end])
     return Chunk(
         rows[None, : 1 if ensemble.last_only else None], causes, np.array([len(causes) - 1]), ticks
     )
 
 
-def run_locally(
+def run_on_cores(
     ensemble: Ensemble,
     cases: Cases,
     rows: np.ndarray | None,
-    deliver: Callable[[slice, Chunk], None],
+    deliver: Deliver,
     progress: Callable[[float], object],
     threads: int,
 ) -> None:
@@ -180,3 +168,21 @@ def run_locally(
                 progress(sum(worker.progress for worker in workers))
         finally:
             cancelled.set()
+
+
+def run_on_gpu(
+    ensemble: Ensemble,
+    cases: Cases,
+    rows: np.ndarray | None,
+    deliver: Deliver,
+    progress: Callable[[float], object],
+) -> None:
+    """As `run_on_cores`. A chunk fills the card, and each launch takes it some ticks further."""
+    worker = Worker(ensemble)
+    for first in range(0, len(cases), worker.most_runs):
+        part = slice(first, min(first + worker.most_runs, len(cases)))
+        # A launch is hardly quicker with fewer runs, so the last chunk's pace tells nothing here.
+        worker.pacer = ensemble.pacer(max(part.stop - first, worker.width))
+        if chunk := worker.run(cases[part], None if rows is None else rows[part], progress):
+            deliver(part, chunk)
+        progress(0)

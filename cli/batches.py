@@ -123,7 +123,7 @@ def _report(
     )
     for cause, count in collections.Counter(runs.cause_counts()).most_common(5):
         print(f"  {count:,} x {cause}")
-    last = runs.rows[~runs.failed, -1, :_MOST_ROWS]
+    last = runs.last_rows()[:, :_MOST_ROWS]
     rows: list[tuple[Any, ...]] = [("Last value of", "Min", "Median", "Max")]
     for label, values in zip(runs.columns.labels, last.T, strict=False):
         if (known := values[np.isfinite(values)]).size:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from .backend.c.compensation import with_rests
-from .backend.llvm.executable import Executable
+from .backend.llvm.executable import Executable, make_executable
 from .backend.plan import Plan
 from .frontend.columns import Columns, choose_columns
 from .frontend.flatten import flatten
@@ -134,4 +134,4 @@ class Compilation:
 
     @_Stage
     def executable(self) -> Executable:
-        return Executable(self.plan(), self.columns, self.calls, self.mode.is_batch)
+        return make_executable(self.plan(), self.calls, self.mode.is_batch)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -116,15 +115,13 @@ class ParameterTable:
                     key,
                 )
 
-    def block_at(self, instance: Instance, values: Mapping[str, Any], blamed: str = "") -> Block:
+    def block_at(self, instance: Instance, values: Mapping[Any, Any], blamed: str = "") -> Block:
         """The block at other `values`, by their full names, unless it refuses them.
 
         If it would need other code, the error names `blamed`, by default the first of `values`.
         """
-        known = self.model.definitions
-        tried = {name: replace(known[name], value=value) for name, value in values.items()}
-        definitions = collections.ChainMap(tried, known)  # type: ignore[arg-type]
-        block, _ = evaluate_fields(instance, Reader(definitions))
+        reader = Reader(self.model.definitions, plain=values.get)
+        block, _ = evaluate_fields(instance, reader)
         check_timing(replace(instance, block=block), self.model.settings)
         before, after = (validated_values(instance, each) for each in (instance.block, block))
         keeps_shapes = all(has_shape_of(after[key], before[key]) for key in before)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from ..backend.c.cuda import KERNEL, kernel_source
 from ..backend.c.functions import refuse_calls
 from ..backend.c.ranges import is_tiny, within_range
 from ..backend.c.text import Dialect
-from ..backend.layout import FAULT_CODE, HEADER
-from ..backend.llvm.executable import fault_of
-from ..backend.schedule import FRESH, LAST
+from ..backend.layout import HEADER
+from ..backend.llvm.executable import most_steps, parameter_offsets
 from ..compiler import Compilation
-from ..errors import DiagramError
-from ..model.parameters import SEED, ParameterKey
-from .lanes import Endings, read_endings
+from ..errors import DiagramError, shown
+from ..model.parameters import ParameterKey
+from .lanes import Lockstep
+from .memory import Groups, RunMemory
 
 BLOCK = 128
 """Threads that are launched together."""
@@ -31,7 +30,32 @@ _MOST_RUNS, _MOST_BYTES = 1 << 20, 1 << 32
 """For one chunk. More would be no quicker, and Ctrl-C loses the chunk that is under way."""
 
 
-def find_cupy() -> Any:
+class Device(NamedTuple):
+    """Where a batch runs, and in which precision."""
+
+    is_gpu: bool
+    is_float32: bool
+
+    @classmethod
+    def of(cls, name: str, dtype: Any) -> Device:
+        if name not in ("cpu", "cuda"):
+            raise DiagramError(f"device = {shown(name)}: it should be 'cpu' or 'cuda'")
+        device = cls(name == "cuda", Dialect.of(dtype).single)
+        if device.is_float32 and not device.is_gpu:
+            raise DiagramError(
+                "the CPU runs in float64 only. Leave dtype out, or use device 'cuda'"
+            )
+        return device
+
+    def check_present(self) -> None:
+        if self.is_gpu:
+            _find_cupy()
+
+
+CPU = Device(is_gpu=False, is_float32=False)
+
+
+def _find_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
@@ -63,11 +87,15 @@ def _explained() -> Iterator[None]:
 
 
 class Kernel:
-    def __init__(self, compilation: Compilation, dialect: Dialect) -> None:
-        self.cupy, self.columns = find_cupy(), compilation.columns
+    """A program as code on the card."""
+
+    def __init__(self, compilation: Compilation, device: Device) -> None:
+        dialect = Dialect(device.is_float32, cuda=True)
+        self.cupy, self.columns = _find_cupy(), compilation.columns
         self.plan = compilation.plan(float32=dialect.single)
         refuse_calls(self.plan, "which a GPU cannot. Use device 'cpu'")
         source = kernel_source(self.plan, dialect)  # In float32 this adds to the plan's memory.
+        self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.plan.sizes
         own = (sizes["memory"] + 4 * sizes["x"] + sizes["row"]) * self.dtype.itemsize
@@ -113,55 +141,52 @@ class Kernel:
         return int(np.clip(min(free // 2, _MOST_BYTES) // needed, 1, _MOST_RUNS))
 
 
-class Threads:
-    """As `Lanes`: `count` runs at their start, which record `rows` rows each."""
+class _CardMemory(RunMemory):
+    def __init__(self, kernel: Kernel, count: int, rows: int) -> None:
+        super().__init__(kernel.plan, kernel.columns, kernel.offsets, lanes=count)
+        self._cupy, self._dtype = cupy, dtype = kernel.cupy, kernel.dtype
+        sizes = kernel.plan.sizes
+        with _explained():
+            self.saved = cupy.zeros((1, sizes["memory"] + sizes["x"], count), dtype)
+            self.rows = cupy.zeros((1, rows, sizes["row"], count), dtype)
+            self.records = cupy.zeros((1, HEADER, count), np.int64)
+        start = sizes["memory"]
+        self.areas = {"memory": self.saved[:, :start], "x": self.saved[:, start:]}
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        rows: int,
-        shared: Mapping[ParameterKey, Any],
-        varied: Mapping[ParameterKey, np.ndarray],
-    ) -> None:
-        self.kernel, self.count, self.tick = kernel, len(varied[SEED]), 0
-        self._fresh = True
-        cupy, plan, count, dtype = kernel.cupy, kernel.plan, self.count, kernel.dtype
+    def _on_host(self, array: Any) -> np.ndarray:
+        with _explained():
+            return np.asarray(self._cupy.asnumpy(self._cupy.ascontiguousarray(array)))
+
+    def _store(self, key: ParameterKey, groups: Groups, values: Any) -> None:
+        """In float32, a parameter that needs further digits gets them as its rest."""
         with _explained(), np.errstate(over="ignore", invalid="ignore"):
-            self._saved = cupy.zeros((plan.sizes["memory"] + plan.sizes["x"], count), dtype)
-            self._rows = cupy.zeros((rows, plan.sizes["row"], count), dtype)
-            self._faults = cupy.zeros((HEADER, count), np.int64)
-            self._seeds = cupy.asarray(varied[SEED].astype(float))
-            for name, refs in plan.program.parameters.items():
-                values = np.asarray(varied.get(name, shared[name]), float).reshape(-1, refs.size)
-                if dtype == np.float32:
-                    values = np.where(is_tiny(values), within_range(values), values)
-                self._store(plan.offsets(refs), values)
-                if name in plan.rests:
-                    rests = values - values.astype(dtype)
-                    self._store(plan.rests[name], np.where(np.isfinite(rests), rests, 0))
+            exact = np.asarray(values, float)
+            if self._dtype == np.float32:
+                exact = np.where(is_tiny(exact), within_range(exact), exact)
+            super()._store(key, groups, self._on_card(exact))
+            if key in self.plan.rests:
+                rests = exact - exact.astype(self._dtype)
+                finite = np.where(np.isfinite(rests), rests, 0)
+                self._view(self.plan.rests[key])[groups] = self._on_card(finite)
 
-    def _store(self, offsets: np.ndarray, values: np.ndarray) -> None:
-        first, columns = int(offsets.flat[0]), values.T.astype(self.kernel.dtype, order="C")
-        self._saved[first : first + offsets.size] = self.kernel.cupy.asarray(columns)
+    def _on_card(self, values: np.ndarray) -> Any:
+        return self._cupy.asarray(values.astype(self._dtype))
 
-    def advance(self, until: int, last: bool) -> None:
-        numbers = self.count, self.tick, until, FRESH * self._fresh | LAST * last
-        args = self._saved, self._rows, self._faults, self._seeds, *map(np.int64, numbers)
+
+class Threads(Lockstep):
+    """A run for each seed, which records `rows` rows. The first launch starts them."""
+
+    memory: _CardMemory
+
+    def __init__(self, kernel: Kernel, seeds: np.ndarray, rows: int) -> None:
+        super().__init__(_CardMemory(kernel, len(seeds), rows), len(seeds))
+        self._kernel = kernel
         with _explained():
-            self.kernel.launch((-(-self.count // BLOCK),), (BLOCK,), args)
-            self.kernel.cupy.cuda.runtime.deviceSynchronize()
-        self.tick, self._fresh = until, False
+            self._seeds = kernel.cupy.asarray(seeds.astype(float))
 
-    @property
-    def all_ended(self) -> bool:
-        return bool(self._faults[FAULT_CODE].all())
-
-    def copy_rows(self, into: np.ndarray, rows: Any = slice(None)) -> None:
-        """Fill an array of (run, row, column)."""
-        cupy = self.kernel.cupy
+    def _launch(self, first: int, until: int, flags: int) -> None:
+        arrays = self.memory.saved, self.memory.rows, self.memory.records, self._seeds
+        numbers = map(np.int64, (self.count, first, until, flags))
         with _explained():
-            into[...] = cupy.asnumpy(cupy.ascontiguousarray(self._rows[rows].transpose(2, 0, 1)))
-
-    def endings(self) -> Endings:
-        explain = functools.partial(fault_of, self.kernel.plan, self.kernel.columns)
-        return read_endings(self.kernel.cupy.asnumpy(self._faults), explain)
+            self._kernel.launch((-(-self.count // BLOCK),), (BLOCK,), (*arrays, *numbers))
+            self._kernel.cupy.cuda.runtime.deviceSynchronize()

@@ -23,8 +23,8 @@ from ..model.variables import Memory, VariableKey
 from ..numerics import solvers
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
+from .faults import Fault
 from .origins import find_origin, wires_of
-from .runner import Fault
 
 
 class _Failure(Exception):
@@ -140,9 +140,9 @@ class Interpreter:
             if not instance.held or (on_tick and instance.clock.is_due(self.tick))
         }
         for port in self.traced.order:
-            instance, held = self.instances[port.block], VariableKey.hold(port)
+            instance = self.instances[port.block]
             if port.block not in due:
-                value = memory[held]
+                value = memory[VariableKey.hold(port)]
             elif instance.latched and not self._enabled(instance):
                 value = memory[VariableKey.latch(port)]
             elif port.block in final or done.issuperset(instance.upstream()):
@@ -152,7 +152,7 @@ class Interpreter:
             else:
                 value = self._early_output(instance, stage, memory, done)[port.name]
             if instance.held:
-                memory[held] = value
+                memory[VariableKey.hold(port)] = value
             self.signals[port] = value
             done.add(port)
         for name, instance in due.items():

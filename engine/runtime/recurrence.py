@@ -42,12 +42,12 @@ class Recurrence:
         shapes = {"start": (states,), "given": (stride, inputs), "constants": constants}
         handles = {name: diagram.parameter(name, np.zeros(shape)) for name, shape in shapes.items()}
         diagram.add("x", _Steps(step, **handles))
-        self._executable = compile(diagram, mode=Mode.BATCH).executable
+        self._compilation = compile(diagram, mode=Mode.BATCH)
 
     def __call__(self, start: np.ndarray, u: np.ndarray, constants: Any) -> np.ndarray:
         """The states after each step, NaN once one is not finite. Each first axis is the runs."""
         (runs, steps, _), stride = u.shape, self._stride
-        lanes = Lanes(self._executable, runs, stride + 1)
+        lanes = Lanes(self._compilation, runs, stride + 1)
         padded = np.pad(u, ((0, 0), (0, -steps % stride), (0, 0)), "edge")
         states = np.empty((runs, padded.shape[1], start.shape[1]))
         lanes.configure({}, {"constants": constants})
@@ -57,7 +57,7 @@ class Recurrence:
             lanes.restart()
             lanes.advance(count, last=True)
             lanes.copy_rows(rows, slice(1, None))
-            _, causes, ticks = lanes.endings()
-            rows[(causes >= 0)[:, None] & (np.arange(stride) >= ticks[:, None])] = np.nan
+            _, which, ticks = lanes.endings()
+            rows[(which >= 0)[:, None] & (np.arange(stride) >= ticks[:, None])] = np.nan
             start = rows[:, -1]
         return states[:, :steps]

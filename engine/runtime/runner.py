@@ -3,50 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..errors import StopRun
-from ..model.calls import ShapeFound
-from ..model.nan import NotFinite
 from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.variables import Memory
-from ..tracing.frames import users_line
-
-
-@dataclass
-class Fault:
-    """Why a run ended early."""
-
-    block: str
-    error: BaseException
-    tick: int
-    recorded: bool
-    """Whether the row of that tick is whole."""
-    origin: str = ""
-    """For a NaN: the block where it arose, if that is known."""
-
-    def message(self, time: float) -> str:
-        return f"block '{self.block}' at t = {time:.12g} s: {self.describe()}"
-
-    def describe(self) -> str:
-        if isinstance(self.error, ShapeFound):
-            return "its function returned an array after the start. Give the block its `shape`"
-        if isinstance(self.error, StopRun):
-            return "it stopped the run"
-        if isinstance(self.error, NotFinite):
-            is_passed_on = self.origin not in ("", self.block)
-            source = f"It arose in block '{self.origin}'. " if is_passed_on else ""
-            return (
-                f"{self.error}. {source}Look for a division by zero, the root or logarithm of a "
-                "negative number, an unstable loop, or a step that is too long"
-            )
-        is_worded = isinstance(self.error, ValueError | FloatingPointError) and str(self.error)
-        cause = str(self.error) if is_worded else f"{type(self.error).__name__}: {self.error}"
-        return cause.removesuffix(": ") + users_line(self.error)
+from .faults import Fault
 
 
 class Runner(Protocol):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..compiler import Compilation, Mode, compile
-from ..errors import DiagramError, Interrupted, SimulationError, StopRun
+from ..errors import DiagramError, Interrupted, SimulationError
 from ..frontend.columns import Columns
 from ..frontend.model import Model
 from ..frontend.outside import Outside
@@ -19,20 +18,20 @@ from ..model.block import Block
 from ..model.calls import Calls, ShapeFound
 from ..model.diagram import Diagram
 from ..model.formula import detached
-from ..model.nan import NotFinite
 from ..model.settings import ENDLESS, Settings
 from ..model.signals import Wire
 from ..model.variables import Memory
 from ..tracing.traceable import same
+from .faults import Fault
 from .interpreter import Interpreter
 from .machine import Machine
+from .pacing import Pacer
 from .present_values import PresentValues
 from .recording import Rows
 from .result import Result
-from .runner import Fault, Runner
+from .runner import Runner
 
-_SLICE = 0.02
-"""Seconds between returns to Python, which give Ctrl-C and progress their turn."""
+_SLICE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,10 @@ class _Run:
         if compilation.mode is Mode.INTERPRETED:
             seed = compilation.model.settings.seed
             self.runner = Interpreter(compilation, self.values.blocks, seed)
+            self.pacer = Pacer(ENDLESS, _SLICE_SECONDS)
         else:
-            self.runner = Machine(compilation.executable)
+            self.runner = Machine(compilation)
+            self.pacer = Pacer(compilation.executable.most_steps, _SLICE_SECONDS)
         self.runner.configure(compilation.parameters.values())
         self.wires: dict[str, Wire] = {}
         """The signals that have been read, by name."""
@@ -94,7 +95,6 @@ class Simulation:
         self._run = self._compile(copy.deepcopy(dict(parameters or {})), detached(options), Calls())
         self._outside = Outside(self.traced)
         self._durations: dict[Any, int] = {}
-        self._ticks_per_slice = 1
         self.reset()
 
     def _compile(
@@ -185,23 +185,26 @@ class Simulation:
     def _run_to(self, end: int, progress: Callable[[float], object] | None = None) -> None:
         if self._ended:
             return self._conclude(self._ended)
-        runner = self._run.runner
+        runner, pacer = self._run.runner, self._run.pacer
         if end > self._rows.room:
             self._rows.reserve(end)
             runner.record_into(self._rows.buffer, self._rows.first)
         try:
-            while end - runner.tick > self._ticks_per_slice:
-                started = time.perf_counter()
-                if fault := runner.advance(runner.tick + self._ticks_per_slice):
-                    return self._handle(fault, end)
-                growth = min(8, _SLICE / (time.perf_counter() - started + 1e-9))
-                self._ticks_per_slice = max(1, int(self._ticks_per_slice * growth))
-                if progress:
-                    progress(self.time)
-            fault = runner.advance(end)
+            if end - runner.tick <= pacer.steps:
+                fault = runner.advance(end)
+            else:
+                for fault in pacer.slices(runner.advance, runner.tick, end):
+                    if fault:
+                        break
+                    if progress and runner.tick < end:
+                        progress(self.time)
+            if fault:
+                self._handle(fault, end)
+        except Interrupted:
+            raise
         except KeyboardInterrupt:
-            raise Interrupted(self._rows_through(runner.tick - runner.stale)) from None
-        return self._handle(fault, end) if fault else None
+            last_whole_tick = runner.tick - 1 if runner.stale else runner.tick
+            raise Interrupted(self._rows_through(last_whole_tick)) from None
 
     def _handle(self, fault: Fault, end: int) -> None:
         if isinstance(fault.error, ShapeFound) and self.tick == 0:
@@ -212,11 +215,11 @@ class Simulation:
             self._run.restart()
             return self._run_to(end)
         if isinstance(fault.error, KeyboardInterrupt):
-            raise Interrupted(self._rows_through(fault.tick - (not fault.recorded))) from None
-        if isinstance(fault.error, StopRun):
+            raise Interrupted(self._rows_through(fault.last_whole_tick)) from None
+        if not fault.is_failure:
             self._run.runner.advance(self.tick, last=True)
         self._ended = fault
-        if isinstance(fault.error, NotFinite) and isinstance(self._run.runner, Machine):
+        if fault.is_nan and isinstance(self._run.runner, Machine):
             # If a file has changed since compiling, the fault stays where it showed.
             with contextlib.suppress(DiagramError), self._as_at_first():
                 self._ended = self._with_origin(fault, self._run.runner)
@@ -229,7 +232,7 @@ class Simulation:
             return interpreter.with_origin(fault, tick, memory)
 
     def _conclude(self, fault: Fault) -> None:
-        if not isinstance(fault.error, StopRun):
+        if fault.is_failure:
             when = float(self.settings.time(fault.tick))
             raise SimulationError(
                 fault.message(when), fault.origin or fault.block, when, self.result()
@@ -237,8 +240,8 @@ class Simulation:
 
     def result(self) -> Result:
         """The rows so far, the present tick's among them."""
-        if self._ended and not isinstance(self._ended.error, StopRun):
-            return self._rows_through(self._ended.tick - (not self._ended.recorded))
+        if self._ended and self._ended.is_failure:
+            return self._rows_through(self._ended.last_whole_tick)
         if not self._ended:
             self._refresh()
             is_between_rows = self.tick % self.settings.record_every

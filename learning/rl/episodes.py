@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...analysis.cases import Cases, monte_carlo
-from ...analysis.ensemble import Ensemble
+from ...analysis.cases import monte_carlo
 from ...blocks.actor import Actor
 from ...engine.compiler import compile
-from ...engine.errors import DiagramError, StopRun, listed, shown, suggest, whole_number
+from ...engine.errors import DiagramError, listed, shown, suggest, whole_number
 from ...engine.frontend.flatten import count_blocks
 from ...engine.frontend.parameter_table import ParameterTable
 from ...engine.model.diagram import Diagram, Subsystem
-from ...engine.model.parameters import SEED, Definition, Parameter
+from ...engine.model.parameters import Definition, Parameter
+from ...engine.runtime.cases import Cases
+from ...engine.runtime.ensemble import Ensemble
 from ...engine.runtime.staggered import StaggeredLanes
 
 _DRAWN_AHEAD = 1024
@@ -137,9 +138,10 @@ class Task:
                 )
         # Validating each draw would take longer than a short episode does.
         ends = {key: np.array([v.min(axis=0), v.max(axis=0)]) for key, v in cases.values.items()}
-        if self.ensemble.refusals(ends, False):
-            for error in self.ensemble.refusals(cases.values, False).values():
-                raise DiagramError(f"a draw is refused: {error}", error.key, error.blocks)
+        is_doubtful = self.ensemble.refusals(ends, all_of_them=False)
+        if is_doubtful and (refused := self.ensemble.refusals(cases.values, all_of_them=False)):
+            error = next(iter(refused.values()))
+            raise DiagramError(f"a draw is refused: {error}", error.key, error.blocks)
         return cases
 
 
@@ -163,8 +165,7 @@ class Episodes:
 
     def __init__(self, task: Task, count: int) -> None:
         self.task, self.count = task, whole_number("the number of environments", count)
-        self._lanes = StaggeredLanes(task.ensemble.executable, count)
-        self._shared = task.ensemble.parameters.values()
+        self._lanes = StaggeredLanes(task.ensemble, count)
         self.observations = np.zeros((count, *task.observation_shape))
         self._lowest = np.zeros((task.rows, count))
         shape = (count, *task.action_shape)
@@ -197,9 +198,7 @@ class Episodes:
 
     def restart(self, which: np.ndarray) -> None:
         """Begin new episodes in place of those with these numbers."""
-        cases = self._next_cases(which)
-        varied = self.task.ensemble.varied(cases.values) | {SEED: cases.seeds}
-        self._lanes.restart(which, self._shared, varied, self.task.offset)
+        self._lanes.restart(which, self._next_cases(which), self.task.offset)
         first = self._observed(self._lanes.columns()[:, which])
         # An episode that fails at once says so in its first step.
         self.observations = self.observations.copy()
@@ -228,7 +227,7 @@ class Episodes:
             if not isinstance(fault.error, Exception):
                 raise fault.error
             terminated[run] = True
-            if not isinstance(fault.error, StopRun):
+            if fault.is_failure:
                 causes[run] = f"block '{fault.block}': {fault.error}"
         if causes:
             diverged[[*causes]] = terminated[[*causes]] = True

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.analysis import workers
 from blockloop.cli.main import app
+from blockloop.engine.runtime import pacing
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_launches_stay_short_in_a_small_last_chunk(cupy, monkeypatch):
     def ticks():
         return [int(until - first) for *_, first, until, _ in cupy.launches]
 
-    monkeypatch.setattr(workers, "time", SimpleNamespace(perf_counter=lambda: sum(ticks()) / 1e3))
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: sum(ticks()) / 1e3))
     cupy.cuda.runtime.memGetInfo = lambda: (1 << 21, 1 << 21)
     bl.sweep(lag(), runs=10_000, device="cuda", keep="last", stop=0.01)
     chunk = max(count for *_, count, _, _, _ in cupy.launches)

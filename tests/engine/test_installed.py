@@ -14,7 +14,7 @@ from blockloop.engine.host.installed import is_local
 SCRIPT = """
 import numpy as np, scipy.linalg, blockloop as bl
 from blockloop.analysis.cluster import _pack
-from blockloop.analysis.ensemble import Ensemble
+from blockloop.engine.runtime.ensemble import Ensemble
 
 class Decay(bl.Block):
     def output(self, t, x, u):
