@@ -135,9 +135,8 @@ def square(value: Signal, size: int) -> Signal:
 
 
 def row_of(matrix: Signal, k: Signal) -> Signal:
-    """matrix[k], flat, without the check on k that the body of a `scan` cannot have."""
-    width = matrix[0].size
-    return np.take(matrix, k * width + np.arange(width), mode="clip")
+    """matrix[k], flat. In a `scan` over its rows, that is no search and needs no check."""
+    return np.ravel(matrix[k])
 
 
 def require_weight(block: Block, field: str, size: int, definite: bool = False) -> None:

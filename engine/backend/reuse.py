@@ -57,7 +57,7 @@ class Reuse:
     def _base(self, index: int) -> int | None:
         """The array that a node copies and then changes, if it is the last to read that."""
         node, writer = self._graph.nodes[index], self._writer(index)
-        if node.op in (Op.PUT, Op.SPLICE):
+        if node.op in (Op.PUT, Op.SPLICE, Op.RANK_ONE):
             start = node.args[0]
         elif self._graph.nodes[writer].op is Op.WHILE and node.op is Op.RESULT:
             start = self._graph.nodes[writer].args[node.payload]

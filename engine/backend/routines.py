@@ -203,6 +203,8 @@ class _Draft:
         """If the places of the results hold values before it runs: the leaves for those."""
         self.places = {function.arguments[at].start >> SHIFT: place for at, place in given.items()}
         self.uniform: set[int] = set()
+        for index in function.order:
+            self.graph.nodes[index] = _as_rank_one(self.graph, self.graph.nodes[index])
 
     def leaf(self, place: Place, size: int) -> Run:
         """A further argument."""
@@ -229,6 +231,18 @@ class _Draft:
                 start = self.graph.add(Node(Op.COPY, (start,), size, (size,)))
             found[position] = Run(start, size)
         return found
+
+
+def _as_rank_one(graph: Graph, node: Node) -> Node:
+    """A ± outer(u, v) as one operation, which takes one pass over memory and can be in place."""
+    if node.op not in (Op.ADD, Op.SUB) or node.spans != (node.size, node.size):
+        return node
+    product = graph.node(node.args[1])
+    if product.op is not Op.MATMUL or product.payload.inner > 1 or product.size != node.size:
+        return node
+    sign = 1 if node.op is Op.ADD else -1
+    args, spans = (node.args[0], *product.args), (node.size, *product.spans)
+    return Node(Op.RANK_ONE, args, node.size, spans, sign)
 
 
 def runs_to_limit(graph: Graph, loop: Node) -> bool:

@@ -19,7 +19,7 @@ def elementwise(graph: Graph, op: Op, *operands: Refs) -> Refs:
         return np.array(graph.scalar(op, *map(int, operands)))
     spread = np.broadcast_arrays(*operands)
     shape, size = spread[0].shape, spread[0].size
-    if size < LARGE:
+    if size < graph.large:
         columns = [operand.ravel().tolist() for operand in spread]
         flat = [graph.scalar(op, *args) for args in zip(*columns, strict=True)]
         return np.array(flat, dtype=np.int64).reshape(shape)
@@ -123,7 +123,7 @@ def take(graph: Graph, source: Refs, index: Refs) -> Refs:
         clamped = np.clip(np.nan_to_num(known), 0, source.size - 1).astype(int)
         return np.asarray(source.ravel()[clamped])
     start = pack(graph, source)
-    if index.size >= LARGE:
+    if index.size >= graph.large:
         node = Node(Op.TAKE, (start, pack(graph, index)), index.size, (source.size, index.size))
         return run_of(graph.add(node), index.size).reshape(index.shape)
     nodes = [Node(Op.TAKE, (start, ref), 1, (source.size, 1)) for ref in index.ravel().tolist()]
@@ -186,7 +186,8 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     # Between two wide matrices, unrolling costs seconds to compile for a small gain.
     is_wide = min(rows, columns) >= LARGE
     most = min(whole // _SPARSE, 2000 if is_wide else 100_000)
-    if terms <= max(_UNROLLED_PRODUCTS, most) and not fills_vectors:
+    few = _UNROLLED_PRODUCTS if graph.large == LARGE else graph.large
+    if terms <= max(few, most) and not fills_vectors:
         product = np.full((rows, columns), ZERO)
         add = functools.partial(graph.scalar, Op.ADD)
         for i, j in np.ndindex(rows, columns) if terms else ():

@@ -7,12 +7,13 @@ It is then moved into a function of its own, and what it read becomes further op
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from .arrays import pack
-from .functions import Call, Cond, Function, While, result_sizes
+from .functions import Call, Cond, Equivalent, Function, While, result_sizes
 from .graph import ELEMENT, LARGE, SHIFT, Graph, Node, Ref, Refs, Run, run_of
 from .ops import Argument, Control, Op
 
@@ -42,10 +43,12 @@ def call(
     arguments: Sequence[Refs],
     results: Sequence[Refs],
     operands: Sequence[Refs],
+    equivalent: Equivalent | None = None,
 ) -> list[Refs]:
     """What `results` are with `operands` in place of the placeholders `arguments`."""
     runs = _packed(graph, results)
     (function,), read = _outline(graph, arguments, [runs], _dependents(graph, arguments, runs))
+    function = dataclasses.replace(function, equivalent=equivalent)
     found = add(graph, Op.CALL, Call(function, name), [*_packed(graph, operands), *read])
     return [refs.reshape(result.shape) for refs, result in zip(found, results, strict=True)]
 

@@ -99,7 +99,12 @@ class Evaluation:
         return [inner.operand(*run) for run in function.results]
 
     def call(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
-        return self.results(node.payload.function, parts)
+        function = node.payload.function
+        if function.equivalent is None:
+            return self.results(function, parts)
+        points = zip(*(self.spread(part).T for part in parts), strict=True)
+        results = zip(*map(function.equivalent, points), strict=True)
+        return [np.array(list(map(np.ravel, values)), dtype=float).T for values in results]
 
     def cond(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
         holds, arguments = parts[0] != 0, parts[1:]

@@ -10,11 +10,17 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from .graph import ELEMENT, SHIFT, Graph, Node, Run
 from .ops import Control, Kind, Op
+
+Equivalent = Callable[[Sequence[np.ndarray]], Sequence[Any]]
+"""From flat arguments to results."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +30,8 @@ class Function:
     graph: Graph
     arguments: tuple[Run, ...]
     results: tuple[Run, ...]
+    equivalent: Equivalent | None = None
+    """NumPy's own way to the same results, which is quicker than evaluating the graph."""
 
     @functools.cached_property
     def order(self) -> list[int]:

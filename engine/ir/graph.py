@@ -65,6 +65,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.constants: dict[Ref, float] = {}
         self.tables: dict[int, npt.NDArray[np.float64]] = {}
+        self.large = LARGE
+        """From this many elements on, the operations that are now built stay loops."""
         self.open_bodies = 0
         """How many bodies of functions are being built in it, one inside the other."""
         self._leaves: dict[Node, Ref] = {}

@@ -185,6 +185,7 @@ class Op(enum.Enum):
     SLICE = _array(2, "source[start : start + size]")
     SPLICE = _array(3, "(target, start, values): the target, with the values written from start")
     MATMUL = _array(2, "the product of two matrices", Product)
+    RANK_ONE = _array(3, "(A, u, v): A plus the payload times outer(u, v); only a plan has it", int)
 
     CALL = _control("a function of its operands; its code exists once")
     COND = _control("one of two functions of its operands, as the first one holds or not")

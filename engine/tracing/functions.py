@@ -16,13 +16,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..ir import arrays
 from ..ir.graph import LARGE
+from ..numerics import sorting
 from .casts import cast, computed_as
+from .control import library_call
 from .indexing import stored
 from .refusals import Untraceable
 from .traced import INT, Tracer, dtype_of, is_live, plain
 from .ufuncs import Rule, select
 
 _IN_ANY_ORDER = (np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or)
+_MOST_RANKED = 16
+"""Up to here a sort compares each element with every other."""
 _MOST_CELLS = 4096
 """A larger index of a table would crowd the cache, and binary search is then as quick."""
 
@@ -36,7 +40,7 @@ def reduction(combine: Any, start: Any = None) -> Rule:
         terms = np.moveaxis(a, axes, range(len(axes))).reshape(-1, *rest)
         leftovers = [] if start is None else [start]
         # Halving keeps a long reduction to a few loops.
-        while len(terms) > 1 and terms.size >= LARGE and combine in _IN_ANY_ORDER:
+        while len(terms) > 1 and terms.size >= tracer.graph.large and combine in _IN_ANY_ORDER:
             half = len(terms) // 2
             leftovers += list(terms[2 * half :])
             terms = combine(terms[:half], terms[half : 2 * half])
@@ -87,6 +91,9 @@ def _argsort(
     if not stable and kind not in ("stable", "mergesort"):
         tracer.breaks_ties = True
     a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis], dtype=float)
+    if len(positions) > _MOST_RANKED:
+        (order,) = library_call(tracer, sorting.argsort, lambda a: [np.argsort(a, stable=True)], a)
+        return np.moveaxis(order, -1, axis)
     own, other, is_earlier = a[..., :, None], a[..., None, :], positions[:, None] > positions
     ties = (other == own) | (np.isnan(other) & np.isnan(own))
     ranks = np.sum(np.where(ties, is_earlier, (other < own) | np.isnan(own)), axis=-1, dtype=float)
@@ -152,6 +159,12 @@ def _take(tracer: Tracer, a: Any, indices: Any, axis: Any = None, mode: str = "r
     a = tracer.array(a)
     if dtype_of(indices).kind == "f" and tracer.guarded:
         indices = np.trunc(indices)
+    if axis == 0 and mode == "clip" and not np.ndim(indices):
+        width = a.size // len(a)
+        start = int(tracer.refs(tracer.floats(indices) * width))
+        return tracer.wrap(
+            arrays.slice_at(tracer.graph, a.refs, start, width).reshape(a.shape[1:]).copy()
+        )
     if axis is not None or mode == "raise":
         if axis or mode != "raise":
             raise Untraceable("np.take at a signal takes no axis. Index the array")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ir import arrays
-from ..ir.graph import Refs
+from ..ir.graph import Ref, Refs
 from ..ir.ops import Op
 from .casts import cast, cast_number
 from .refusals import Untraceable
@@ -16,11 +16,11 @@ from .traced import Traced, Tracer, dtype_of, is_boolean, is_live, plain, plain_
 
 
 def get_item(tracer: Tracer, array: Traced, key: Any) -> Any:
-    flat = _flat_index(tracer, array, key)
-    if flat.ndim and not any(np.ndim(part) for part in _axes(key)):
-        link = _Link(array, flat)
+    picked = _picked(tracer, array, key)
+    if picked.flat.ndim and not any(np.ndim(part) for part in _axes(key)):
+        link = _Link(array, picked)
         return _View(link, link.refs)
-    return array.like(arrays.take(tracer.graph, array.refs, flat))
+    return array.like(picked.read(array))
 
 
 def set_item(tracer: Tracer, array: Traced, key: Any, value: Any) -> None:
@@ -34,9 +34,7 @@ def set_item(tracer: Tracer, array: Traced, key: Any, value: Any) -> None:
             tracer.graph, Op.SELECT, key.refs.T, refs, array.refs.T
         ).T
     else:
-        flat = _flat_index(tracer, array, key)
-        spread = np.broadcast_to(refs, flat.shape)
-        array.refs[...] = arrays.put(tracer.graph, array.refs, flat, spread)
+        _picked(tracer, array, key).write(array, refs)
     array.written()
 
 
@@ -61,23 +59,44 @@ def stored(tracer: Tracer, array: Any, value: Any) -> Any:
     return (cast if is_array else cast_number)(tracer, value, array.dtype)
 
 
+class _Picked(NamedTuple):
+    """The positions in a flattened array that an index with signals in it picks."""
+
+    flat: Refs
+    start: Ref | None
+    """The first of them, if they are to be treated as one run."""
+
+    def read(self, array: Traced) -> Refs:
+        graph, flat = array.tracer.graph, self.flat
+        if self.start is None:
+            return arrays.take(graph, array.refs, flat)
+        return arrays.slice_at(graph, array.refs, self.start, flat.size).reshape(flat.shape).copy()
+
+    def write(self, array: Traced, refs: Refs) -> None:
+        graph, values = array.tracer.graph, np.broadcast_to(refs, self.flat.shape)
+        if self.start is None:
+            array.refs[...] = arrays.put(graph, array.refs, self.flat, values)
+        else:
+            array.refs[...] = arrays.splice(graph, array.refs, self.start, values)
+
+
 class _Link:
     """The elements of an array that a computed index picks, kept equal to the array's own."""
 
-    def __init__(self, array: Traced, flat: Refs) -> None:
-        self.array, self.flat = array, flat
-        self.refs = arrays.take(array.tracer.graph, array.refs, flat)
+    def __init__(self, array: Traced, picked: _Picked) -> None:
+        self.array, self.picked = array, picked
+        self.refs = picked.read(array)
         self.refs.flags.writeable = array.refs.flags.writeable
         self._seen = array.refs.copy()
 
     def read(self) -> None:
         if not np.array_equal(self.array.refs, self._seen):
-            self.refs[...] = arrays.take(self.array.tracer.graph, self.array.refs, self.flat)
+            self.refs[...] = self.picked.read(self.array)
             self._seen = self.array.refs.copy()
 
     def write(self) -> None:
         array = self.array
-        array.refs[...] = arrays.put(array.tracer.graph, array.refs, self.flat, self.refs)
+        self.picked.write(array, self.refs)
         array.written()
         self._seen = array.refs.copy()
 
@@ -107,12 +126,16 @@ def _axes(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def _flat_index(tracer: Tracer, array: Traced, key: Any) -> Refs:
-    """The positions in the flattened array that an index with signals in it picks."""
+def _picked(tracer: Tracer, array: Traced, key: Any) -> _Picked:
     parts = [_as_index(tracer, part) if is_live(part) else part for part in _axes(key)]
     fixed = plain_index(tuple(np.zeros(p.shape, int) if is_live(p) else p for p in parts))
     index: Any = np.arange(array.size, dtype=float).reshape(array.shape)[fixed]
     axes = np.ndim(index)
+    # Outside a body, single writes are better: an update makes them in its state's own memory.
+    is_run = bool(
+        tracer.graph.open_bodies and index.size > 1 and (np.diff(index.ravel()) == 1).all()
+    )
+    start: Any = index.flat[0] if is_run else None
     picked = max(np.ndim(part) for part in fixed if not isinstance(part, slice))
     for axis, part in enumerate(parts):
         if not is_live(part):
@@ -124,7 +147,8 @@ def _flat_index(tracer: Tracer, array: Traced, key: Any) -> Refs:
         offset = _from_start(tracer, part, length) * np.prod(array.shape[axis + 1 :])
         trailing = (1,) * (axes - picked) if part.ndim else ()
         index = tracer.apply(Op.ADD, index, offset.reshape(part.shape + trailing))
-    return tracer.refs(index)
+        start = None if start is None or part.ndim else start + offset
+    return _Picked(tracer.refs(index), None if start is None else int(tracer.refs(start)))
 
 
 def _from_start(tracer: Tracer, index: Any, length: int) -> Any:

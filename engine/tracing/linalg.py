@@ -1,17 +1,21 @@
-"""Products, norms and small linear systems of traced arrays. Each takes the tracer first."""
+"""Products, norms and linear systems of traced arrays. Each takes the tracer first."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..ir import arrays
+from ..numerics import linear_systems, small_systems
+from .control import library_call
 from .refusals import Untraceable
-from .traced import Tracer, is_live
+from .traced import Tracer, is_live, is_zero
 from .ufuncs import Rule
 
-MAX_SYSTEM = 30
+_MOST_UNROLLED, _MOST_UNROLLED_CHOLESKY = 8, 16
+"""Unknowns. A larger system is solved in a loop."""
 
 
 def _matmul(tracer: Tracer, a: Any, b: Any) -> Any:
@@ -80,57 +84,48 @@ def _norm(tracer: Tracer, x: Any, ord: Any = None, axis: Any = None, keepdims: b
     return np.sum(abs(x) ** ord, **over) ** (1 / ord)
 
 
-def _eliminate(matrix: Any, right: Any) -> tuple[list[Any], Any]:
-    """Gaussian elimination with partial pivoting: the rows of [U | right], and the sign."""
-    size = len(matrix)
-    if np.shape(matrix) != (size, size) or len(right) != size:
+def _check_square(matrix: Any, right: Any) -> None:
+    if np.shape(matrix) != (len(right), len(right)):
         raise ValueError(f"cannot solve a system of shapes {matrix.shape} and {np.shape(right)}")
-    if size > MAX_SYSTEM:
-        raise Untraceable(f"a system of signals can have {MAX_SYSTEM} unknowns. Use a Callback")
-    rows = list(np.column_stack([matrix, right]))
-    sign: Any = 1.0
-    for k in range(size):
-        for i in range(k + 1, size):
-            if is_live(rows[i][k]) or rows[i][k] != 0:
-                swap = abs(rows[i][k]) > abs(rows[k][k])
-                rows[k], rows[i] = (
-                    np.where(swap, rows[i], rows[k]),
-                    np.where(swap, rows[k], rows[i]),
-                )
-                sign = np.where(swap, -sign, sign)
-        for i in range(k + 1, size):
-            if is_live(rows[i][k]) or rows[i][k] != 0:
-                factor = np.where(rows[k][k] == 0, 0.0, rows[i][k] / rows[k][k])
-                rows[i] = rows[i] - factor * rows[k]
-    return rows, sign
 
 
 def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     if not is_live(a):
         return np.linalg.inv(a) @ b
-    rows, _ = _eliminate(a, b)
-    size = len(rows)
-    singular = np.any(tracer.array([rows[k][k] == 0 for k in range(size)]))
-    tracer.raise_if(singular, np.linalg.LinAlgError("Singular matrix"))
-    solution: list[Any] = [None] * size
-    for k in reversed(range(size)):
-        known = sum(rows[k][j] * solution[j] for j in range(k + 1, size))
-        solution[k] = (rows[k][size:] - known) / rows[k][k]
-    return np.stack(solution).reshape(np.shape(b))
+    _check_square(a, b)
+    if len(a) <= _MOST_UNROLLED:
+        solution, is_singular = small_systems.solve(a, b, is_zero)
+    else:
+        numpys = functools.partial(_flagged, np.linalg.solve)
+        solution, is_singular = library_call(tracer, linear_systems.solve, numpys, a, b)
+    tracer.raise_if(is_singular, np.linalg.LinAlgError("Singular matrix"))
+    return solution
 
 
 def _det(tracer: Tracer, a: Any) -> Any:
-    rows, sign = _eliminate(a, np.zeros(len(a)))
-    return sign * np.prod(tracer.array([row[k] for k, row in enumerate(rows)]))
+    _check_square(a, a)
+    if len(a) <= _MOST_UNROLLED:
+        return small_systems.det(a, is_zero)
+    return library_call(tracer, linear_systems.det, lambda a: [np.linalg.det(a)], a)[0]
 
 
 def _cholesky(tracer: Tracer, a: Any) -> Any:
-    factor = tracer.array(np.zeros(a.shape))
-    for j in range(len(a)):
-        column = a[j:, j] - factor[j:, :j] @ factor[j, :j]
-        tracer.raise_if(column[0] <= 0, np.linalg.LinAlgError("Matrix is not positive definite"))
-        factor[j:, j] = column / np.sqrt(column[0])
+    _check_square(a, a)
+    if len(a) <= _MOST_UNROLLED_CHOLESKY:
+        factor, fails = small_systems.cholesky(a)
+    else:
+        numpys = functools.partial(_flagged, np.linalg.cholesky)
+        factor, fails = library_call(tracer, linear_systems.cholesky, numpys, a)
+    tracer.raise_if(fails, np.linalg.LinAlgError("Matrix is not positive definite"))
     return factor
+
+
+def _flagged(function: Any, *values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A result in the shape of the last value, and whether LAPACK refuses to give it."""
+    try:
+        return function(*values), False
+    except np.linalg.LinAlgError:
+        return np.full_like(values[-1], np.nan), True
 
 
 LINALG: dict[Any, Rule] = {

@@ -66,6 +66,7 @@ class Tracer:
         """In the body of a loop or a cond: 1 if the run needs that body's results."""
         self.counts: dict[Ref, int] = {}
         """The numbers of the passes of the open loops, each with its limit."""
+        self.library_results: dict[object, list[Refs]] = {}
         self.failures: list[tuple[Ref, BaseException]] = []
         """What the method being traced raises, each with its condition."""
         self.raised: BaseException | None = None

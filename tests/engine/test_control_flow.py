@@ -204,13 +204,13 @@ PLAIN = {
 }
 
 
-def changed(context, step, k, s, v, w):
+def changed(flow, step, k, s, v, w):
     """The three values after one step of a random program."""
     name, *inner = step
 
-    def through(steps, k, *values):
+    def through(steps, k, *values, flow=flow):
         for each in steps:
-            values = changed(context, each, k, *values)
+            values = changed(flow, each, k, *values)
         return values
 
     place = np.floor(abs(np.sin(5 * s + 0.1)) * 3.9).astype(int)
@@ -221,24 +221,26 @@ def changed(context, step, k, s, v, w):
         written[place] = np.cos(written[3 - place] + s) if name == "row" else written[place]
         written[place, 2] = v[0]
         return s + written[1, 2] / 8 - w[12] / 4, v, written.ravel()
+    if name == "outer":
+        return s, v, (w.reshape(4, 10) - np.outer(np.sin(w[:4]), np.cos(w[30:] + s)) / 3).ravel()
     if name == "if":
         return through(inner[0], k, s, v, w) if s > 0.11 else (s + 0.3, v, w)
     if name == "cond":
         sides = (lambda: through(inner[0], k, s, v, w), lambda: through(inner[1], k, s, v, w))
-        return context.cond(v[0] + s > 0.37, *sides)
+        return flow.cond(v[0] + s > 0.37, *sides)
     if name == "call":
-        return context.flow.call(lambda _, *values: through(inner[0], k, *values), s, v, w)
+        return flow.call(lambda own, *x: through(inner[0], k, *x, flow=own), s, v, w)
     if name == "scan":
-        *last, rows = context.scan(lambda k, *x: (through(inner[0], k, *x), (x[1],)), 3, s, v, w)
+        *last, rows = flow.scan(lambda k, *x: (through(inner[0], k, *x), (x[1],)), 3, s, v, w)
         return last[0], last[1] + rows[1] / 2, last[2]
-    return context.while_loop(
+    return flow.while_loop(
         lambda n, *_: n < place, lambda n, *x: (n + 1, *through(inner[0], n, *x)), 0, s, v, w
     )[1:]
 
 
 def random_steps(draw, depth):
     nested = ["if", "cond", "call", "scan", "while"] * (2 if depth else 0)
-    names = draw.choices([*PLAIN, "put", "row", "put", *nested], k=draw.randint(1, 3))
+    names = draw.choices([*PLAIN, "put", "row", "outer", *nested], k=draw.randint(1, 3))
     return tuple(
         (name, random_steps(draw, depth - 1), random_steps(draw, depth - 1))
         if name in nested
@@ -252,7 +254,7 @@ def assert_random_program_agrees(seed, folder):
     step = (draw.choice(["cond", "scan", "while"]), random_steps(draw, 2), random_steps(draw, 2))
 
     def program(context, u):
-        return np.hstack(changed(context, step, 0, u[0], u[1:4], u))
+        return np.hstack(changed(context.flow, step, 0, u[0], u[1:4], u))
 
     on_each_back_end(driven(with_context(program), 40), folder)
 

@@ -59,15 +59,28 @@ def _put(values: Values, node: Node, place: Place) -> None:
 def _matmul(values: Values, node: Node, place: Place) -> None:
     code, sizes = values.code, node.payload
     indices = f"p * {sizes.inner} + k", f"k * {sizes.columns} + q"
-    left, right = (
-        values.load(ref, at) if span > 1 else values.read(ref)
-        for (ref, span), at in zip(node.operands(), indices, strict=True)
-    )
+    left, right = _elements(values, node, indices)
     with code.loop(sizes.rows, "p"), code.loop(sizes.columns, "q"):
         code.add("real sum = 0;")
         with code.loop(sizes.inner, "k"):
             code.add(f"sum += {left} * {right};")
         code.add(f"{slot(place, f'p * {sizes.columns} + q')} = sum;")
+
+
+def _rank_one(values: Values, node: Node, place: Place) -> None:
+    code, (_, rows, columns) = values.code, node.spans
+    index, sign = f"p * {columns} + q", "+" if node.payload > 0 else "-"
+    base, left, right = _elements(values, node, (index, "p", "q"))
+    with code.loop(rows, "p"), code.loop(columns, "q"):
+        code.add(f"{slot(place, index)} = {base} {sign} {left} * {right};")
+
+
+def _elements(values: Values, node: Node, indices: tuple[str, ...]) -> list[str]:
+    """One element of each operand."""
+    return [
+        values.load(ref, at) if span > 1 else values.read(ref)
+        for (ref, span), at in zip(node.operands(), indices, strict=True)
+    ]
 
 
 def _store_element(values: Values, node: Node) -> None:
@@ -150,7 +163,14 @@ def _run(outer: Values, body: Body, code: Lines) -> None:
         write_unit(values, unit)
 
 
-_ARRAYS = {Op.JOIN: _join, Op.PUT: _put, Op.SPLICE: _put, Op.SLICE: _slice, Op.MATMUL: _matmul}
+_ARRAYS = {
+    Op.JOIN: _join,
+    Op.PUT: _put,
+    Op.SPLICE: _put,
+    Op.SLICE: _slice,
+    Op.MATMUL: _matmul,
+    Op.RANK_ONE: _rank_one,
+}
 _EFFECTS = {
     Op.STORE_ELEMENT: _store_element,
     Op.ADD_OUTER: _add_outer,

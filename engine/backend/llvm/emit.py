@@ -227,6 +227,7 @@ _ARRAYS = {
     Op.SPLICE: _put,
     Op.SLICE: _slice,
     Op.MATMUL: products.matmul,
+    Op.RANK_ONE: products.rank_one,
     Op.PYTHON: _python,
 }
 _EFFECTS = {

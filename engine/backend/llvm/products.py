@@ -73,6 +73,19 @@ def _sparse_product(frame: Frame, node: Node, place: Place) -> None:
             code.sweep(columns, stride, add)
 
 
+def rank_one(frame: Frame, node: Node, place: Place) -> None:
+    _, rows, columns = node.spans
+    base, left, right = (frame.reader(*operand) for operand in node.operands())
+
+    def update(first: Index, count: int) -> None:
+        term, index = right(first, count), row * columns + first
+        frame.store(place, base(index, count) + factor.splat(term.width) * term, index)
+
+    with frame.code.loop(rows) as row:
+        factor = left(row, 1) * float(node.payload)
+        frame.code.sweep(columns, frame.target.stride, update)
+
+
 def add_outer(frame: Frame, node: Node) -> None:
     """Add an outer product to a state, in one pass that also looks for NaN."""
     start, period, fault = node.payload.start, node.payload.period, node.payload.fault

@@ -1,12 +1,13 @@
 """The shortcuts that the comparison with Python takes, alike on both of its sides.
 
-A call into Python is not made, and a loop stops after a few passes.
+A call into Python is not made, and a loop stops after a few passes, unless it is in a function
+such as `solve`.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ class ShortFlow(ControlFlow):
         ]
         return (*found[: len(carried)], *padded)
 
+    def call(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
+        return ControlFlow().call(function, *values)
+
 
 class ShortEvaluation(Evaluation):
     """The graph's side. `noise` is a relative error that each operand of arithmetic gets."""
@@ -55,10 +59,9 @@ class ShortEvaluation(Evaluation):
         return np.where(parts[0], mock_call(parts[1], node.size), 0.0)
 
     def call(self, node: Node, parts: list[np.ndarray]) -> list[np.ndarray]:
-        # It stands for a function of NumPy's, such as `solve`, which Python does not cut short.
         inner = copy.copy(self)
         inner._is_in_call = True
-        return inner.results(node.payload.function, parts)
+        return Evaluation.call(inner, node, parts)
 
     def passes(self, node: Node) -> int:
         most = _COUNTED_PASSES if node.payload.is_counted else _MOST_PASSES
