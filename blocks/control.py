@@ -134,11 +134,6 @@ def square(value: Signal, size: int) -> Signal:
     return value if np.ndim(value) == 2 else np.diag(value + np.zeros(size))
 
 
-def row_of(matrix: Signal, k: Signal) -> Signal:
-    """matrix[k], flat. In a `scan` over its rows, that is no search and needs no check."""
-    return np.ravel(matrix[k])
-
-
 def require_weight(block: Block, field: str, size: int, definite: bool = False) -> None:
     fits = np.shape(getattr(block, field)) in ((), (size,), (size, size))
     require(
@@ -244,7 +239,7 @@ class KalmanFilter(Block):
         table = self._independent(np.column_stack([C, vector(measurement, len(C), "measurement")]))
 
         def take_one(k: Signal, mean: Signal, P: Signal) -> Signal:
-            row = row_of(table, k)
+            row = table[k]
             c, value, variance = row[:-2], row[-2], row[-1]
             shared = c @ P
             gain = shared / (shared @ c + variance)
@@ -266,10 +261,10 @@ class KalmanFilter(Block):
         size = len(rows)
 
         def eliminate(k: Signal, table: Signal) -> Signal:
-            row = row_of(table, k)
+            row = table[k]
             # What is left of R stays symmetric, so its row serves as its column.
             below = np.where(np.arange(size) > k, row[:size], 0.0)
-            return (table - np.outer(below / np.take(row, k, mode="clip"), row),), ()
+            return (table - np.outer(below / row[k], row),), ()
 
         flow = ControlFlow() if np.size(self.R) <= _MOST_UNROLLED else self.context.flow
         (table,) = flow.scan(eliminate, size, np.column_stack([self.R, rows]))

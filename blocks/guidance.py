@@ -159,7 +159,7 @@ class SmoothPreview(Block):
             raise ValueError("input 'preview' should be the output of that name of a path")
 
         def step(k: Signal, last: Signal, last_wanted: Signal) -> Signal:
-            wanted = np.take(preview, 12 * k + np.arange(12), mode="clip")
+            wanted = preview[k]
             row = self._next_row(last, last_wanted, wanted)
             return (row, wanted[3:6]), (row,)
 

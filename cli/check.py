@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from ..analysis.accuracy import step_errors
+from ..engine.compiler import compile
 from ..engine.model.settings import ENDLESS
 from ..engine.model.timing import FINE_STEP, format_time
 from ..engine.runtime.simulation import Simulation
@@ -20,12 +23,18 @@ def check(
     solver: options.Solver = None,
     record: options.Record = None,
     plugins: options.Plugins = None,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Print the compiler's graph instead.")
+    ] = False,
 ) -> None:
     """Validate a diagram, list its rates and order, and measure its numerical error."""
     diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "record": record}
     is_part = step is None and diagram.step is None
     settings["step"] = FINE_STEP if is_part else step
+    if graph:
+        print(compile(diagram, parameters, settings).listing())
+        return
     simulation = Simulation(diagram, parameters, **settings)
     model = simulation.model
     print(f"{source} is valid. Its blocks, in the order in which their outputs are computed:\n")

@@ -18,6 +18,7 @@ from .backend.llvm.executable import Executable, make_executable
 from .backend.plan import Plan
 from .frontend.columns import Columns, choose_columns
 from .frontend.flatten import flatten
+from .frontend.listing import listing
 from .frontend.model import Model
 from .frontend.parameter_table import ParameterTable, with_validators_built_in
 from .frontend.part import Part, Selection, cut
@@ -127,6 +128,10 @@ class Compilation:
     @_Stage
     def program(self) -> Program:
         return link(self.traced, self.part.sensed if self.part else {})
+
+    def listing(self) -> str:
+        """The Program as text."""
+        return listing(self.program)
 
     def plan(self, float32: bool = False) -> Plan:
         program = with_rests(self.program) if float32 else self.program

@@ -83,7 +83,11 @@ def host_cupy(folder, free=1 << 30):
             )
 
     runtime = SimpleNamespace(
-        getDeviceCount=lambda: 1, memGetInfo=lambda: (free, free), deviceSynchronize=lambda: None
+        getDevice=lambda: 0,
+        getDeviceProperties=lambda _: {"multiProcessorCount": 1, "maxThreadsPerMultiProcessor": 1},
+        getDeviceCount=lambda: 1,
+        memGetInfo=lambda: (free, free),
+        deviceSynchronize=lambda: None,
     )
     return SimpleNamespace(
         launches=launches,

@@ -10,7 +10,7 @@ import numpy as np
 from ...engine.model.context import Context
 from ...engine.model.fields import Signal
 from ...engine.tracing.traced import is_live, is_zero
-from ..control import row_of, square
+from ..control import square
 
 
 class Prediction(NamedTuple):
@@ -75,11 +75,11 @@ def along(
     size = len(z)
 
     def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
-        u, pick = (row_of(a, k) for a in inputs)
+        u, pick = inputs.values[k], inputs.slopes[k]
         z, jacobian = context.jacobian(lambda zu: advance(zu[:size], zu[size:]), np.append(z, u))
         # An infinite slope, as of sqrt at 0, says nothing about a step of any size.
         jacobian = np.where(np.isfinite(jacobian), jacobian, 0.0)
-        slopes = jacobian @ np.vstack([slopes, pick.reshape(len(u), -1)])
+        slopes = jacobian @ np.vstack([slopes, pick])
         return (z, slopes), (z[:count], slopes[:count])
 
     steps, _, unknowns = inputs.slopes.shape
@@ -106,9 +106,7 @@ def free_optimum(context: Context, H: Signal, g: Signal) -> Signal:
 
     def eliminate(k: Signal, table: Signal) -> Signal:
         # Gauss-Jordan. H is positive definite, so it needs no pivoting.
-        row = row_of(table, k)
-        column = np.take(table, k + (size + 1) * np.arange(size), mode="clip")
-        pivot = np.take(row, k, mode="clip")
+        row, column, pivot = table[k], table[:, k], table[k, k]
         return (table - np.outer(column - (np.arange(size) == k), row / pivot),), ()
 
     return context.scan(eliminate, size, np.column_stack([H, -g]))[0][:, -1]

@@ -67,6 +67,9 @@ class Call(Control):
     def functions(self) -> tuple[Function, ...]:
         return (self.function,)
 
+    def __str__(self) -> str:
+        return self.name
+
 
 @dataclass(frozen=True)
 class Cond(Control):
@@ -78,6 +81,9 @@ class Cond(Control):
     @property
     def functions(self) -> tuple[Function, ...]:
         return self.if_true, self.if_false
+
+    def __str__(self) -> str:
+        return "then, else"
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,9 @@ class While(Control):
     @property
     def functions(self) -> tuple[Function, ...]:
         return (self.body,)
+
+    def __str__(self) -> str:
+        return f"at most {self.limit} passes"
 
     @property
     def carried(self) -> int:

@@ -22,6 +22,10 @@ class Elements(NamedTuple):
     name: Any
     first: int = 0
 
+    def __str__(self) -> str:
+        name = "" if self.name is None else str(self.name)
+        return f"{name}[{self.first}]" if self.first else name
+
 
 class Argument(NamedTuple):
     position: int
@@ -36,11 +40,17 @@ class Product(NamedTuple):
     inner: int
     columns: int
 
+    def __str__(self) -> str:
+        return f"{self.rows} × {self.inner} × {self.columns}"
+
 
 class Sample(NamedTuple):
     clock: Any
     label: Hashable
     """It keeps two holds of one value apart."""
+
+    def __str__(self) -> str:
+        return str(self.clock)
 
 
 class Place(NamedTuple):

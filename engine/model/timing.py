@@ -44,6 +44,10 @@ class Clock(NamedTuple):
         period, offset = (format_time(ticks * step) for ticks in self)
         return f"{period} from {offset}" if self.offset else period
 
+    def __str__(self) -> str:
+        every = "each tick" if self.period == 1 else f"every {self.period} ticks"
+        return f"{every} from {self.offset}" if self.offset else every
+
     def meet(self, other: Clock) -> Clock:
         """The slowest clock that hits whenever either does."""
         period = math.gcd(self.period, other.period, self.offset - other.offset)

@@ -25,6 +25,10 @@ class VariableKey(NamedTuple):
     """That of the part of the state, or of the output."""
     role: Role = Role.STATE
 
+    def __str__(self) -> str:
+        name = f"{self.block}.{self.name}" if self.name else self.block
+        return name if self.role is Role.STATE else f"{self.role} of {name}"
+
     @classmethod
     def hold(cls, port: Port) -> VariableKey:
         return cls(port.block, port.name, Role.HOLD)

@@ -68,16 +68,14 @@ def lu_solve(flow: ControlFlow, factors: Factors, right: Any) -> Any:
         return (right - np.outer(factors.multipliers[k], row).reshape(right.shape),), (row,)
 
     _, reduced = flow.scan(forward, size, right)
-    # With the unknowns in reverse order, the passes count upwards.
-    upper, reduced = factors.upper[::-1, ::-1], reduced[::-1]
 
-    def backward(k: Any, solution: Any) -> Any:
+    def backward(passes: Any, solution: Any) -> Any:
+        k = size - 1 - passes
         # The unknowns that are not found yet are still 0.
-        solution[k] = (reduced[k] - upper[k] @ solution) / upper[k, k]
+        solution[k] = (reduced[k] - factors.upper[k] @ solution) / factors.pivots[k]
         return (solution,), ()
 
-    (solution,) = flow.scan(backward, size, np.zeros(right.shape))
-    return solution[::-1]
+    return flow.scan(backward, size, np.zeros(right.shape))[0]
 
 
 def cholesky(flow: ControlFlow, matrix: Any) -> tuple[Any, Any]:

@@ -153,11 +153,24 @@ def _picked(tracer: Tracer, array: Traced, key: Any) -> _Picked:
 
 def _from_start(tracer: Tracer, index: Any, length: int) -> Any:
     """An index along an axis, checked, and counted from the start if it is negative."""
-    if not index.ndim and tracer.counts.get(int(index.refs), math.inf) <= length:
+    if not index.ndim and all(0 <= end < length for end in _range_of(tracer, int(index.refs))):
         return index
     inside = (index >= -length) & (index < length)
     tracer.raise_if(~np.all(inside), IndexError(f"an index left its axis of {length}"))
     return np.where(index < 0, index + length, index)
+
+
+def _range_of(tracer: Tracer, ref: Ref, depth: int = 3) -> tuple[float, float]:
+    """The least and the greatest value of a sum of constants and of the numbers of passes."""
+    node, value = tracer.graph.node(ref), tracer.graph.value(ref)
+    if value is not None:
+        return value, value
+    if ref in tracer.counts:
+        return 0, tracer.counts[ref] - 1
+    if node.op not in (Op.ADD, Op.SUB) or node.size > 1 or not depth:
+        return -math.inf, math.inf
+    (low, high), (least, most) = (_range_of(tracer, operand, depth - 1) for operand in node.args)
+    return (low + least, high + most) if node.op is Op.ADD else (low - most, high - least)
 
 
 def _takes_one_axis(part: Any) -> bool:

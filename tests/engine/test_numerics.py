@@ -29,10 +29,10 @@ def all_of_them(size):
     return function
 
 
-@pytest.mark.parametrize("size", [4, 19, 45])
+@pytest.mark.parametrize("size", [4, 33])
 def test_linear_systems_of_any_size(size, tmp_path):
     d = driven(block_of(all_of_them(size)), size)
-    on_each_back_end(d, tmp_path if size == 19 else None, tolerance=1e-6)
+    on_each_back_end(d, tmp_path, tolerance=1e-6)
 
 
 def test_a_solution_is_as_accurate_as_lapacks():
@@ -52,15 +52,15 @@ def test_a_large_matrix_that_lapack_refuses_fails_the_run(function, words, compi
 
 
 def test_solves_of_one_size_share_their_code_whatever_the_size(tmp_path):
-    def lines(size, count):
+    def statements(size, count):
         solver = block_of(lambda u: np.linalg.solve(u.reshape(size, size), u[:size]))
         d = diagram(u=bl.blocks.Input(np.ones((count, size * size))))
         for number in range(count):
             d.add(f"y{number}", solver, f"u[{number}]")
-        return len(bl.export_c(d, tmp_path)[1].read_text().splitlines())
+        return bl.export_c(d, tmp_path)[1].read_text().count(";")
 
-    assert lines(200, 1) < 1.5 * lines(40, 1)
-    assert lines(40, 4) < 1.5 * lines(40, 1)
+    assert statements(200, 1) < 1.5 * statements(40, 1)
+    assert statements(40, 4) < 1.5 * statements(40, 1)
 
 
 @pytest.mark.parametrize("length", [2, 3, 17, 32, 100, 257])
