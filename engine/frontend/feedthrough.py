@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from ..ir.ops import Op
 from ..model.signals import Port
 from .blocks.template import Template
 from .model import Instance
+
+_PLACEHOLDERS = (Op.INPUT, Op.CONTINUOUS, Op.OWN, Op.STAGE)
 
 
 class Reads(NamedTuple):
@@ -31,14 +34,13 @@ def leaves_behind(graph: Graph, roots: Iterable[int]) -> list[Node]:
 
 
 def reads_of(graph: Graph, template: Template, output: str) -> Reads:
-    leaves = leaves_behind(graph, nodes_of(template.outputs[output]))
-
-    def names(op: Op) -> list[str]:
-        return list(dict.fromkeys(leaf.payload.name for leaf in leaves if leaf.op is op))
-
+    names: dict[Op, dict[str, None]] = collections.defaultdict(dict)
+    for leaf in leaves_behind(graph, nodes_of(template.outputs[output])):
+        if leaf.op in _PLACEHOLDERS:
+            names[leaf.op][leaf.payload.name] = None
     flowing = template.methods.get("derivative", {})
-    flows = bool(names(Op.STAGE)) or any(part in flowing for part in names(Op.OWN))
-    return Reads(names(Op.INPUT), names(Op.CONTINUOUS), flows)
+    flows = Op.STAGE in names or any(part in flowing for part in names[Op.OWN])
+    return Reads(list(names[Op.INPUT]), list(names[Op.CONTINUOUS]), flows)
 
 
 def feeds_of(

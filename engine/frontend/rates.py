@@ -8,14 +8,13 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-import networkx as nx
-
 from ..errors import DiagramError
 from ..model.block import Block, Trait, defines, field_values, fields_of
 from ..model.ports import Input, Output, Recorder
 from ..model.timing import EVERY_TICK, Clock, count_steps
 from ..tracing.traceable import assemble
 from .model import Instance
+from .ordering import components
 
 
 def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> Block:
@@ -73,21 +72,20 @@ def _with_own_rate(instance: Instance, step: Fraction) -> Instance:
 def _inherited_clocks(instances: Mapping[str, Instance]) -> dict[str, Clock]:
     """Pass rates downstream through the blocks that have none of their own."""
     passed: dict[str, Clock | None] = {}
-    graph = nx.DiGraph()
+    sources: dict[str, list[str]] = {name: [] for name in instances}
     for name, instance in instances.items():
-        sources = [port.block for port in instance.sources_of(instance.wires)]
         if instance.flows:
             passed[name] = EVERY_TICK
         elif instance.held and not instance.inherited:
             passed[name] = instance.clock
-        elif sources:
-            graph.add_edges_from((source, name) for source in sources)
+        elif ports := instance.sources_of(instance.wires):
+            sources[name] = [port.block for port in ports]
         else:
             passed[name] = None if Trait.CONSTANT in instance.kind.traits else EVERY_TICK
-    groups = nx.condensation(graph)
-    for group in nx.topological_sort(groups):
-        members = groups.nodes[group]["members"] - passed.keys()
-        clocks = {passed.get(source) for name in members for source in graph.predecessors(name)}
+    for members in components(sources):
+        if members[0] in passed:
+            continue
+        clocks = {passed.get(source) for name in members for source in sources[name]}
         known = [clock for clock in clocks if clock]
         fallback = EVERY_TICK if any(instances[name].inherited for name in members) else None
         clock = functools.reduce(Clock.meet, known) if known else fallback

@@ -7,7 +7,6 @@ import contextlib
 import heapq
 from collections.abc import Mapping
 
-import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError, listed
@@ -20,6 +19,8 @@ from .blocks.crosscheck import CrossCheck
 from .blocks.fallbacks import Guessing, Sampling
 from .blocks.template import BlockTracer, Template
 from .model import Instance
+from .ordering import readers_of, sources_first
+from .sharing import SharedTemplates
 
 MAX_CHANGES = 20
 
@@ -51,10 +52,12 @@ class ShapeInference:
         self.shapes: dict[Port, Shape] = {}
         self.templates: dict[str, Template] = {}
         self._errors: dict[str, DiagramError] = {}
-        self._feeds = nx.DiGraph()
-        self._feeds.add_nodes_from(self.instances)
-        for name, instance in self.instances.items():
-            self._feeds.add_edges_from((port.block, name) for port in instance.upstream())
+        self._shared = SharedTemplates(tracer)
+        self._sources = {
+            name: [port.block for port in instance.upstream()]
+            for name, instance in self.instances.items()
+        }
+        self._readers = readers_of(self._sources)
         self._mistraced: dict[str, Untraceable] = {}
         self.untraced: set[str] = set()
         """The blocks that only run on numbers."""
@@ -76,7 +79,7 @@ class ShapeInference:
         return len(self._mistraced) > known
 
     def _settle(self) -> None:
-        order = list(nx.dfs_postorder_nodes(self._feeds.reverse(copy=False)))
+        order = sources_first(self._sources)
         rank = {name: position for position, name in enumerate(order)}
         waiting, queued = [(0, position) for position in range(len(order))], set(order)
         changes: collections.Counter[str] = collections.Counter()
@@ -94,7 +97,7 @@ class ShapeInference:
                 raise last_error or instance.error(
                     "its output grows each time round a loop. Feed back only the elements needed"
                 )
-            for reader in self._feeds[instance.name].keys() - queued:
+            for reader in self._readers[instance.name].keys() - queued:
                 queued.add(reader)
                 heapq.heappush(waiting, (sweep + (rank[reader] <= position), rank[reader]))
 
@@ -105,7 +108,7 @@ class ShapeInference:
         try:
             if instance.name in self._mistraced:
                 raise self._mistraced[instance.name]
-            template = self.tracer.trace(instance, input_shapes(instance, self.shapes))
+            template = self._shared.trace(instance, input_shapes(instance, self.shapes))
         except FAILURES as error:
             template = self._recover(instance, error)
         self.templates[instance.name] = template
@@ -143,7 +146,7 @@ class ShapeInference:
         waiting = list(self._errors)
         while waiting:
             source = waiting.pop()
-            for reader in self._feeds[source].keys() - doubtful:
+            for reader in self._readers[source].keys() - doubtful:
                 ports = self.instances[reader].upstream()
                 if any(port.block == source and not self.shapes[port] for port in ports):
                     doubtful.add(reader)

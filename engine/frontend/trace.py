@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError
@@ -20,6 +19,7 @@ from .blocks.template import BlockTracer, Template
 from .continuity import Continuity
 from .feedthrough import Reads, feeds_of, reads_of
 from .model import Instance, Model
+from .ordering import components, readers_of, topological_order
 from .shapes import ShapeInference, input_shapes
 from .traced_model import TracedModel
 
@@ -36,15 +36,15 @@ def trace_model(
 
     reads = _reads(tracer, templates, shapes)
     feeds = feeds_of(instances, reads)
-    order = _sorted(feeds)
+    order = topological_order(feeds)
     if order is None:
-        for name in _blocks_in_loops(feeds):
+        for name in dict.fromkeys(port.block for loop in _loops(feeds) for port in loop):
             instance = replace(instances[name], in_loop=True)
             if template := _with_less_feedthrough(tracer, instance, templates[name], shapes):
                 instances[name], templates[name] = instance, template
         reads = _reads(tracer, templates, shapes)
         feeds = feeds_of(instances, reads)
-        order = _sorted(feeds)
+        order = topological_order(feeds)
     if order is None:
         raise _algebraic_loop(model, feeds)
 
@@ -77,32 +77,26 @@ def _infer_shapes(tracer: BlockTracer, calls: Calls, interpreted: bool) -> Shape
 def _reads(
     tracer: BlockTracer, templates: Mapping[str, Template], ports: Collection[Port]
 ) -> dict[Port, Reads]:
-    return {port: reads_of(tracer.graph, templates[port.block], port.name) for port in ports}
+    reads, known = {}, {}
+    for port in ports:
+        template = templates[port.block]
+        # Like blocks share their template.
+        if (key := (id(template), port.name)) not in known:
+            known[key] = reads_of(tracer.graph, template, port.name)
+        reads[port] = known[key]
+    return reads
 
 
-def _digraph(feeds: Feeds) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    graph.add_nodes_from(feeds)
-    graph.add_edges_from((source, port) for port in feeds for source in feeds[port])
-    return graph
-
-
-def _sorted(feeds: Feeds) -> list[Port] | None:
-    """Each output after those that feed it. None if there is a loop."""
-    try:
-        return list(nx.topological_sort(_digraph(feeds)))
-    except nx.NetworkXUnfeasible:
-        return None
-
-
-def _blocks_in_loops(feeds: Feeds) -> list[str]:
-    groups = nx.strongly_connected_components(_digraph(feeds))
-    looped = {port for group in groups for port in group if len(group) > 1 or port in feeds[port]}
-    return list(dict.fromkeys(port.block for port in feeds if port in looped))
+def _loops(feeds: Feeds) -> list[list[Port]]:
+    """The sets of outputs that all feed each other."""
+    return [group for group in components(feeds) if len(group) > 1 or group[0] in feeds[group[0]]]
 
 
 def _algebraic_loop(model: Model, feeds: Feeds) -> DiagramError:
-    loop = [source for source, _ in nx.find_cycle(_digraph(feeds))]
+    import networkx as nx
+
+    cycle = nx.find_cycle(nx.from_dict_of_lists(readers_of(feeds), nx.DiGraph))
+    loop = [source for source, _ in cycle]
     names = [model.names.spell(port) for port in (*loop, loop[0])]
     return model.instances[loop[0].block].origin.error(
         f"algebraic loop: {' -> '.join(names)}. Each of these signals needs the one before it "

@@ -21,6 +21,7 @@ from .fields import REQUIRED, Delay, Duration, Field
 from .formula import has_formula, map_leaves
 
 T = typing.TypeVar("T")
+_PACKAGE = __name__.split(".")[0] + "."
 defined_types: dict[str, type[Block]] = {}
 """The latest block class of each name."""
 
@@ -135,15 +136,8 @@ class Block(Traceable):
                     f"{cls.__name__}: pydantic's decorator on '{name}' would never run. "
                     "Annotate the field, as in Annotated[float, AfterValidator(function)]"
                 )
-        for method in ("initial_state", "output", "derivative", "update") if listed else ():
-            own = [name for name, member in vars(cls).items() if inspect.isfunction(member)]
-            for typo in (
-                () if defines(cls, method) else difflib.get_close_matches(method, own, 1, 0.85)
-            ):
-                if not typo.startswith("_"):
-                    raise DiagramError(
-                        f"{cls.__name__}: rename '{typo}', since the method is '{method}'"
-                    )
+        if listed:
+            _refuse_misspelled_methods(cls)
 
     def __init__(self, *values: Any, **named: Any) -> None:
         fields, kind = fields_of(type(self)), type(self).__name__
@@ -197,6 +191,18 @@ class Block(Traceable):
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={shown(v)}" for name, v in self.given_parameters.items())
         return f"{type(self).__name__}({values})"
+
+
+def _refuse_misspelled_methods(kind: type[Block]) -> None:
+    own = [name for name, member in vars(kind).items() if inspect.isfunction(member)]
+    for method in ("initial_state", "output", "derivative", "update"):
+        if defines(kind, method):
+            continue
+        near = difflib.get_close_matches(method, own, 1, 0.85)
+        if near and not near[0].startswith("_"):
+            raise DiagramError(
+                f"{kind.__name__}: rename '{near[0]}', since the method is '{method}'"
+            )
 
 
 def _settle(kind: str, field: Field, value: Any, into: dict[str, Any]) -> Any:
@@ -293,7 +299,7 @@ def defines(kind: type[Block], method: str) -> bool:
 
 
 def is_library(kind: type) -> bool:
-    return kind.__module__.startswith(__name__.split(".")[0] + ".")
+    return kind.__module__.startswith(_PACKAGE)
 
 
 def port_names(ports: str | Iterable[str]) -> tuple[str, ...]:

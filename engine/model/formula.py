@@ -13,6 +13,8 @@ from ..errors import DiagramError, shown
 from .arithmetic import FUNCTIONS, Lookup, parse_arithmetic
 from .timing import parse_seconds
 
+_SCALARS = frozenset([float, int, str, type(None), np.float64])
+"""Most values are of these types, and to test for a Mapping is slow."""
 PARAMETER = re.compile(r"\$[^\W\d]\w*")
 _ATOM = re.compile(r"\$?[\w.]+")
 _SYMBOLS = {
@@ -146,6 +148,8 @@ def _number(value: Any) -> Any:
 
 def map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
     """`value` with `function` applied to each item of its lists and mappings."""
+    if type(value) in _SCALARS:
+        return function(value)
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if type(value) in (list, tuple):
@@ -176,6 +180,8 @@ def read_formulas(value: Any) -> Any:
 
 
 def has_formula(value: Any) -> bool:
+    if type(value) in _SCALARS:
+        return False
     if type(value) in (list, tuple):
         return any(map(has_formula, value))
     if isinstance(value, Mapping):

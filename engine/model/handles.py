@@ -12,42 +12,55 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 from ..errors import DiagramError, shown
 from ..tracing.traceable import same
-from .formula import Formula, leaves_of, map_leaves
+from .formula import Formula, has_formula, leaves_of, map_leaves
 from .parameters import Parameter
 
-if TYPE_CHECKING:
-    from .diagram import Diagram
+
+class Namespace(Protocol):
+    """What this file needs of a Diagram."""
+
+    parameters: dict[str, Parameter]
+    entries: dict[str, Any]
+
+    @property
+    def options(self) -> dict[str, Any]: ...
 
 
-def resolve_handles(diagram: Diagram, outer: Sequence[Diagram] = ()) -> Diagram:
+D = TypeVar("D", bound=Namespace)
+
+
+def resolve_handles(diagram: D, outer: Sequence[Namespace] = ()) -> D:
     """A diagram whose formulas say all that they mean in their text."""
     resolved = copy.copy(diagram)
     resolved.parameters, resolved.entries = dict(diagram.parameters), dict(diagram.entries)
-    scopes = [resolved, *outer]
+    scopes: list[Namespace] = [resolved, *outer]
     respelled = functools.partial(_respelled, scopes)
 
     # A subsystem's options are not used.
-    vars(resolved).update({} if outer else respelled(diagram.options, "an option"))
+    if not outer:
+        for name, value in respelled(diagram.options, "an option").items():
+            setattr(resolved, name, value)
     for name, parameter in diagram.parameters.items():
         value = respelled(parameter.value, f"parameter '{name}'", name)
         resolved.parameters[name] = dataclasses.replace(parameter, value=value)
     for name, entry in diagram.entries.items():
-        given = entry.block.given_parameters
-        changes = respelled(given, f"block '{name}'")
+        block, inputs, given = entry.block, entry.inputs, entry.block.given_parameters
+        if has_formula([given, inputs]):
+            if (changes := respelled(given, f"block '{name}'")) is not given:
+                block = block.with_parameters(**changes)
+            inputs = respelled(inputs, f"block '{name}'")
         if isinstance(given.get("diagram"), type(diagram)):
-            changes = changes | {"diagram": resolve_handles(given["diagram"], scopes)}
-        inputs = respelled(entry.inputs, f"block '{name}'")
-        if changes is not given or inputs is not entry.inputs:
-            block = entry.block.with_parameters(**changes) if changes is not given else entry.block
+            block = block.with_parameters(diagram=resolve_handles(given["diagram"], scopes))
+        if block is not entry.block or inputs is not entry.inputs:
             resolved.entries[name] = dataclasses.replace(entry, block=block, inputs=inputs)
     return resolved
 
 
-def resolve_override(resolved: Diagram, name: str, value: Any) -> Any:
+def resolve_override(resolved: Namespace, name: str, value: Any) -> Any:
     """The value for `motor/lag.gain`, say, is read in `motor`. `resolved` may gain a parameter."""
     *path, last = re.split(r"[./]", str(name))
     scopes, asking = [resolved], last
@@ -61,7 +74,7 @@ def resolve_override(resolved: Diagram, name: str, value: Any) -> Any:
     return _respelled(scopes, value, f"the value for '{name}'", asking)
 
 
-def _respelled(scopes: list[Diagram], value: Any, what: str, asking: str = "") -> Any:
+def _respelled(scopes: list[Namespace], value: Any, what: str, asking: str = "") -> Any:
     """`asking` is the parameter whose value it is. There, its own name means the outer one."""
     if not any(isinstance(leaf, Formula) and any(leaf.owners) for leaf in leaves_of(value)):
         return value
@@ -69,7 +82,7 @@ def _respelled(scopes: list[Diagram], value: Any, what: str, asking: str = "") -
     return map_leaves(value, lambda v: v.renamed(name_of) if isinstance(v, Formula) else v)
 
 
-def _name_of(scopes: list[Diagram], what: str, asking: str, name: str, owner: Parameter) -> str:
+def _name_of(scopes: list[Namespace], what: str, asking: str, name: str, owner: Parameter) -> str:
     """What to call `owner`, a parameter called `name`, in the first of the scopes."""
     visible = scopes[1:] if name == asking and len(scopes) > 1 else scopes
     holders = [scope for scope in visible if name in scope.parameters]
@@ -89,7 +102,7 @@ def _name_of(scopes: list[Diagram], what: str, asking: str, name: str, owner: Pa
     )
 
 
-def _second_name(scopes: list[Diagram], home: Diagram, name: str) -> str:
+def _second_name(scopes: list[Namespace], home: Namespace, name: str) -> str:
     alias = Formula(f"${name}")
     for number in itertools.count(1):
         second = f"outer_{name}" if number == 1 else f"outer{number}_{name}"

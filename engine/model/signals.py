@@ -78,7 +78,7 @@ class SignalNames:
                 raise ValueError(f"'{block}' has no output '{port or 'y'}'. {suggest(port, names)}")
             choices = listed(f"{block}.{name}" for name in names)
             raise ValueError(f"'{block}' has several outputs. Choose from: {choices}")
-        indices = tuple(_index(part) for part in re.findall(r"\[(.*?)\]", suffix))
+        indices = tuple(map(_index, re.findall(r"\[(.*?)\]", suffix))) if suffix else ()
         return Wire(outputs[port], prefix + block + (f".{port}" if port else ""), indices, suffix)
 
     def spell(self, port: Port) -> str:

@@ -91,16 +91,22 @@ def parse_seconds(text: str) -> Fraction:
 def _simplest(seconds: float) -> Fraction:
     if seconds.is_integer():
         return Fraction(seconds)
-    size, margin = Fraction(abs(seconds)), Fraction(TOLERANCE)
-    simplest = _simplest_between(size * (1 - margin), size * (1 + margin))
+    size, parts = Fraction(abs(seconds)), round(1 / TOLERANCE)
+    low, high = size.numerator * (parts - 1), size.numerator * (parts + 1)
+    scale = size.denominator * parts
+    simplest = Fraction(*_simplest_between(low, scale, high, scale))
     return simplest if seconds > 0 else -simplest
 
 
-def _simplest_between(low: Fraction, high: Fraction) -> Fraction:
-    if math.ceil(low) <= high:
-        return Fraction(math.ceil(low))
-    whole = math.floor(low)
-    return whole + 1 / _simplest_between(1 / (high - whole), 1 / (low - whole))
+def _simplest_between(a: int, b: int, c: int, d: int) -> tuple[int, int]:
+    """The fraction with the smallest terms from a / b to c / d, by its continued fraction."""
+    whole, rest = divmod(a, b)
+    if not rest:
+        return whole, 1
+    if (whole + 1) * d <= c:
+        return whole + 1, 1
+    numerator, denominator = _simplest_between(d, c - whole * d, b, rest)
+    return whole * numerator + denominator, numerator
 
 
 def format_time(seconds: Fraction | float) -> str:
@@ -138,5 +144,7 @@ def count_steps(value: object, step: Fraction) -> int:
 def _whole_steps(time: Fraction, step: Fraction) -> int | None:
     # Two floats may each have moved by the tolerance on their way to a fraction.
     ratio = time / step
+    if ratio.denominator == 1:
+        return ratio.numerator
     nearest = round(ratio)
     return nearest if abs(ratio - nearest) <= 2 * TOLERANCE * abs(nearest) else None

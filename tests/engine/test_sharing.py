@@ -1,0 +1,79 @@
+"""Like blocks share their tracing, and must not show it."""
+
+import numpy as np
+import pytest
+from helpers import close, diagram, run
+from hypothesis import given
+from hypothesis import strategies as st
+
+import blockloop as bl
+from blockloop import blocks as b
+from blockloop.engine.frontend.ordering import components, sources_first, topological_order
+
+NUMBERS = [2.0, 3.0, 0.5, 7.0, 1.0, -1.0, 0.0, 2.0, 1e-3, -4.0]
+
+
+def many(blocks, *inputs):
+    d = diagram(0.1, 1, t=b.Clock())
+    for number, block in enumerate(blocks):
+        d.add(f"y{number}", block, list(inputs))
+    return d
+
+
+def test_like_blocks_are_not_all_traced(monkeypatch):
+    calls, output = [], b.Gain.output
+    monkeypatch.setattr(b.Gain, "output", lambda *args: calls.append(1) or output(*args))
+    gains = [*NUMBERS, *np.arange(10.0, 50.0)]
+    result = bl.simulate(many(map(b.Gain, gains), "t"))
+    close(result.rows[:, 1:], np.outer(result.time, gains))
+    assert len(calls) < 10
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: b.PID(1.5, 2.0, abs(k), sample_time=0.1),
+        lambda k: b.Saturation(k - 1, k + 0.25),
+        lambda k: b.Integrator(k),
+        lambda k: b.TransportDelay(0.1 + abs(k) / 10),
+    ],
+)
+def test_each_has_the_rows_that_it_has_alone(make):
+    together = run(many(map(make, NUMBERS), "t"))
+    for number in (4, 6, 9):
+        alone = bl.simulate(many([make(NUMBERS[number])], "t"), compiled=False)
+        close(together[f"y{number}"], alone["y0"])
+
+
+def test_each_keeps_its_own_draws_and_calls():
+    noise = run(many([b.Noise(sample_time=0.1)] * 8))
+    assert len(set(noise.rows[-1, 1:])) == 8
+    ticks = []
+    bl.simulate(many([b.Callback(ticks.append)] * 8, "t"), stop=0)
+    assert len(ticks) == 8
+
+
+def test_a_fault_names_its_own_block():
+    d = many([b.Assert()] * 8, 1)
+    d.replace("y6", inputs=0)
+    with pytest.raises(bl.SimulationError, match="'y6'"):
+        bl.simulate(d)
+
+
+@given(st.lists(st.lists(st.integers(0, 7), max_size=2), min_size=8, max_size=8))
+def test_the_orders_agree_with_networkx(lists):
+    import networkx as nx
+
+    sources = dict(enumerate(lists))
+    graph = nx.DiGraph(sources).reverse()
+    found = components(sources)
+    assert sorted(map(sorted, found)) == sorted(
+        map(sorted, nx.strongly_connected_components(graph))
+    )
+    rank = {node: position for position, members in enumerate(found) for node in members}
+    assert all(rank[source] <= rank[reader] for source, reader in graph.edges)
+    assert sources_first(sources) == list(nx.dfs_postorder_nodes(nx.DiGraph(sources)))
+    order = topological_order(sources)
+    assert (order is not None) == nx.is_directed_acyclic_graph(graph)
+    if order:
+        assert all(order.index(source) < order.index(reader) for source, reader in graph.edges)
