@@ -1,6 +1,6 @@
 """A block-diagram simulator: write a block in plain NumPy, get the speed of C."""
 
-from . import blocks
+from . import blocks, views  # noqa: F401  Importing `views` registers them.
 from .analysis.batch import Batch
 from .analysis.linearize import linearize
 from .analysis.metrics import step_info

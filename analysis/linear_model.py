@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.errors import DiagramError, listed
+from ..engine.host.views import figure_of
 from ..engine.model.settings import read_seconds
 from ..engine.model.timing import format_time
 from .delayed import MAX_STATES, System, in_s_plane
@@ -285,9 +286,7 @@ class LinearModel:
 
     def bode(self) -> Any:
         """A matplotlib figure."""
-        from .plots import plot_bode
-
-        return plot_bode(self, managed=True)
+        return figure_of(self)
 
 
 def _in_diagram_order(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,10 +14,8 @@ from ..engine.errors import DiagramError, suggest
 from ..scope.panels import COLOURS, MAX_PANELS, element_labels
 from ..scope.plots import STYLE, new_figure
 from .delayed import resolving
-
-if TYPE_CHECKING:
-    from .linear_model import LinearModel
-    from .runs import Runs
+from .linear_model import LinearModel
+from .runs import Runs
 
 _MOST_TIMES, _MOST_POINTS = 2000, 20_000
 _GUIDE: Any = {"color": "0.4", "lw": 0.8, "ls": "--"}
@@ -55,7 +53,7 @@ def plot_runs(runs: Runs, signals: Sequence[str], against: str | None, managed: 
             _fan(axes, runs.time, values[~runs.failed])
     if not is_histogram:
         axes.set_xlabel(against or "time (s)")
-    left_out = f", without {runs.failed.sum():,} that failed" * bool(runs.failed.any())
+    left_out = f", without {runs.failed.sum():,} that failed" if runs.failed.any() else ""
     figure.suptitle(f"{(~runs.failed).sum():,} runs{left_out}", size=10)
     return figure
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..engine.errors import listed
 from ..engine.frontend.columns import Columns
 from ..engine.host.files import PathLike
+from ..engine.host.views import figure_of
 from ..engine.model.settings import Settings
 from ..engine.model.signals import Wire
 from ..engine.runtime.cases import Cases
@@ -171,9 +172,7 @@ class Runs:
 
     def plot(self, *signals: str, against: str | None = None) -> Any:
         """A fan of percentiles for each signal, or its last value `against` a parameter."""
-        from .plots import plot_runs
-
-        return plot_runs(self, signals, against, managed=True)
+        return figure_of(self, signals, against)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} runs of {listed(self.signals)}; {self.failed.sum():,} failed>"

@@ -12,8 +12,6 @@ from ..engine.host.files import PathLike
 from ..engine.model.diagram import Diagram
 from ..engine.runtime.result import Result
 
-PLOT_FORMATS = (".png", ".svg", ".pdf")
-
 
 def live(diagram: Diagram, parameters: Mapping[str, Any] | None = None, **options: Any) -> Result:
     """Run a diagram in a window until that is closed. Returns the rows of the last run.

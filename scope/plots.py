@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from ..engine.errors import DiagramError
 from ..engine.host.files import Kind, PathLike, check_writable, replacing
 from ..engine.runtime.result import Result
-from . import PLOT_FORMATS
 from .history import envelope
 from .panels import COLOURS, Panel, panels_of
 
@@ -30,6 +29,7 @@ STYLE: Any = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
 }
+PLOT_FORMATS = (".png", ".svg", ".pdf")
 _MAKER = "blockloop, with Matplotlib"
 PLOT = Kind("plot", PLOT_FORMATS, lambda path: b"Matplotlib" in path.read_bytes())
 OWN_PLOT = Kind("plot", PLOT_FORMATS, lambda path: _MAKER.encode() in path.read_bytes())

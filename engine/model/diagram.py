@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import DiagramError, Origin, listed, shown, suggest
+from ..host.views import svg_of
 from ..tracing.traceable import assemble, same
 from .block import Block
 from .formula import PARAMETER, Formula, detached, has_formula, read_formulas
@@ -229,8 +230,6 @@ class Diagram:
 
     def _repr_svg_(self) -> str | None:
         """How a notebook shows it."""
-        from ...scope.drawing import svg_of
-
         try:
             return svg_of(self)
         except DiagramError:

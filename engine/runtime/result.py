@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import UnknownSignal, listed
 from ..frontend.columns import Columns
 from ..host.files import PathLike
+from ..host.views import figure_of
 from ..model.settings import Settings
 from ..model.signals import Wire
 from .tables import save_table, unique
@@ -69,9 +70,7 @@ class Result:
 
     def plot(self, *others: Result, labels: Sequence[str] = ()) -> Any:
         """A matplotlib figure with a panel for each scope. `others` are overlaid, with `labels`."""
-        from ...scope.plots import plot
-
-        return plot(self, *others, labels=labels)
+        return figure_of(self, *others, labels=labels)
 
     def to_pandas(self) -> Any:
         """A DataFrame with the columns of the CSV file."""
