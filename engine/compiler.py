@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 from .backend.c.compensation import with_rests
 from .backend.llvm.executable import Executable, make_executable
 from .backend.plan import Plan
+from .backend.planner import make_plan
 from .frontend.columns import Columns, choose_columns
 from .frontend.flatten import flatten
 from .frontend.listing import listing
@@ -134,9 +135,11 @@ class Compilation:
         return listing(self.program)
 
     def plan(self, float32: bool = False) -> Plan:
+        """That of C code."""
         program = with_rests(self.program) if float32 else self.program
-        return Plan(program, self.columns, self.mode.is_batch)
+        return make_plan(program, self.columns, self.mode.is_batch, with_rounds=False)
 
     @_Stage
     def executable(self) -> Executable:
-        return make_executable(self.plan(), self.calls, self.mode.is_batch)
+        plan = make_plan(self.program, self.columns, self.mode.is_batch, with_rounds=True)
+        return make_executable(plan, self.calls, self.mode.is_batch)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.graph import LARGE, Graph
+from ..ir.graph import ELEMENT, LARGE, SHIFT, Graph, Ref, Refs
 from ..ir.ops import Op, Place
 
 FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
@@ -14,11 +16,21 @@ FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
 _CACHE_LINE = 8
 
 
+class Table(NamedTuple):
+    place: Place
+    values: np.ndarray
+
+
 class Layout:
-    def __init__(self) -> None:
-        self.sizes: collections.Counter[str] = collections.Counter(memory=HEADER)
+    """Given the `sizes` and `tables` of a plan, it goes on after those and leaves them alone."""
+
+    def __init__(
+        self, sizes: Mapping[str, int] = {"memory": HEADER}, tables: Mapping[bytes, Table] = {}
+    ) -> None:
+        self.sizes = collections.Counter(sizes)
         """By area."""
-        self._tables: dict[bytes, tuple[Place, np.ndarray]] = {}
+        self.tables = dict(tables)
+        """By digest."""
 
     def reserve(self, area: str, size: int) -> Place:
         if size >= LARGE and area in ("memory", "tables"):
@@ -31,15 +43,23 @@ class Layout:
         node = graph.nodes[index]
         if node.op is not Op.TABLE:
             return self.reserve("memory", node.size)
-        if node.payload not in self._tables:
-            self._tables[node.payload] = self.reserve("tables", node.size), graph.tables[index]
-        return self._tables[node.payload][0]
+        if node.payload not in self.tables:
+            self.tables[node.payload] = Table(
+                self.reserve("tables", node.size), graph.tables[index]
+            )
+        return self.tables[node.payload].place
 
-    def table_memory(self) -> np.ndarray:
-        memory = aligned_zeros(self.sizes["tables"])
-        for place, values in self._tables.values():
-            memory[place.offset :][: values.size] = values
-        return memory
+
+def place_of(places: Mapping[int, Place], ref: Ref) -> Place:
+    return places[ref >> SHIFT].shifted(ref & ELEMENT)
+
+
+def offsets_of(places: Mapping[int, Place], refs: Refs) -> np.ndarray:
+    """Where the elements of a variable are, within their area."""
+    flat = refs.ravel()
+    if flat.size >= LARGE:
+        return place_of(places, int(flat[0])).offset + np.arange(flat.size).reshape(refs.shape)
+    return np.array([place_of(places, ref).offset for ref in flat.tolist()]).reshape(refs.shape)
 
 
 def aligned_zeros(size: int) -> np.ndarray:

@@ -17,8 +17,12 @@ _HEAVIEST = 200
 
 
 class Roller:
-    def __init__(self, graph: Graph, changing: Mapping[int, Guard | None]) -> None:
-        self.graph = graph
+    """Derivatives that select on different ones of `gates` have different forms."""
+
+    def __init__(
+        self, graph: Graph, changing: Mapping[int, Guard | None], gates: Mapping[Ref, Ref]
+    ) -> None:
+        self.graph, self._gates = graph, gates
         self._forms: dict[int, int] = {}
         numbers: dict[tuple[object, ...], int] = {}
         weights: dict[int, int] = {}
@@ -34,6 +38,8 @@ class Roller:
         self._rolled: dict[tuple[Ref, ...], Refs] = {}
 
     def _form(self, ref: Ref) -> object:
+        if ref in self._gates:
+            return Op.HOLD, self._gates[ref]
         return self._forms.get(
             ref >> SHIFT, Op.STATE if self.graph.node(ref).op is Op.STATE else "other"
         )

@@ -15,11 +15,11 @@ import numpy as np
 
 from ..ir import arrays
 from ..ir.functions import Function, calls_python, read_operands, result_sizes
-from ..ir.graph import ELEMENT, SHIFT, Graph, Node, Ref, Run, run_of
+from ..ir.graph import ONE, SHIFT, Graph, Node, Ref, Run, run_of
 from ..ir.ops import Elements, Kind, Op, Place
-from .layout import Layout
+from .layout import Layout, place_of
 from .reuse import Reuse
-from .schedule import ALWAYS, Demand, Unit, passed_through_memory, schedule
+from .schedule import ALWAYS, Demand, Phase, Unit, passed_through_memory, schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Routine:
     """The nodes that are known to be equal in all lanes."""
 
     def place(self, ref: Ref) -> Place:
-        return self.places[ref >> SHIFT].shifted(ref & ELEMENT)
+        return place_of(self.places, ref)
 
 
 class Copy(NamedTuple):
@@ -85,7 +85,7 @@ class RoutineBuilder:
         uniform: Set[int] = frozenset(),
     ) -> Routine:
         """It adds to `places` and `sites`, which the routines of one graph share."""
-        stored = passed_through_memory(graph, units) | exported
+        stored = passed_through_memory(graph, units, exported)
         results: dict[tuple[int, int], Place] = {}
         for index in sorted(stored):
             node = graph.nodes[index]
@@ -182,7 +182,7 @@ class RoutineBuilder:
         # The stores come last, in a unit of their own: they overwrite arguments.
         units = _units(graph, roots)
         if stores:
-            units.append(Unit(1, ALWAYS, stores))
+            units.append(Unit(Phase.COMMIT, ALWAYS, ONE, stores))
         for index in graph.ancestors(roots):
             node = graph.nodes[index]
             is_given = node.op in (Op.ARGUMENT, Op.STATE) or calls_python(node)
@@ -257,4 +257,4 @@ def _read_arguments(function: Function) -> set[int]:
 
 def _units(graph: Graph, roots: list[int]) -> list[Unit]:
     computed = (index for index in roots if graph.nodes[index].args)
-    return schedule(graph, dict.fromkeys(computed, Demand(0, ALWAYS)))
+    return schedule(graph, dict.fromkeys(computed, Demand(Phase.OUTPUTS, ALWAYS)))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from ..ir.functions import calls_python
-from ..ir.graph import ELEMENT, SHIFT, Graph, Node
+from ..ir.graph import ELEMENT, ONE, SHIFT, Graph, Node, Ref
 from ..ir.ops import Kind, Op
 from ..model.timing import EVERY_TICK, Clock
+from .gates import Gates
 
 FRESH, LAST = 1, 2
 """Events: parameters or states were changed from outside; the tick is the run's last."""
@@ -23,7 +25,7 @@ _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
 _EFFECTS = (Op.HOLD, Op.STORE, Op.STORE_ELEMENT, Op.ADD_OUTER, Op.CHECK, Op.CHECK_FINITE)
 _LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE}
-_IMMEDIATE = (Op.CONSTANT, Op.TICK, Op.STAGE)
+IMMEDIATE = (Op.CONSTANT, Op.TICK, Op.STAGE)
 _IN_MEMORY = {*(op for op in Op if op.kind in (Kind.ARRAY, Kind.RUN)), Op.STORE} - {Op.TAKE}
 _LEAF_CHANGES: dict[Op, Guard] = {
     **dict.fromkeys((Op.CONSTANT, Op.TABLE, Op.EMPTY), frozenset()),
@@ -33,17 +35,39 @@ _LEAF_CHANGES: dict[Op, Guard] = {
 }
 
 
-class Demand(NamedTuple):
-    """Within a tick the phases run in order."""
+class Phase(enum.IntEnum):
+    """The parts of a tick, in order. Those before UPDATE are the function `outputs`."""
 
-    phase: int
+    CHECK_STEP = enum.auto()
+    """Looks for NaN in the continuous states. The gates are still those of the last tick."""
+    OUTPUTS = enum.auto()
+    CHECK_ROW = enum.auto()
+    STOP = enum.auto()
+    """A stop must not hide NaN in the last row."""
+    UPDATE = enum.auto()
+    COMMIT = enum.auto()
+    """Overwrites the states, so UPDATE computes its operands."""
+    CHECK_UPDATES = enum.auto()
+
+
+class Demand(NamedTuple):
+    """Code runs when its guard is due, if its gate is 1 or FRESH happens.
+
+    On FRESH a gate may have closed within the tick, after the holds behind it were sampled.
+    """
+
+    phase: Phase
     guard: Guard
+    gate: Ref = ONE
 
 
 class Unit(NamedTuple):
-    phase: int
+    phase: Phase
     guard: Guard
+    gate: Ref
     nodes: list[int]
+    rounds: Sequence[Sequence[Unit]] = ()
+    """If `repeats` has made it a loop: the units of each round, which hold the same nodes."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -81,56 +105,70 @@ def changes(graph: Graph, roots: Iterable[int]) -> dict[int, Guard | None]:
 def schedule(
     graph: Graph,
     roots: Mapping[int, Demand],
-    changing: Mapping[int, Guard | None] | None = None,
-    available: Iterable[int] = (),
-    compute_phase: Mapping[int, int] | None = None,
+    gates: Gates | None = None,
+    changing: Mapping[int, Guard | None] = {},
+    available: Set[int] = frozenset(),
 ) -> list[Unit]:
     """Units that compute the roots, in order.
 
-    A node runs when one of its readers does, or, if `changing` says that it changes less often,
+    A node runs when one of its readers needs it, or, if `changing` says that it changes less often,
     when it changes. Holds that are no roots, and the `available` nodes, are read from memory.
-    `compute_phase` maps a phase to an earlier one that computes its operands.
     """
-    skipped = set(available)
+    gates = gates or Gates(graph, {}, {})
     demands = dict(roots)
-    order = graph.ancestors(roots, skipped)
+    order = graph.ancestors(roots, available)
     for index in reversed(order):
         if index not in demands:
             continue
-        phase, guard = demands[index]
-        own = changing.get(index) if changing else None
-        if own is not None and graph.nodes[index].op not in _EFFECTS:
+        node, demand = graph.nodes[index], demands[index]
+        own = changing.get(index)
+        if own is not None and node.op not in _EFFECTS:
             own = either(own, frozenset([FRESH]))
-            if _frequency(own) < _frequency(guard):
-                phase, guard = demands[index] = Demand(0, own)
-        asked = Demand((compute_phase or {}).get(phase, phase), guard)
-        for ref in graph.nodes[index].args:
-            operand = ref >> SHIFT
-            node = graph.nodes[operand]
-            if node.args and node.op is not Op.HOLD and operand not in skipped:
-                known = demands.setdefault(operand, asked)
-                if known != asked:
-                    demands[operand] = Demand(min(known[0], asked[0]), either(known.guard, guard))
-    return _units(graph, [index for index in order if index in demands], demands)
+            if _frequency(own) < _frequency(demand.guard):
+                # It has no gate, for it would miss the changes while that is 0.
+                demand = demands[index] = Demand(Phase.OUTPUTS, own)
+        if demand.phase is Phase.COMMIT:
+            demand = demand._replace(phase=Phase.UPDATE)
+        for position, ref in enumerate(node.args):
+            operand = graph.nodes[ref >> SHIFT]
+            if not operand.args or operand.op is Op.HOLD or ref >> SHIFT in available:
+                continue
+            gate = gates.of_operand(node, position, demand.gate)
+            asked = demand if gate == demand.gate else demand._replace(gate=gate)
+            known = demands.setdefault(ref >> SHIFT, asked)
+            if known != asked:
+                phase, guard = min(known.phase, asked.phase), either(known.guard, asked.guard)
+                demands[ref >> SHIFT] = Demand(phase, guard, gates.common(known.gate, gate))
+    order = _grouped(graph, [index for index in order if index in demands], demands)
+    return cut_into_units(order, [demands[index] for index in order])
 
 
-def _units(graph: Graph, order: list[int], demands: Mapping[int, Demand]) -> list[Unit]:
-    # A node's level counts the changes of guard before it, so nodes of one level can be grouped.
+def _grouped(graph: Graph, order: list[int], demands: Mapping[int, Demand]) -> list[int]:
+    """An order of the nodes in which those with one demand mostly follow each other."""
+    # A node waits for its gate. What reads the node has the same gate, or depends on it.
+    order = sorted(order, key=lambda index: max(index << SHIFT, demands[index].gate + 1))
+    # A node's level counts the changes of demand before it, so nodes of one level can be grouped.
     levels: dict[int, int] = {}
     numbers: dict[Demand, int] = {}
     for index in order:
         demand, level = demands[index], 0
         numbers.setdefault(demand, len(numbers))
-        for ref in graph.nodes[index].args:
+        for ref in (*graph.nodes[index].args, demand.gate):
             other = demands.get(ref >> SHIFT)
-            if other and other.phase == demand.phase:
-                level = max(level, levels[ref >> SHIFT] + (other.guard != demand.guard))
+            if other and other.phase is demand.phase:
+                level = max(level, levels[ref >> SHIFT] + (other != demand))
         levels[index] = level
-    order.sort(key=lambda index: (demands[index].phase, levels[index], numbers[demands[index]]))
+    return sorted(order, key=lambda i: (demands[i].phase, levels[i], numbers[demands[i]]))
+
+
+def cut_into_units(order: list[int], demands: list[Demand]) -> list[Unit]:
+    """Cut nodes that are in order where their demand changes, and where a unit is full."""
     units = []
-    for demand, group in itertools.groupby(order, demands.__getitem__):
-        nodes = list(group)
-        units += [Unit(*demand, nodes[i : i + UNIT_SIZE]) for i in range(0, len(nodes), UNIT_SIZE)]
+    pairs = zip(demands, order, strict=True)
+    for (phase, guard, gate), group in itertools.groupby(pairs, lambda pair: pair[0]):
+        nodes = [index for _, index in group]
+        for first in range(0, len(nodes), UNIT_SIZE):
+            units.append(Unit(phase, guard, gate, nodes[first : first + UNIT_SIZE]))
     return units
 
 
@@ -159,10 +197,10 @@ def steps(graph: Graph, nodes: list[int]) -> list[list[int]]:
     return found
 
 
-def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:
-    """The nodes that a reader cannot find in a register."""
-    stored: set[int] = set()
-    for unit in units:
+def passed_through_memory(graph: Graph, units: list[Unit], exported: Set[int]) -> set[int]:
+    """The nodes that a reader cannot find in a register, and the `exported` ones."""
+    stored = set(exported)
+    for unit in (part for whole in units for part in _straight(whole)):
         registers: set[int] = set()
         for step in steps(graph, unit.nodes):
             for index in step:
@@ -177,7 +215,18 @@ def passed_through_memory(graph: Graph, units: list[Unit]) -> set[int]:
                     op = graph.nodes[operand].op
                     is_unread = op is Op.EMPTY and node.op is Op.WHILE
                     if not (
-                        op in _IMMEDIATE or is_unread or operand in registers or operand in step
+                        op in IMMEDIATE or is_unread or operand in registers or operand in step
                     ):
                         stored.add(operand)
+    # The rounds of a loop share their code, and so their stores.
+    for loop in (unit for unit in units if unit.rounds):
+        length = len(loop.nodes) // len(loop.rounds)
+        for column in (loop.nodes[position::length] for position in range(length)):
+            if not stored.isdisjoint(column):
+                stored.update(column)
     return stored
+
+
+def _straight(unit: Unit) -> Iterable[Unit]:
+    """The units without loops that a unit consists of."""
+    return itertools.chain(*unit.rounds) if unit.rounds else [unit]

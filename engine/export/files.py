@@ -149,17 +149,17 @@ class _Export:
         )
 
     def _is_double(self, parameter: str) -> bool:
-        return not self.dialect.single or parameter == SEED or parameter in self.plan.rests
+        return not self.dialect.single or parameter == SEED or parameter in self.functions.rests
 
     def _default(self, parameter: str) -> str:
         value = self.values[parameter]
-        if parameter in self.plan.rests:
+        if parameter in self.functions.rests:
             value = within_range(value)
         return initializer(value, not self._is_double(parameter))
 
     def header(self, description: str) -> str:
         code, name, real = Lines(self.dialect), self.name, self.dialect.real
-        sizes, step = self.plan.sizes, self.plan.program.settings.step
+        sizes, step = self.functions.sizes, self.plan.program.settings.step
         if description:
             code.add(comment(description))
         code.add(comment(f"Call {name}_step every {format_time(step)}."))
@@ -193,7 +193,7 @@ class _Export:
         code.add(comment("To change this file, change the diagram and export again."))
         code.add(f'#include "{name}.h"', "", "#include <math.h>", "")
         code.add(f"typedef {self.dialect.real} real;", f"typedef {name}_run run;")
-        code.add(self.functions)
+        code.add(self.functions.text)
         with code.block(self._signature("defaults"), "\n"):
             items = [self._default(field.label) for field in self.parameters]
             code.add(f"static const {name}_parameters values = {{{', '.join(items) or 0}}};")
@@ -203,8 +203,8 @@ class _Export:
             for field in self.parameters:
                 if field.label == SEED:
                     code.add(f"state->run.seed = parameters->{field.name};")
-                elif field.label in self.plan.rests:
-                    rests = field._replace(offsets=self.plan.rests[field.label])
+                elif field.label in self.functions.rests:
+                    rests = field._replace(offsets=self.functions.rests[field.label])
                     _transfer(code, field, "state->memory[{1}] = (real)parameters->{0};")
                     _transfer(code, rests, "state->memory[{1}] = rest(parameters->{0});")
                 else:
@@ -212,7 +212,7 @@ class _Export:
         with code.block(self._signature("init"), "\n"):
             code.add(f"const run zero = {{{', '.join('0' * len(RUN_FIELDS))}}};")
             code.add("state->run = zero;")
-            code.each(self.plan.sizes["memory"], "state->memory[i] = 0;")
+            code.each(self.functions.sizes["memory"], "state->memory[i] = 0;")
             code.add(f"{name}_set(state, parameters);")
             code.add("start(&state->run, state->memory, state->x);", "return state->run.fault;")
         with code.block(self._signature("step"), "\n"):
@@ -224,7 +224,9 @@ class _Export:
         return str(code)
 
     def _step(self, code: Lines) -> None:
-        code.add("run *r = &state->run;", f"real row[{max(self.plan.sizes['row'], 1)}] = {{0}};")
+        code.add(
+            "run *r = &state->run;", f"real row[{max(self.functions.sizes['row'], 1)}] = {{0}};"
+        )
         code.add("(void)in; (void)out;", "if (r->fault) return r->fault;")
         for field in self.inputs:
             _transfer(code, field, "state->memory[{1}] = in->{0};")

@@ -94,10 +94,10 @@ class Kernel:
         self.cupy, self.columns = _find_cupy(), compilation.columns
         self.plan = compilation.plan(float32=dialect.single)
         refuse_calls(self.plan, "which a GPU cannot. Use device 'cpu'")
-        source = kernel_source(self.plan, dialect)  # In float32 this adds to the plan's memory.
+        self.source = kernel_source(self.plan, dialect)
         self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
-        sizes = self.plan.sizes
+        sizes = self.source.sizes
         own = (sizes["memory"] + 4 * sizes["x"] + sizes["row"]) * self.dtype.itemsize
         if own > _THREAD_BYTES:
             raise DiagramError(
@@ -107,7 +107,7 @@ class Kernel:
         if own > _MODEST_BYTES:
             self._check_reserve(own)
         with _explained():
-            self.launch = self.cupy.RawKernel(source, KERNEL)
+            self.launch = self.cupy.RawKernel(self.source.text, KERNEL)
             self.launch.compile()
 
     def _check_reserve(self, own: int) -> None:
@@ -127,7 +127,7 @@ class Kernel:
 
     def most_runs(self, rows: int) -> int:
         """How many runs of so many rows to put on the card at once."""
-        sizes, cupy = self.plan.sizes, self.cupy
+        sizes, cupy = self.source.sizes, self.cupy
         # The rows are copied once, to turn them for the host.
         floats = sizes["memory"] + sizes["x"] + 2 * rows * sizes["row"]
         needed = floats * self.dtype.itemsize + 8 * (HEADER + 1)
@@ -145,7 +145,7 @@ class _CardMemory(RunMemory):
     def __init__(self, kernel: Kernel, count: int, rows: int) -> None:
         super().__init__(kernel.plan, kernel.columns, kernel.offsets, lanes=count)
         self._cupy, self._dtype = cupy, dtype = kernel.cupy, kernel.dtype
-        sizes = kernel.plan.sizes
+        sizes, self._rests = kernel.source.sizes, kernel.source.rests
         with _explained():
             self.saved = cupy.zeros((1, sizes["memory"] + sizes["x"], count), dtype)
             self.rows = cupy.zeros((1, rows, sizes["row"], count), dtype)
@@ -164,10 +164,10 @@ class _CardMemory(RunMemory):
             if self._dtype == np.float32:
                 exact = np.where(is_tiny(exact), within_range(exact), exact)
             super()._store(key, groups, self._on_card(exact))
-            if key in self.plan.rests:
+            if key in self._rests:
                 rests = exact - exact.astype(self._dtype)
                 finite = np.where(np.isfinite(rests), rests, 0)
-                self._view(self.plan.rests[key])[groups] = self._on_card(finite)
+                self._view(self._rests[key])[groups] = self._on_card(finite)
 
     def _on_card(self, values: np.ndarray) -> Any:
         return self._cupy.asarray(values.astype(self._dtype))

@@ -11,6 +11,7 @@ import numpy as np
 from ..backend.layout import FAULT_CODE
 from ..backend.llvm import jit
 from ..backend.llvm.module import probe_module
+from ..backend.planner import make_probe
 from ..backend.schedule import FRESH, LAST
 from ..compiler import Compilation
 from ..ir.ops import Op
@@ -38,9 +39,8 @@ class _Probe:
     """Code that computes every signal of a run, also those that the run does not keep."""
 
     def __init__(self, space: Workspace) -> None:
-        plan = space.plan
-        function, self.positions = plan.probe()
-        source = probe_module(plan, space.executable.target, function)
+        plan, self.positions = make_probe(space.plan)
+        source = probe_module(plan, space.executable.target)
         self._code = jit.MachineCode(source, ("read_signals",))
         self._read_signals = self._code.entry("read_signals")
         # It needs scratch memory and tables of its own, after those of the run.

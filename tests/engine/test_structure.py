@@ -1,11 +1,16 @@
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pytest
+from c_code import exported, side_by_side
 from helpers import close, diagram, run
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blockloop as bl
 from blockloop import blocks as b
+from blockloop.engine.backend import flow, gates, updates
 
 
 def feedback(plant):
@@ -130,11 +135,51 @@ NUMBERS = st.sampled_from([-1.5, 0.3, 2.0, "$k", [0.5, -0.25]])
 
 @st.composite
 def diagrams(draw):
-    """Blocks with feedthrough read only earlier ones, so that no loop is algebraic."""
-    count = draw(st.integers(2, 9))
     d = diagram(0.01, 0.15, s0=b.Sine(frequency=3), s1=b.Noise(sample_time=0.04))
-    d.parameter("k", 0.7)
     d.solver = draw(st.sampled_from(["euler", "heun", "rk3", "rk4"]))
+    add_blocks(draw, d, draw(st.integers(2, 9)))
+    return d
+
+
+@st.composite
+def subsystems(draw, depth):
+    """Its inputs are `s0` and `s1`, and its output is one of its signals."""
+    d = diagram(None, None, s0=b.Input(), s1=b.Input())
+    count = draw(st.integers(2, 6))
+    add_blocks(draw, d, count)
+    sources = [f"s{i}" for i in range(count + 2)]
+    if depth and draw(st.booleans()):
+        sources.append(add_subsystem(draw, d, "inner", sources, depth - 1))
+    d.add("y", b.Output(), draw(st.sampled_from(sources[::-1])))
+    return d
+
+
+def add_subsystem(draw, d, name, sources, depth):
+    switch = b.Pulse(draw(st.sampled_from([0.02, 0.05, 0.08])), amplitude="$k")
+    on = draw(st.sampled_from([switch, b.Step(0.06)]))
+    wires = {port: draw(st.sampled_from(sources)) for port in ("s0", "s1")}
+    inner, rate = draw(subsystems(depth)), draw(RATES)
+    wires["enable"] = d.add(f"{name}_on", on)
+    d.add(name, inner, wires, parameters={"k": "$k"}, **rate)
+    return name
+
+
+@st.composite
+def gated_diagrams(draw):
+    """Subsystems that `k` disables when it turns negative. A wire may reach into the first."""
+    d = draw(diagrams())
+    sources = list(d.entries)
+    for name in ("a", "b")[: draw(st.integers(1, 2))]:
+        sources.append(add_subsystem(draw, d, name, sources, depth=2))
+    d.add("after", b.Integrator(), draw(st.sampled_from([sources[-1], "a/s2", "a/s3"])))
+    inside = draw(st.sampled_from(["after", "a/s2", "a/s3"]))
+    d.record = list(dict.fromkeys(["after", sources[-1], inside]))
+    return d
+
+
+def add_blocks(draw, d, count):
+    """Blocks with feedthrough read only earlier ones, so that no loop is algebraic."""
+    d.parameter("k", 0.7)
     for i in range(2, count + 2):
         earlier, anywhere = (st.integers(0, end).map("s{}".format) for end in (i - 1, count + 1))
         number, rate = draw(NUMBERS), draw(RATES)
@@ -157,7 +202,6 @@ def diagrams(draw):
             )
         )
         d.add(f"s{i}", block, [draw(source) for source in sources])
-    return d
 
 
 @given(diagrams(), st.data())
@@ -178,6 +222,47 @@ def test_stepping_and_setting_agree_on_random_diagrams(d, ticks):
         simulation.set("k", -0.2)
         results.append(np.append(simulation.run().rows, before))
     close(*results, atol=1e-10)
+
+
+@contextlib.contextmanager
+def gating_everything():
+    """Without it, small subsystems get no branches."""
+    with (
+        mock.patch.object(gates, "_LEAST_WORK", 1),
+        mock.patch.object(flow, "_LEAST_STATES", 1),
+        mock.patch.object(updates, "_LEAST_CHECKED", 1),
+    ):
+        yield
+
+
+@settings(max_examples=6)
+@given(gated_diagrams(), st.integers(0, 9), st.integers(0, 4))
+def test_skipping_disabled_subsystems_changes_nothing(d, until_off, until_on):
+    results = []
+    for compiled in (True, False):
+        with gating_everything():
+            simulation = bl.Simulation(d, compiled=compiled)
+        read = []
+        for ticks, k in ((until_off, -0.2), (until_on, 0.4)):
+            simulation.advance(ticks * 0.01)
+            read += [simulation["a/s2"], simulation["a"]]
+            simulation.set("k", k)
+            read += [simulation["a/s3"], simulation["a"]]
+        results.append(np.concatenate([simulation.run().rows, *read], axis=None))
+    close(*results, atol=1e-10)
+
+
+@settings(max_examples=3)
+@given(gated_diagrams())
+def test_lanes_and_c_skip_disabled_subsystems_alike(tmp_path_factory, d):
+    values = [0.7, -0.2]
+    expected = [bl.simulate(d, {"k": k}, compiled=False) for k in values]
+    with gating_everything():
+        runs = bl.sweep(d, {"k": values})
+        rows = side_by_side(expected[0], d.record)
+        close(exported(d, tmp_path_factory.mktemp("c"), rows.shape), rows, atol=1e-10)
+    for signal in d.record:
+        close(runs[signal], [result[signal] for result in expected], atol=1e-10)
 
 
 def test_replace_changes_a_block_or_some_of_its_wires():

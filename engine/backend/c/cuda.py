@@ -6,7 +6,7 @@ from ...model.timing import Clock
 from ..layout import HEADER
 from ..plan import Plan
 from ..schedule import FRESH, LAST, either
-from .functions import RUN_FIELDS, functions, is_due
+from .functions import RUN_FIELDS, Source, functions, is_due
 from .text import Dialect, Lines
 
 KERNEL = "simulate"
@@ -29,18 +29,19 @@ _PARAMETERS = (
 )
 
 
-def kernel_source(plan: Plan, dialect: Dialect) -> str:
+def kernel_source(plan: Plan, dialect: Dialect) -> Source:
     """It runs from the tick `first` to `until`, as the scheduler of `kernel.py` does.
 
     FRESH in `flags` starts the runs. The last axis of every array is the run, so that neighbouring
     threads read neighbouring addresses. `saved` holds `memory`, then `x`; `faults` holds the
     header.
     """
-    code, sizes = Lines(dialect), plan.sizes
+    code, source = Lines(dialect), functions(plan, dialect)
+    sizes = source.sizes
     code.add(_PRELUDE, f"typedef {dialect.real} real;")
     with code.block("typedef struct", " run;"):
         code.add(*RUN_FIELDS)
-    code.add(functions(plan, dialect))
+    code.add(source.text)
     areas = [("m", sizes["memory"], 0), ("x", sizes["x"], sizes["memory"])]
     with code.block(f"ENTRY void {KERNEL}({_PARAMETERS})"):
         code.add(
@@ -65,7 +66,7 @@ def kernel_source(plan: Plan, dialect: Dialect) -> str:
             code.each(size, f"saved[({offset} + i) * count + n] = {area}[i];")
         header = zip(range(HEADER), ("fault", "position", "tick"), strict=True)
         code.add(*(f"faults[{slot} * count + n] = (long long)r->{name};" for slot, name in header))
-    return str(code)
+    return source._replace(text=str(code))
 
 
 def _outputs(code: Lines, plan: Plan) -> None:

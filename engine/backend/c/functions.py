@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...errors import DiagramError, listed
 from ...ir import hashing
 from ...ir.functions import walk
+from ...ir.graph import SHIFT
 from ...ir.ops import Op
 from ...model.parameters import ParameterKey
 from ...model.timing import Clock
+from ..layout import Layout, offsets_of
 from ..plan import Plan
 from ..schedule import ALWAYS, Guard
 from .emit import write_unit
 from .precision import Precision
 from .ranges import refuse_out_of_range
-from .solver import write_step
+from .solver import when_enabled, write_advance
 from .text import Dialect, Lines, initializer
 from .values import Definitions, Values
 
@@ -32,6 +37,14 @@ _EXTRA = {
     "derivative": ("real *dx", "double stage"),
 }
 _INLINED_NODES = 5000
+
+
+class Source(NamedTuple):
+    text: str
+    sizes: Mapping[str, int]
+    """By area. The code may need more `memory` than its plan."""
+    rests: Mapping[ParameterKey, np.ndarray]
+    """In float32: where `memory` holds the further digits of the parameters that need them."""
 
 
 def used_nodes(plan: Plan) -> list[int]:
@@ -53,12 +66,18 @@ def refuse_calls(plan: Plan, consequence: str) -> None:
         )
 
 
-def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, Any] = {}) -> str:
-    """For float32 it adds to the plan's memory, and checks the values of `parameters`."""
-    used = used_nodes(plan)
-    precision = Precision.of(plan, used) if dialect.single else None
+def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, Any] = {}) -> Source:
+    """For float32 it checks the values of `parameters`."""
+    used, layout = used_nodes(plan), Layout(plan.sizes)
+    rests: dict[ParameterKey, np.ndarray] = {}
+    precision = Precision.of(plan, layout, used) if dialect.single else None
     if precision:
         refuse_out_of_range(plan.program, plan.graph, used, precision.wide, parameters)
+        rests = {
+            name: offsets_of(precision.rests, refs)
+            for name, refs in plan.program.parameters.items()
+            if refs.flat[0] >> SHIFT in precision.rests
+        }
     static = "static __device__" if dialect.cuda else "static"
     head = static + " __forceinline__" * (dialect.cuda and len(used) < _INLINED_NODES) + " void"
     code, shared = Lines(dialect), Definitions()
@@ -71,10 +90,11 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
             names = {"stage", *(argument.split()[1].strip("*") for argument in arguments)}
             code.add(" ".join(f"(void){name};" for name in sorted(names)))
             values = Values(code, function, precision, shared)
-            for unit in function.units:
+            branch = functools.partial(when_enabled, code, plan, has_events=name == "outputs")
+            for unit in plan.gates.in_branches(function.units, branch):
                 write_unit(values, unit, is_due(unit.guard))
     with code.block(f"{head} advance({', '.join(_SHARED)})"):
-        _advance(code, plan)
+        write_advance(code, plan, layout)
 
     before = Lines(dialect)
     for (_, single), (name, table) in shared.tables.items():
@@ -93,11 +113,11 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
         with before.block(f"{static} real angle(double phase)", "\n"):
             before.add(f"return (real)(phase - {math.tau!r} * rint(phase * {1 / math.tau!r}));")
     # An export also needs it to set its parameters.
-    if "rest(" in text or (plan.rests and not dialect.cuda):
+    if "rest(" in text or (rests and not dialect.cuda):
         with before.block(f"{static} real rest(double value)", "\n"):
             before.add("const real rounded = (real)value;")
             before.add("return rounded * 0 == 0 ? (real)(value - (double)rounded) : 0;")
-    return str(before) + text
+    return Source(str(before) + text, layout.sizes, rests)
 
 
 def is_due(guard: Guard) -> str:
@@ -113,24 +133,6 @@ def is_due(guard: Guard) -> str:
         else:
             tests.append(f"(events & {item})")
     return " || ".join(tests)
-
-
-def _advance(code: Lines, plan: Plan) -> None:
-    """From the outputs of one tick to the states of the next. A fault keeps its tick."""
-    size, states = plan.sizes["x"], plan.program.states
-    # Kahan's summation: what rounding took from each state joins its next increment.
-    rest = f"m[{plan.reserve('memory', size).offset} + i]" if code.dialect.single and size else ""
-    if rest and any(s.derivative is not None and s.next is not None for s in states):
-        with code.block():
-            code.add(f"real before[{size}];")
-            code.each(size, "before[i] = x[i];")
-            code.add("update(r, m, x);")
-            code.each(size, f"if (x[i] != before[i]) {rest} = 0;")
-    else:
-        code.add("update(r, m, x);")
-    if size:
-        write_step(code, plan.program.settings, size, rest)
-    code.add("if (!r->fault) r->tick++;")
 
 
 def _draw(code: Lines, static: str) -> None:

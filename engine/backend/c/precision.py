@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...ir.functions import read_operands
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
 from ...ir.ops import COMPARISONS, EXACT, MATH, Kind, Op, Place
 from ...model.parameters import SEED
+from ..layout import Layout
 from ..plan import Plan
 from ..routines import Routine
 from .ranges import is_huge, is_tiny
@@ -103,9 +102,11 @@ class Dependence:
 
 
 class Precision:
-    """The wide nodes of one graph. It reserves the memory that they need."""
+    """The wide nodes of one graph. It reserves the memory that they need in `layout`."""
 
-    def __init__(self, plan: Plan, routine: Routine, dependence: Dependence) -> None:
+    def __init__(
+        self, plan: Plan, layout: Layout, routine: Routine, dependence: Dependence
+    ) -> None:
         self.wide: set[int] = set()
         self.narrowing: set[int] = set()
         """The floats that read their operands as doubles: comparisons, sines, tiny products."""
@@ -116,17 +117,19 @@ class Precision:
         self.bodies: dict[str, Precision] = {}
         """By name: that of each body of the graph's control operations."""
         self._plan, self._routine, self._graph = plan, routine, routine.graph
-        self._dependence = dependence
+        self._layout, self._dependence = layout, dependence
 
     @classmethod
-    def of(cls, plan: Plan, nodes: list[int]) -> Precision:
+    def of(cls, plan: Plan, layout: Layout, nodes: list[int]) -> Precision:
         """That of some nodes of a plan's own graph."""
         rests = {}
         for state in plan.program.states:
             first = int(state.refs.flat[0])
             if isinstance(label := plan.graph.node(first).payload.name, RestOf):
                 rests[label.node] = plan.place(first)
-        precision = cls(plan, plan.functions["outputs"], Dependence(plan.graph, nodes, set(rests)))
+        precision = cls(
+            plan, layout, plan.functions["outputs"], Dependence(plan.graph, nodes, set(rests))
+        )
         precision.rests |= rests
         precision._examine_all(nodes)
         for index in sorted(precision._floats_read()):
@@ -155,7 +158,9 @@ class Precision:
             if node.op is Op.WHILE:
                 dependence.counter = function.arguments[0].start >> SHIFT
             dependence.add(nodes, ())
-            inner = self.bodies[body.name] = Precision(self._plan, body.routine, dependence)
+            inner = self.bodies[body.name] = Precision(
+                self._plan, self._layout, body.routine, dependence
+            )
             inner._examine_all(nodes)
             self._widen([run.start >> SHIFT for i, run in given.items() if i in inner.wide])
 
@@ -200,17 +205,16 @@ class Precision:
 
     def _reserve_rest(self, index: int, node: Node) -> None:
         if node.op is not Op.PARAMETER:
-            self.rests[index] = self._plan.reserve("memory", node.size)
+            self.rests[index] = self._layout.reserve("memory", node.size)
             return
-        refs = self._plan.program.parameters[name := node.payload.name]
-        start = self._plan.reserve("memory", refs.size)
-        self._plan.rests[name] = start.offset + np.arange(refs.size).reshape(refs.shape)
+        refs = self._plan.program.parameters[node.payload.name]
+        start = self._layout.reserve("memory", refs.size)
         for part in nodes_of(refs):
             self.rests[part] = start.shifted(self._graph.nodes[part].payload.first)
 
     def _keep(self, index: int) -> None:
         size = self._graph.nodes[index].size
-        self.kept[index] = self._routine.places.get(index) or self._plan.reserve("memory", size)
+        self.kept[index] = self._routine.places.get(index) or self._layout.reserve("memory", size)
 
     def _floats_read(self) -> set[int]:
         """The computed floats that wide nodes read. Any unit must find them in memory."""

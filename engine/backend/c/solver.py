@@ -1,41 +1,76 @@
-"""One step of the solver as C statements, found by running the solver on placeholders."""
+"""The C function `advance`. Its solver is found by running that on placeholders."""
 
 from __future__ import annotations
 
-from ...model.settings import Settings
+import functools
+from contextlib import AbstractContextManager
+
+from ...ir.graph import ONE, Ref
 from ...numerics.solvers import SOLVERS, WORK, System
+from ..layout import Layout
+from ..plan import Plan
+from ..schedule import FRESH
 from .text import Lines, number
+from .values import slot
 
 
-def write_step(code: Lines, settings: Settings, size: int, rest: str) -> None:
-    """Move the `size` states in `x` on by one step.
+def when_enabled(
+    code: Lines, plan: Plan, gate: Ref, has_events: bool = False
+) -> AbstractContextManager[None]:
+    """A block that runs if the gate is 1, and on FRESH."""
+    fresh = f" || (events & {FRESH})" if has_events else ""
+    return code.block(f"if ({slot(plan.place(gate))} != 0{fresh})")
 
-    `rest` is where Kahan's summation keeps what rounding took from state `i`, or "" for plain sums.
-    """
-    system = _System(code, size)
-    work = [_Vector(system, name) for name in WORK]
-    code.add(f"real {', '.join(f'{name}[{size}]' for name in WORK)};")
-    code.add(" ".join(f"(void){name};" for name in WORK))
+
+def write_advance(code: Lines, plan: Plan, layout: Layout) -> None:
+    """From the outputs of one tick to the states of the next. A fault keeps its tick."""
+    if plan.segments:
+        _update_and_solve(code, plan, layout)
+    else:
+        code.add("update(r, m, x);")
+    code.add("if (!r->fault) r->tick++;")
+
+
+def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
+    size, system = plan.sizes["x"], _System(code, plan)
+    for name in WORK:
+        if all(segment.gate == ONE for segment in plan.segments):
+            code.add(f"real {name}[{size}]; (void){name};")
+        else:
+            # A select may read what the solver has skipped, so that must hold some value.
+            code.add(f"real *{name} = &{slot(layout.reserve('memory', size))}; (void){name};")
+    # Kahan's summation: what rounding took from each state joins its next increment.
+    rest = slot(layout.reserve("memory", size), "i") if code.dialect.single else ""
+    if rest and any(s.derivative is not None and s.next is not None for s in plan.program.states):
+        system.loop("probe[i] = x[i];")
+        code.add("update(r, m, x);")
+        system.loop(f"if (x[i] != probe[i]) {rest} = 0;")
+    else:
+        code.add("update(r, m, x);")
+    settings, work = plan.program.settings, [_Vector(system, name) for name in WORK]
     SOLVERS[settings.solver](system, _Vector(system, "x", rest), work, float(settings.step))
-    system.end_loop()
+    system.loop(*system.statements)
 
 
 class _System(System):
-    """The sums between two derivatives become one loop."""
+    """The sums between two derivatives share their loops."""
 
-    def __init__(self, code: Lines, size: int) -> None:
-        self.code, self.size = code, size
+    def __init__(self, code: Lines, plan: Plan) -> None:
+        self.code, self.plan = code, plan
         self.statements: list[str] = []
 
     def derivative(self, k: _Vector, x: _Vector, stage: float) -> None:
-        self.end_loop()
+        if self.statements:
+            self.loop(*self.statements)
+        self.statements = []
         self.code.add(f"derivative(r, m, {x.name}, {k.name}, {stage});")
 
-    def end_loop(self) -> None:
-        if self.statements:
-            with self.code.loop(self.size):
-                self.code.add(*self.statements)
-        self.statements = []
+    def loop(self, *statements: str) -> None:
+        """Repeat statements for each state `i` that is not skipped."""
+        branch = functools.partial(when_enabled, self.code, self.plan)
+        for segment in self.plan.gates.in_branches(self.plan.segments, branch):
+            with self.code.loop(segment.size, first=segment.start):
+                self.code.add(*statements)
 
 
 class _Term:

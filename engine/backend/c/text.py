@@ -119,11 +119,13 @@ class Lines:
         self._depth -= 1
         self.add("}" + tail)
 
-    def loop(self, count: int, index: str = "i") -> contextlib.AbstractContextManager[None]:
+    def loop(
+        self, count: int, index: str = "i", first: int = 0
+    ) -> contextlib.AbstractContextManager[None]:
         # A GPU keeps an array in registers only if all its indices are constants.
         if self.dialect.cuda and index == "i" and count <= _UNROLLED:
             self.add("#pragma unroll")
-        return self.block(f"for (long {index} = 0; {index} < {count}; {index}++)")
+        return self.block(f"for (long {index} = {first}; {index} < {first + count}; {index}++)")
 
     def each(self, count: int, statement: str) -> None:
         """Repeat a statement for each `i` below `count`, which may be 0."""

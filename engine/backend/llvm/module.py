@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import itertools
-import operator
 from collections.abc import Iterator
 
-from ...ir.graph import LARGE, Node
+from ...ir.graph import LARGE, ONE, Node
 from ...ir.ops import MATH, Kind, Op
-from ...model.timing import Clock
 from ...numerics.solvers import WORK
 from ..layout import FAULT_CODE
 from ..plan import Plan
-from ..routines import Routine
-from ..schedule import ALWAYS, Guard
+from ..schedule import ALWAYS
 from .builder import Code, Module, Value
-from .emit import UNIT, write_unit
 from .frame import Frame, Target
 from .sums import SYSTEM, write_sums
+from .units import BRANCH, PART, parts, write_units
 
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
@@ -41,8 +36,8 @@ _MOST_COPIED = 200
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
     """Exports `begin(control)` and `advance(control, until)`. `kernel` names the scheduler."""
     module = Module()
-    for name, function in plan.functions.items():
-        _function(module, plan, target, name, function)
+    for name in plan.functions:
+        _function(module, plan, target, name)
     code = Code(module, "failed", {"memory": "ptr"})
     alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
     code.finish((alive.any() ^ 1).cast("zext", "i64"), "", "alwaysinline")
@@ -55,10 +50,10 @@ def run_module(plan: Plan, target: Target, kernel: str) -> str:
     return str(module)
 
 
-def probe_module(plan: Plan, target: Target, function: Routine) -> str:
+def probe_module(plan: Plan, target: Target) -> str:
     """Exports `read_signals(control)`, which writes every signal to `rows`."""
     module = Module()
-    _function(module, plan, target, "probe", function)
+    _function(module, plan, target, "probe")
     code, control = _entry(module, "read_signals")
     code.call("@probe", "i64", 1, *(control[name] for name in (*_SHARED, "rows", "tick")))
     code.finish(linkage="")
@@ -89,8 +84,10 @@ def _each_group(
 
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
-    nodes = [plan.graph.nodes[index] for unit in plan.functions[name].units for index in unit.nodes]
-    return sum(map(_cost, nodes)), sum(node.op in MATH for node in nodes)
+    units = plan.functions[name].units
+    nodes = [plan.graph.nodes[index] for unit in units for index in unit.nodes]
+    branches = sum(unit.guard != ALWAYS or unit.gate != ONE for unit in units)
+    return sum(map(_cost, nodes)) + BRANCH * branches, sum(node.op in MATH for node in nodes)
 
 
 def _cost(node: Node) -> int:
@@ -165,9 +162,9 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     code.finish(linkage="")
 
 
-def _function(module: Module, plan: Plan, target: Target, name: str, function: Routine) -> None:
-    code = Code(module, name, _SIGNATURES[name])
-    args = {key: _argument(code, key, kind.split()[0]) for key, kind in UNIT.items()}
+def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
+    code, function = Code(module, name, _SIGNATURES[name]), plan.functions[name]
+    args = {key: _argument(code, key, kind.split()[0]) for key, kind in PART.items()}
     if name == "outputs":
         every = plan.program.settings.record_every
         number = (args["tick"] + (every - 1)).binary("udiv", every)
@@ -176,16 +173,13 @@ def _function(module: Module, plan: Plan, target: Target, name: str, function: R
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
     inline = _is_inlined(plan, name)
     inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
-    numbers = itertools.count()
-    for guard, units in itertools.groupby(function.units, operator.attrgetter("guard")):
-        with code.when(_is_due(code, guard)):
-            for unit in units:
-                body = Code(module, f"{name}.{next(numbers)}", UNIT)
-                hot = inline_math and guard == ALWAYS
-                write_unit(Frame(body, function, target, plan.freezes_rows), unit, hot)
-                is_short = len(unit.nodes) < 8 and len(function.units) < 500
-                body.finish(hints="alwaysinline" if inline or is_short else "noinline")
-                code.call(f"@{body.name}", "void", 1, *args.values())
+    for count, units in enumerate(parts(function.units)):
+        part = Code(module, f"{name}.{count}", PART)
+        write_units(
+            Frame(part, function, target, plan.freezes_rows), plan.gates, units, inline_math
+        )
+        part.finish(hints="alwaysinline" if inline else "noinline")
+        code.call(f"@{part.name}", "void", 1, *args.values())
     code.finish(code.constant(0, 1, "i64"), "", "alwaysinline" if inline else "noinline")
 
 
@@ -193,17 +187,3 @@ def _argument(code: Code, name: str, kind: str) -> Value:
     if name in code.parameters:
         return code.parameter(name)
     return Value(code, "null", kind) if kind == "ptr" else code.constant(0, 1, kind)
-
-
-def _is_due(code: Code, guard: Guard) -> Value:
-    if guard == ALWAYS:
-        return code.constant(1, 1, "i1")
-    tests = []
-    for item in sorted(guard, key=repr):
-        if isinstance(item, Clock):
-            tick = code.parameter("tick")
-            hit = tick.binary("urem", item.period).compare("eq", item.offset % item.period)
-            tests.append(hit & (tick > item.offset - 1) if item.offset >= item.period else hit)
-        else:
-            tests.append((code.parameter("events") & item).compare("ne", 0))
-    return functools.reduce(operator.or_, tests)

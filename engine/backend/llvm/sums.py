@@ -5,14 +5,20 @@ Each is a method of the solvers' `System`, run on placeholders that write code.
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+from ...ir.graph import LARGE, ONE, Ref
+from ...ir.ops import Place
 from ...numerics.solvers import SOLVERS, System
-from ..plan import Plan
+from ..plan import Plan, Segment
 from .builder import Code, Module, Value
-from .frame import Target
+from .frame import Frame, Index, Target
+from .rounds import by_round
+from .units import when_enabled
 
 SYSTEM = {"memory": "ptr", "tables": "ptr", "tick": "i64"}
 """What the kernel passes in place of a method's `self`."""
@@ -51,6 +57,23 @@ class _Elements(_Term):
         return self
 
 
+class _Like(NamedTuple):
+    """One segment, or many neighbours of one size, which share a loop. `gate` is around all."""
+
+    gate: Ref
+    segments: list[Segment]
+
+
+def _like(plan: Plan) -> Iterator[_Like]:
+    for _, group in itertools.groupby(plan.segments, lambda each: (each.size, each.gate == ONE)):
+        segments = list(group)
+        if len(segments) >= LARGE:
+            gate = functools.reduce(plan.gates.common, (each.gate for each in segments))
+            yield _Like(gate, segments)
+        else:
+            yield from (_Like(each.gate, [each]) for each in segments)
+
+
 def write_sums(module: Module, plan: Plan, target: Target, unrolled: bool) -> None:
     """Define the sums that the plan's solver calls. If `unrolled`, they have no loops."""
     called = SOLVERS[plan.program.settings.solver].__code__.co_names
@@ -66,17 +89,31 @@ def _write_sum(
     kinds = {p.name: "double" if p.annotation == "float" else "ptr" for p in parameters}
     code = Code(module, method.__name__, SYSTEM | kinds)
 
-    def body(first: Value | int, count: int) -> None:
-        width, start = count * target.lanes, first * target.lanes
+    def body(offset: Index, first: Index, count: int) -> None:
+        width, start = count * target.lanes, (first + offset) * target.lanes
         terms = [
             _Elements(value.at(start), width) if value.kind == "ptr" else _Term(value.splat(width))
             for value in map(code.parameter, kinds)
         ]
         method(None, *terms)
 
-    if unrolled:
-        for state in range(plan.sizes["x"]):
-            body(state, 1)
-    else:
-        code.sweep(plan.sizes["x"], target.stride, body)
-    code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
+    def sweep(start: Index, size: int) -> None:
+        if unrolled:
+            for state in range(size):
+                body(start, state, 1)
+        else:
+            code.sweep(size, target.stride, functools.partial(body, start))
+
+    frame = Frame(code, plan.functions["derivative"], target, freezes_rows=False)
+    for like in plan.gates.in_branches(_like(plan), functools.partial(when_enabled, frame)):
+        first, *others = like.segments
+        if not others:
+            sweep(first.start, first.size)
+            continue
+        with code.loop(len(like.segments)) as number:
+            gate = by_round(number, [plan.place(each.gate).offset for each in like.segments])
+            with code.when(frame.load(Place("memory", gate)).compare("une", 0.0).any()):
+                sweep(number * first.size + first.start, first.size)
+    code.finish(
+        code.constant(0, 1, "i64"), "", "alwaysinline" if len(plan.segments) < LARGE else "noinline"
+    )

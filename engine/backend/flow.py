@@ -1,0 +1,105 @@
+"""Lays the continuous states out in `x`, and adds the nodes that a solver's stage computes.
+
+The states of a subsystem lie together, so that the solver can skip them while it is disabled.
+Within such a segment, those whose derivatives have one form lie together, and share a loop.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..frontend.program import Program, Variable
+from ..ir.graph import LARGE, ONE, SHIFT, Node, Ref, Refs, nodes_of
+from ..ir.ops import Elements, Op, Place
+from .draft import Draft
+from .gates import Gates
+from .plan import Segment
+from .roll import Roller
+from .schedule import changes
+
+_LEAST_STATES = 4
+"""The solver sums fewer than these faster than it would test their gate."""
+
+
+class Flow(NamedTuple):
+    segments: list[Segment]
+    roots: dict[int, Ref]
+    """The effects of a stage, each with its gate."""
+
+
+class _State(NamedTuple):
+    variable: Variable
+    rate: Refs
+
+
+def plan_flow(draft: Draft, program: Program, gates: Gates) -> Flow:
+    states = [_State(s, s.derivative) for s in program.states if s.derivative is not None]
+    if not states:
+        return Flow([], {})
+    checks = {draft.check(c): gates.of_check(c) for c in program.checks if c.in_stages}
+    small = (state.rate for state in states if state.rate.size < LARGE)
+    changing = changes(draft.graph, (index for rate in small for index in nodes_of(rate)))
+    roller = Roller(draft.graph, changing, gates.tested)
+    segments = []
+    roots: dict[int, Ref] = {}
+    in_memory: dict[Ref, Ref] = {}
+    columns: list[tuple[list[Ref], int, Ref]] = []
+    for gate, members in _by_gate(states, checks, gates).items():
+        start = draft.end_of("x").offset
+        for rates, first in _allocate_small(draft, roller, members, in_memory):
+            columns.append((rates, first, gate))
+        for variable, rate in members:
+            if rate.size >= LARGE:
+                draft.allocate(variable.refs, "x")
+                target = Place("dx", draft.start_of(variable).offset)
+                roots |= dict.fromkeys(draft.store_run(rate, target), gate)
+        segments.append(Segment(start, draft.end_of("x").offset - start, gate))
+    for rates, first, gate in columns:
+        rolled = np.broadcast_to(roller.roll(tuple(rates), in_memory), len(rates))
+        roots |= dict.fromkeys(draft.store_run(rolled, Place("dx", first)), gate)
+    return Flow(segments, roots | checks)
+
+
+def _by_gate(states: list[_State], checks: dict[int, Ref], gates: Gates) -> dict[Ref, list[_State]]:
+    """Without its gate a state stands still, and no stage needs its value."""
+    if not gates.tested:
+        return {ONE: states}
+    own = [gates.of_derivative(state.variable) for state in states]
+    rates = [(i, gate) for s, gate in zip(states, own, strict=True) for i in nodes_of(s.rate)]
+    needed = gates.of_ancestors([*rates, *checks.items()])
+    found = []
+    for state, gate in zip(states, own, strict=True):
+        for index in nodes_of(state.variable.refs):
+            gate = gates.common(gate, needed.get(index, gate))
+        found.append((gate, state))
+    sizes = ((gate, state.rate.size) for gate, state in found)
+    takers = gates.merged(sizes, _LEAST_STATES)
+    groups = collections.defaultdict(list)
+    for gate, state in found:
+        groups[takers[gate]].append(state)
+    return groups
+
+
+def _allocate_small(
+    draft: Draft, roller: Roller, members: Sequence[_State], in_memory: dict[Ref, Ref]
+) -> list[tuple[list[Ref], int]]:
+    """Returns each group of like derivatives, and the offset of its first state.
+
+    `in_memory` gets each of the states as an element of one array.
+    """
+    small = [state for state in members if state.rate.size < LARGE]
+    states = [ref for state in small for ref in state.variable.refs.ravel().tolist()]
+    rates = [ref for state in small for ref in state.rate.ravel().tolist()]
+    start, groups = draft.end_of("x"), []
+    whole = draft.graph.add(Node(Op.STATE, size=max(len(states), 1), payload=Elements(start)))
+    draft.places[whole >> SHIFT] = start
+    for group in roller.groups(rates):
+        groups.append(([rates[position] for position in group], draft.end_of("x").offset))
+        for state in (states[position] for position in group):
+            place = draft.places[state >> SHIFT] = draft.layout.reserve("x", 1)
+            in_memory[state] = whole + place.offset - start.offset
+    return groups

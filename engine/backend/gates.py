@@ -1,0 +1,221 @@
+"""Finds the work that matters only while a subsystem is enabled, so that code can skip it.
+
+A *gate* is the ref that is 1 while a subsystem runs; ONE stands for no subsystem. The Program
+freezes a disabled subsystem with selects on its gate. Those stay, and mask the lanes. So the true
+operand of such a select is needed only under the gate, and otherwise its memory may hold anything.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from ..frontend.program import Check, Program, Variable
+from ..ir import arrays
+from ..ir.graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, nodes_of
+from ..ir.ops import MATH, Kind, Op
+from ..model.timing import EVERY_TICK
+
+_LEAST_WORK = 16
+"""Fewer operations than these are not worth their branches."""
+
+
+class _HasGate(Protocol):
+    @property
+    def gate(self) -> Ref: ...
+
+
+Gated = TypeVar("Gated", bound=_HasGate)
+
+
+class Gates:
+    """`outer` gives the gate around each gate. `tested` gives the one that code tests for it."""
+
+    def __init__(self, graph: Graph, outer: Mapping[Ref, Ref], tested: Mapping[Ref, Ref]) -> None:
+        self.graph, self.outer = graph, outer
+        self.tested = {gate: test for gate, test in tested.items() if test != ONE}
+
+    def common(self, a: Ref, b: Ref) -> Ref:
+        """The innermost tested gate that is 1 whenever either of two tested ones is."""
+        while a != b:
+            # A gate comes after the one around it.
+            a, b = min(a, b), self._around(max(a, b))
+        return a
+
+    def in_branches(
+        self,
+        items: Iterable[Gated],
+        branch: Callable[[Ref], AbstractContextManager[None]],
+        around: Ref = ONE,
+    ) -> Iterator[Gated]:
+        """Each item, inside `branch(gate)` for its gate and for the tested ones around that."""
+
+        def next_gate(item: Gated) -> Ref:
+            gate = item.gate
+            while gate != around and (outer := self._around(gate)) != around:
+                gate = outer
+            return gate
+
+        for gate, group in itertools.groupby(items, next_gate):
+            if gate == around:
+                yield from group
+            else:
+                with branch(gate):
+                    yield from self.in_branches(group, branch, gate)
+
+    def of_operand(self, node: Node, position: int, gate: Ref) -> Ref:
+        """The gate under which a node needs an operand, if it is itself needed under `gate`."""
+        if position != 1 or node.op is not Op.SELECT or (own := self._tested_by(node)) == ONE:
+            return gate
+        return gate if self.common(gate, own) == own else own
+
+    def of_ancestors(self, roots: Iterable[tuple[int, Ref]]) -> dict[int, Ref]:
+        """The gate under which each node is needed. Holds that are no roots are not computed."""
+        found: dict[int, Ref] = {}
+        for index, gate in roots:
+            found[index] = self.common(found.get(index, gate), gate)
+        for index in reversed(self.graph.ancestors(found)):
+            if index not in found:
+                continue
+            node = self.graph.nodes[index]
+            for position, ref in enumerate(node.args):
+                if self.graph.node(ref).op is not Op.HOLD:
+                    gate = self.of_operand(node, position, found[index])
+                    found[ref >> SHIFT] = self.common(found.get(ref >> SHIFT, gate), gate)
+        return found
+
+    def of_check(self, check: Check) -> Ref:
+        return self._masking(np.array(check.condition), np.array(ZERO))
+
+    def of_derivative(self, state: Variable) -> Ref:
+        """A gate without which the state stands still between ticks."""
+        if state.derivative is None:
+            return ONE
+        return self._masking(state.derivative, np.broadcast_to(ZERO, state.refs.shape))
+
+    def of_update(self, state: Variable) -> Ref:
+        """A gate without which the state's update changes nothing."""
+        if not self.tested or state.next is None:
+            return ONE
+        if writes := writes_in_place(self.graph, state):
+            indices, values = np.array(writes).T
+            return self._masking(values, arrays.take(self.graph, state.refs, indices))
+        return self._masking(state.next, state.refs)
+
+    def of_holds(self, program: Program) -> dict[int, Ref]:
+        """For each HOLD node. One of a latch's next value stays as it is with the latch."""
+        latched: dict[int, Ref] = {}
+        for state in program.states if self.tested else ():
+            if state.is_latch and state.next is not None:
+                latched |= dict.fromkeys(nodes_of(state.next), self.of_update(state))
+        holds = (index for hold in program.holds for index in nodes_of(hold.refs))
+        return {i: latched.get(self.graph.nodes[i].args[0] >> SHIFT, ONE) for i in holds}
+
+    def merged(self, amounts: Iterable[tuple[Ref, float]], least: float) -> dict[Ref, Ref]:
+        """For each gate: itself if its amounts add up to `least`, else the gate that takes them."""
+        totals: dict[Ref, float] = collections.defaultdict(float)
+        for gate, amount in amounts:
+            while gate != ONE and gate not in totals:
+                totals[gate], amount, gate = amount, 0, self._around(gate)
+            totals[gate] += amount
+        inner_first = sorted(totals.keys() - {ONE}, reverse=True)
+        for gate in inner_first:
+            if totals[gate] < least:
+                totals[self._around(gate)] += totals[gate]
+        takers = {ONE: ONE}
+        for gate in reversed(inner_first):
+            takers[gate] = gate if totals[gate] >= least else takers[self._around(gate)]
+        return takers
+
+    def _around(self, gate: Ref) -> Ref:
+        return self.tested.get(self.outer[gate], ONE)
+
+    def _tested_by(self, select: Node) -> Ref:
+        return self.tested.get(select.args[0], ONE)
+
+    def _masking(self, values: Refs, idle: Refs) -> Ref:
+        """A gate without which `values` equal `idle`."""
+        if not self.tested:
+            return ONE
+        parts: list[tuple[Any, Any]]
+        if values.size < LARGE:
+            parts = list(zip(values.ravel().tolist(), idle.ravel().tolist(), strict=True))
+            indices = [value >> SHIFT for value, _ in parts]
+        else:
+            parts, indices = [(values, idle)], nodes_of(values)
+        if len(indices) != len(parts):
+            return ONE
+        gates = set()
+        for index, (value, wanted) in zip(indices, parts, strict=True):
+            node = self.graph.nodes[index]
+            if np.array_equal(value, wanted):
+                continue
+            if node.op is not Op.SELECT:
+                return ONE
+            is_array = node.size > 1 and node.spans[2] > 1
+            if not np.all(node.args[2] + (value & ELEMENT if is_array else 0) == wanted):
+                return ONE
+            gates.add(self._tested_by(node))
+        return gates.pop() if len(gates) == 1 else ONE
+
+
+def writes_in_place(graph: Graph, state: Variable) -> list[tuple[Ref, Ref]]:
+    """The (index, value) pairs of an update that changes a few elements of a large state."""
+    if state.next is None or state.refs.size < LARGE or state.derivative is not None:
+        return []
+    base, writes = arrays.writes_of(graph, arrays.pack(graph, state.next), state.refs.size)
+    return writes if base == state.refs.flat[0] else []
+
+
+def find_gates(graph: Graph, program: Program, recorded: Iterable[Refs]) -> Gates:
+    """The gates of a program. Only those that save enough work are tested."""
+    outer: dict[Ref, Ref] = {}
+    for gate in sorted(program.gates):
+        node = graph.node(gate)
+        if node.op is Op.HOLD and node.payload.clock == EVERY_TICK:
+            implied = _implied(graph, node.args[0])
+            outer[gate] = implied if implied in outer else ONE
+    gates = Gates(graph, outer, {gate: gate for gate in outer})
+    if not outer:
+        return gates
+
+    roots = [(index, ONE) for refs in recorded for index in nodes_of(refs)]
+    roots += gates.of_holds(program).items()
+    roots += [(check.condition >> SHIFT, gates.of_check(check)) for check in program.checks]
+    for state in program.states:
+        if state.next is not None:
+            roots += dict.fromkeys(nodes_of(state.next), gates.of_update(state)).items()
+        if state.derivative is not None:
+            roots += dict.fromkeys(nodes_of(state.derivative), gates.of_derivative(state)).items()
+    work = ((gate, _work(graph.nodes[i])) for i, gate in gates.of_ancestors(roots).items())
+    # A gate also saves the branches of those inside it.
+    branches = ((around, _LEAST_WORK / 2) for around in outer.values())
+    takers = gates.merged([*work, *branches], _LEAST_WORK)
+    return Gates(graph, outer, takers)
+
+
+def _implied(graph: Graph, ref: Ref) -> Ref:
+    """What cannot be 0 while a value is above 0. ONE if nothing is known."""
+    node = graph.node(ref)
+    if node.op is Op.LT and node.args[0] == ZERO:
+        return _implied(graph, node.args[1])
+    if node.op is Op.SELECT and node.args[2] == ZERO:
+        return _implied(graph, node.args[0])
+    if node.op is Op.NE and node.args[1] == ZERO:
+        return node.args[0]
+    return ref if node.op is Op.HOLD else ONE
+
+
+def _work(node: Node) -> float:
+    """About how long a node takes, in additions."""
+    if node.op is Op.MATMUL:
+        return math.prod(node.payload)
+    if node.op.kind is Kind.CONTROL:
+        return math.inf
+    return node.size * (20 if node.op in MATH else 1) if node.args else 0

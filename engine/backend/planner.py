@@ -1,0 +1,174 @@
+"""Makes the Plan of a Program, which it leaves as it is.
+
+It collects the effects of a tick and of a solver's stage, each with a demand that says when it
+runs. `schedule` turns those into units of code, and `routines` finds memory for their values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Set
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import StopRun
+from ..frontend.columns import Columns
+from ..frontend.program import Check, Program
+from ..ir.graph import ONE, SHIFT, Graph, Ref
+from ..ir.ops import Op, Place
+from ..model.signals import Port
+from ..model.timing import Clock
+from .draft import Draft
+from .flow import plan_flow
+from .gates import Gates, find_gates
+from .layout import Layout
+from .plan import Plan
+from .repeats import with_loops
+from .routines import Routine, RoutineBuilder, Site
+from .schedule import ALWAYS, LAST, Demand, Guard, Phase, Unit, changes, either, schedule
+from .updates import plan_updates
+
+_AT_ONCE = Demand(Phase.OUTPUTS, ALWAYS)
+
+
+def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bool) -> Plan:
+    """`batched` is for runs in lanes. `with_rounds` is for a back end that can write those."""
+    draft = Draft(program.graph, Layout())
+    for refs in program.parameters.values():
+        draft.allocate(refs, "memory")
+    recorded = (program.signals[port][at >= 0] for port, at in columns.positions.items())
+    gates = find_gates(draft.graph, program, recorded)
+    flow = plan_flow(draft, program, gates)
+    tick = {
+        draft.check_finite(Place("x", start), size): Demand(Phase.CHECK_STEP, ALWAYS, gate)
+        for start, size, gate in flow.segments
+    }
+    tick |= plan_updates(draft, program, gates)
+    tick |= _holds_and_checks(draft, program, gates)
+    freezes_rows = batched and any(isinstance(check.error, StopRun) for check in program.checks)
+    every = frozenset([Clock(program.settings.record_every)])
+    recording = ALWAYS if freezes_rows else either(every, frozenset([LAST]))
+    tick |= _row(draft, program, columns, recording)
+    functions = _functions(draft, program, gates, tick, flow.roots, batched, with_rounds)
+    return Plan(
+        program=program,
+        graph=draft.graph,
+        functions=MappingProxyType(functions),
+        places=MappingProxyType(draft.places),
+        sizes=MappingProxyType(draft.layout.sizes),
+        tables=MappingProxyType(draft.layout.tables),
+        gates=gates,
+        segments=tuple(flow.segments),
+        causes=tuple(draft.causes),
+        freezes_rows=freezes_rows,
+    )
+
+
+class Probe(NamedTuple):
+    plan: Plan
+    """Its one function is `probe`. Its areas start as those of the run, and are longer."""
+    positions: dict[Port, np.ndarray]
+    """Where in `row` it writes each signal."""
+
+
+def make_probe(plan: Plan) -> Probe:
+    """The plan of a function that computes every signal from the memory of a single run."""
+    draft, roots, positions = Draft(plan.graph, Layout(plan.sizes, plan.tables)), [], {}
+    draft.places |= plan.places
+    draft.layout.sizes["row"] = 0
+    for port, refs in plan.program.signals.items():
+        start = draft.layout.reserve("row", refs.size)
+        positions[port] = start.offset + np.arange(refs.size).reshape(refs.shape)
+        roots += draft.store_run(refs, start)
+    units = with_loops(draft, plan.gates, schedule(draft.graph, dict.fromkeys(roots, _AT_ONCE)))
+    routine = RoutineBuilder(draft.layout, masked=False).routine(
+        draft.graph, units, draft.places, {}
+    )
+    probing = dataclasses.replace(
+        plan,
+        graph=draft.graph,
+        functions=MappingProxyType({"probe": routine}),
+        places=MappingProxyType(draft.places),
+        sizes=MappingProxyType(draft.layout.sizes),
+        tables=MappingProxyType(draft.layout.tables),
+    )
+    return Probe(probing, positions)
+
+
+def _holds_and_checks(draft: Draft, program: Program, gates: Gates) -> dict[int, Demand]:
+    for hold in program.holds:
+        draft.allocate(hold.refs, "memory")
+    roots = {
+        index: Demand(Phase.OUTPUTS, frozenset([draft.graph.nodes[index].payload.clock]), gate)
+        for index, gate in gates.of_holds(program).items()
+    }
+    checks: dict[tuple[Ref, Demand], Check] = {}
+    for check in program.checks:
+        if check.method in ("output", "update"):
+            phase = Phase.OUTPUTS if check.method == "output" else Phase.UPDATE
+            phase = Phase.STOP if isinstance(check.error, StopRun) else phase
+            demand = Demand(phase, frozenset([check.clock]), gates.of_check(check))
+            # Of like checks, only the first can fail the run.
+            checks.setdefault((check.condition, demand), check)
+    for (_, demand), check in checks.items():
+        roots[draft.check(dataclasses.replace(check, in_stages=False))] = demand
+    return roots
+
+
+def _row(draft: Draft, program: Program, columns: Columns, recording: Guard) -> dict[int, Demand]:
+    roots: dict[int, Demand] = {}
+    width = len(columns.labels)
+    start = draft.layout.reserve("row", width)
+    for port, positions in columns.positions.items():
+        recorded = positions >= 0
+        stores = draft.scatter(program.signals[port][recorded], "row", positions[recorded])
+        roots |= dict.fromkeys(stores, Demand(Phase.OUTPUTS, recording))
+    if width:
+        roots[draft.check_finite(start, width)] = Demand(Phase.CHECK_ROW, recording)
+    return roots
+
+
+def _functions(
+    draft: Draft,
+    program: Program,
+    gates: Gates,
+    tick: Mapping[int, Demand],
+    flow: Mapping[int, Ref],
+    batched: bool,
+    with_rounds: bool,
+) -> dict[str, Routine]:
+    graph, builder = draft.graph, RoutineBuilder(draft.layout, masked=batched)
+    sites: dict[int, Site] = {}
+
+    def routine(units: list[Unit], exported: Set[int] = frozenset()) -> Routine:
+        units = with_loops(draft, gates, units) if with_rounds else units
+        return builder.routine(graph, units, draft.places, sites, exported)
+
+    changing = changes(graph, [*flow, *tick])
+    hoisted = _hoisted(graph, flow.keys(), changing)
+    needed = gates.of_ancestors(flow.items()) if gates.tested else {}
+    before_stages = {
+        index: Demand(Phase.UPDATE, ALWAYS, needed.get(index, ONE))
+        for index in hoisted
+        if graph.nodes[index].op is not Op.HOLD
+    }
+    each_tick = routine(schedule(graph, {**tick, **before_stages}, gates, changing), hoisted)
+    stage = {index: _AT_ONCE._replace(gate=gate) for index, gate in flow.items()}
+    start = draft.initialize((*program.states, *program.holds))
+    start += [draft.check(check) for check in program.checks if check.method == "initial_state"]
+    outputs = [unit for unit in each_tick.units if unit.phase < Phase.UPDATE]
+    return {
+        "start": routine(schedule(graph, dict.fromkeys(start, _AT_ONCE))),
+        "outputs": dataclasses.replace(each_tick, units=outputs),
+        "update": dataclasses.replace(each_tick, units=each_tick.units[len(outputs) :]),
+        "derivative": routine(schedule(graph, stage, gates, available=hoisted)),
+    }
+
+
+def _hoisted(graph: Graph, flow: Set[int], changing: Mapping[int, Guard | None]) -> set[int]:
+    """What the stages read that cannot change within a step, and so is computed before it."""
+    in_stages = {i for i in graph.ancestors(flow, opaque=Op.HOLD) if changing[i] is None}
+    read = {ref >> SHIFT for index in in_stages | flow for ref in graph.nodes[index].args}
+    return {index for index in read - in_stages if graph.nodes[index].args}

@@ -1,0 +1,124 @@
+"""Finds where a long routine repeats itself, as in many like subsystems, and makes that a loop.
+
+LLVM then compiles one round of it. The rounds run in the order that the schedule gave them, and
+differ only in their addresses, constants and fault codes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir.graph import ELEMENT, ONE, SHIFT, Node, Ref
+from ..ir.ops import Kind, Op, Place, Span
+from .draft import Draft
+from .gates import Gates
+from .routines import parts_of
+from .schedule import ALWAYS, IMMEDIATE, UNIT_SIZE, Demand, Unit, cut_into_units
+
+_SHORTEST, _FEWEST = 8, 32
+"""The least nodes in a round, and the least rounds. A smaller loop would slow the step."""
+_REPEAT = re.compile(rf"(.{{{_SHORTEST},{UNIT_SIZE}}}?)\1{{{_FEWEST - 1},}}")
+"""Each character is the form of a node. A line break is a node that no loop can hold."""
+_NODES_PER_LOOKUP = 4
+"""An address that does not move in equal steps costs a load. A round may have few of them."""
+
+
+class _Item(NamedTuple):
+    demand: Demand
+    node: int
+
+
+def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
+    items = [
+        _Item(Demand(unit.phase, unit.guard, unit.gate), part)
+        for unit in units
+        for index in unit.nodes
+        for part in _parts(draft, index)
+    ]
+    found, done = [], 0
+    for match in _REPEAT.finditer(_forms(draft, items)) if len(items) > UNIT_SIZE else ():
+        # The first round often reads other things than the rest.
+        length = len(match[1])
+        first, end = match.start() + length, match.end()
+        rounds = [items[start : start + length] for start in range(first, end, length)]
+        if _are_alike(draft, rounds):
+            found += [*_units(items[done:first]), _loop(gates, rounds)]
+            done = end
+    return found + _units(items[done:])
+
+
+def _parts(draft: Draft, index: int) -> list[int]:
+    """A node alone, or for a long join a store for each operand."""
+    node = draft.graph.nodes[index]
+    if node.op is not Op.JOIN or len(node.args) < _SHORTEST * _FEWEST:
+        return [index]
+    if index not in draft.places:
+        draft.places[index] = draft.layout.room_for(draft.graph, index)
+    return [draft.store(*source, target) for source, target in parts_of(node, draft.places[index])]
+
+
+def _forms(draft: Draft, items: list[_Item]) -> str:
+    numbers: dict[Hashable, int] = {}
+    letters, last_gate = [], ONE
+    for (phase, guard, gate), index in items:
+        node = draft.graph.nodes[index]
+        branch, last_gate = (phase, guard, gate == ONE, gate == last_gate), gate
+        if node.op.kind is Kind.CONTROL or node.op in (Op.RESULT, Op.PYTHON):
+            letters.append("\n")
+            continue
+        sources = (_source(draft, ref) for ref in node.args)
+        form = (branch, node.op, node.size, node.spans, _fixed_payload(node), *sources)
+        letters.append(chr(ord(" ") + numbers.setdefault(form, len(numbers))))
+    return "".join(letters)
+
+
+def _source(draft: Draft, ref: Ref) -> Hashable:
+    """Where code finds an operand."""
+    op, place = draft.graph.node(ref).op, draft.places.get(ref >> SHIFT)
+    if op in (*IMMEDIATE, Op.TABLE, Op.EMPTY):
+        return op
+    return place.area if place else "memory"
+
+
+def _fixed_payload(node: Node) -> Hashable:
+    """The part of a payload that all rounds must share."""
+    if isinstance(node.payload, Span):
+        return node.payload.start.area, node.payload.size, node.payload.period
+    if isinstance(node.payload, Place):
+        return node.payload.area
+    return node.payload if node.op is Op.MATMUL else None
+
+
+def _are_alike(draft: Draft, rounds: Sequence[Sequence[_Item]]) -> bool:
+    """Whether each operand is the same node of its own round in all rounds, or in none."""
+    graph, lookups = draft.graph, 0
+    positions = [{index: at for at, (_, index) in enumerate(items)} for items in rounds]
+    for column in zip(*rounds, strict=True):
+        for refs in zip(*(graph.nodes[index].args for _, index in column), strict=True):
+            own = [within.get(ref >> SHIFT) for within, ref in zip(positions, refs, strict=True)]
+            if len(set(own)) > 1:
+                return False
+            if own[0] is not None and len({ref & ELEMENT for ref in refs}) > 1:
+                return False
+            if own[0] is None and graph.node(refs[0]).op is not Op.CONSTANT:
+                lookups += bool(np.diff(refs, 2).any())
+    return lookups * _NODES_PER_LOOKUP <= len(rounds[0])
+
+
+def _units(items: Sequence[_Item]) -> list[Unit]:
+    return cut_into_units([index for _, index in items], [demand for demand, _ in items])
+
+
+def _loop(gates: Gates, rounds: list[list[_Item]]) -> Unit:
+    """It tests the guard and the gate that all its nodes share, and they test the others."""
+    demands, nodes = zip(*itertools.chain(*rounds), strict=True)
+    guards = {demand.guard for demand in demands}
+    guard = guards.pop() if len(guards) == 1 else ALWAYS
+    gate = functools.reduce(gates.common, {demand.gate for demand in demands})
+    return Unit(demands[0].phase, guard, gate, list(nodes), [_units(items) for items in rounds])
