@@ -32,7 +32,7 @@ class Habits(NamedTuple):
     tests_identity: bool
     """It has `is True`, `is False`, or such a `case`."""
     tests_numpy_identity: bool
-    """It has `is np.True_` or `is np.False_`."""
+    """It has an `is`, and names `np.True_` or `np.False_`."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -50,7 +50,8 @@ def habits(code: CodeType) -> Habits:
         reports=not names.isdisjoint(_REPORTING),
         raises=any(b.opname == "RAISE_VARARGS" for _, b in pairs),
         tests_identity=any(type(value) is bool for value in identical_to),
-        tests_numpy_identity=any(name in ("True_", "False_") for name in identical_to),
+        tests_numpy_identity=any(value is not None for value in identical_to)
+        and not names.isdisjoint(("True_", "False_")),
     )
 
 

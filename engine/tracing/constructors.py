@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .casts import cast, cast_number, check_dtype, computed_as
+from .casts import cast, cast_number, check_dtype, computed_as, holds_exactly
 from .python import PythonNumber, for_result_type, is_python_number
 from .refusals import Untraceable
 from .traced import Traced, Tracer, check_order, dtype_of, is_live, plain
@@ -67,6 +67,31 @@ def _full_like(
 
 def _filled_like(value: float) -> Rule:
     return lambda tracer, a, dtype=None, *, shape=None: _full_like(tracer, a, value, dtype, shape)
+
+
+class ArrayOfOne(Traced):
+    """An array with no axes. Unlike a scalar it can be written, and all its names see that."""
+
+    __slots__ = ()
+
+    def sample(self) -> Any:
+        return np.zeros((), self.dtype)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        # A scalar that was read from it may share its refs.
+        self.refs = self.refs.copy()
+        super().__setitem__(key, value)
+
+
+def as_made_by(tracer: Tracer, function: Any, result: Any) -> Any:
+    """The result of a call in the user's code: an array, where NumPy makes one with no axes."""
+    makes_arrays = function in CONSTRUCTORS or function in (np.zeros, np.ones, np.empty, np.copy)
+    if not makes_arrays or function is np.astype or isinstance(result, ArrayOfOne):
+        return result
+    is_number = isinstance(result, Traced | np.ndarray | np.generic) and not result.ndim
+    if not is_number or not (isinstance(result, Traced) or holds_exactly(np.asarray(result))):
+        return result
+    return ArrayOfOne(tracer, tracer.refs(result).copy(), result.dtype)
 
 
 CONSTRUCTORS: dict[Any, Rule] = {

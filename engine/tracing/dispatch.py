@@ -16,7 +16,7 @@ import numpy as np
 
 from . import casts, indexing, python
 from .arguments import in_standard_form
-from .constructors import CONSTRUCTORS
+from .constructors import CONSTRUCTORS, ArrayOfOne
 from .functions import FUNCTIONS, ON_ANY_TYPE, reduction
 from .linalg import LINALG
 from .moves import MOVES, move, named
@@ -256,10 +256,11 @@ def _into(tracer: Tracer, out: Any, function: Any, args: list[Any], kwargs: dict
     is_ufunc = isinstance(function, np.ufunc)
     wanted = kwargs.pop("where", None) if is_ufunc or function is np.clip else None
     result = dispatch(tracer, function, args, kwargs)
-    if is_ufunc and wanted is None and target is args[0] and not np.ndim(target):
+    is_scalar = not np.ndim(target) and not isinstance(target, ArrayOfOne)
+    if is_ufunc and wanted is None and target is args[0] and is_scalar:
         # `y += 1` on a scalar rebinds y.
         return result
-    if others or not np.ndim(target):
+    if others or is_scalar:
         raise Untraceable("this `out` cannot take a signal. Use the function's result")
     if isinstance(target, Traced) or is_live([result, wanted]):
         indexing.stored(tracer, target, result)

@@ -21,6 +21,7 @@ import numpy as np
 
 from ..host.installed import is_local
 from .bytecode import habits
+from .constructors import as_made_by
 from .dispatch import assignable, dispatch
 from .frames import Globals
 from .handlers import Handlers, no_traps
@@ -274,7 +275,8 @@ class StandIns:
         return value
 
     def _call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        return dispatch(self.tracer, function, args, kwargs)
+        result = dispatch(self.tracer, function, args, kwargs)
+        return as_made_by(self.tracer, function, result) if self.tracer.guarded else result
 
     def _stack(self, joiner: Any, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)

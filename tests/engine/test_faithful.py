@@ -111,7 +111,7 @@ def test_types_and_arguments_mean_what_they_do_to_numpy(function, values, wanted
         (lambda u: np.sum(TABLE * u, where=TABLE > 1), "'where'"),
         (lambda u: np.add(u, 1, dtype=int, casting="unsafe"), "dtype"),
         (lambda u: np.nan_to_num(TABLE * u, copy=False), "'copy'"),
-        (lambda u: np.clip(u, 0, 1, out=np.zeros(())), "`out`"),
+        (lambda u: np.clip(u, 0, 1, out=u), "`out`"),
         (lambda u: np.add(TABLE, u, out=np.zeros(3, int)), "dtype=float"),
         (lambda u: (M * u).T.ravel("K"), "order"),
         (lambda u: np.sum(u * np.ma.masked_less(TABLE, 2)), "MaskedArray"),
@@ -315,19 +315,28 @@ def test_identity_with_numpys_booleans_is_refused_on_any_branch():
 
 
 def through_an_alias(u):
-    y = np.array(u)
-    alias = y
+    y, total = np.where(u > 0, u, -u), np.zeros(())
+    aliases, number = (y, total), float(y)
     y += 1
-    return alias
+    total += u
+    return np.array([*aliases, number])
+
+
+def test_an_array_with_no_axes_is_written_in_place():
+    assert response(block_of(through_an_alias), [2, -3]).tolist() == [[3, 2, 2], [4, -3, 3]]
+
+
+def by_its_class(u):
+    return u + (u.__class__ is np.float64)
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (through_an_alias, r"u = 0.382, output gives 1.382\d* in Python, but 0.382 when compiled"),
+        (by_its_class, r"u = 0.382, output gives 1.382\d* in Python, but 0.382 when compiled"),
         (lambda u: u.__class__ is np.float64, "gives True in Python, but 0.0"),
-        (lambda u: through_an_alias(u) if 70.2 < u < 80.5 else 0, r"u = 7\d"),
-        (lambda u: through_an_alias(u) if abs(u - 50) < 1 else u, r"u = (49|50)"),
+        (lambda u: by_its_class(u) if 70.2 < u < 80.5 else 0, r"u = 7\d"),
+        (lambda u: by_its_class(u) if abs(u - 50) < 1 else u, r"u = (49|50)"),
         (lambda u: [1, 2] * u, "raises TypeError"),
     ],
 )
@@ -337,7 +346,7 @@ def test_a_graph_that_differs_from_its_python_is_refused_with_both_values(functi
 
 
 def test_the_interpreter_runs_a_block_whose_graph_differs():
-    d = diagram(1, 1, y=(block_of(lambda u: through_an_alias(u) > 1), "u"), u=samples([1, -1]))
+    d = diagram(1, 1, y=(block_of(lambda u: by_its_class(u) > 1), "u"), u=samples([1, -1]))
     assert bl.simulate(d, compiled=False)["y"].tolist() == [1, 0]
 
 
