@@ -18,7 +18,9 @@ from ..model.calls import Calls
 from ..model.formula import leaves_of
 from ..tracing.refusals import FAILURES
 from ..tracing.surroundings import Surroundings
-from .blocks.template import BlockTracer, Template, has_users_code
+from .blocks.attempt import trace_block
+from .blocks.template import Template
+from .blocks.tracer import BlockTracer, has_users_code
 from .model import Instance, Model
 from .shapes import input_shapes
 from .traced_model import TracedModel
@@ -70,7 +72,7 @@ def _check_unchanged(traced: TracedModel, tracer: BlockTracer, instance: Instanc
     first = traced.templates[instance.name]
     with contextlib.suppress(*FAILURES):
         shapes = input_shapes(instance, traced.shapes)
-        again = tracer.trace(instance, shapes, first.state, first.pinned)
+        again = trace_block(tracer, instance, shapes, first.state, first.pinned)
         if _digest(tracer.graph, again) == _digest(traced.graph, first):
             return
     raise instance.error(

@@ -15,9 +15,11 @@ from ..model.context import Shape
 from ..model.signals import Port
 from ..tracing.frames import users_line
 from ..tracing.refusals import FAILURES, Untraceable
+from .blocks.attempt import trace_block
 from .blocks.crosscheck import CrossCheck
 from .blocks.fallbacks import Guessing, Sampling
-from .blocks.template import BlockTracer, Template
+from .blocks.template import Template
+from .blocks.tracer import BlockTracer
 from .model import Instance
 from .ordering import readers_of, sources_first
 from .sharing import SharedTemplates
@@ -127,7 +129,7 @@ class ShapeInference:
         is_mistraced = instance.name in self._mistraced
         if not is_wiring and not is_mistraced and any(guess.state.values()):
             with contextlib.suppress(*FAILURES):
-                return self.tracer.trace(instance, shapes, guess.state)
+                return trace_block(self.tracer, instance, shapes, guess.state)
         if not is_wiring and self.interpreted and Trait.STRICT_SHAPES not in instance.kind.traits:
             sampling = Sampling(self.tracer, instance, shapes, all_fields)
             sampling.is_mistraced = is_mistraced

@@ -20,7 +20,9 @@ from ..ir.rewrite import Rewriter
 from ..model.block import field_values, fields_of
 from ..model.parameters import FieldKey, Validated
 from ..tracing.refusals import FAILURES
-from .blocks.template import BlockTracer, InputShapes, Template, has_users_code
+from .blocks.attempt import trace_block
+from .blocks.template import InputShapes, Template
+from .blocks.tracer import BlockTracer, has_users_code
 from .model import Instance
 
 Numbers = Mapping[str, float]
@@ -54,15 +56,15 @@ class SharedTemplates:
 
     def trace(self, instance: Instance, shapes: InputShapes) -> Template:
         if instance.formulas or has_users_code(instance):
-            return self._tracer.trace(instance, shapes)
+            return trace_block(self._tracer, instance, shapes)
         numbers, others = _split_fields(instance)
         family = self._families[instance.kind, others, instance.clock, tuple(shapes.items())]
         if family.pattern:
             values = tuple(numbers.values())
             if values not in family.filled:
                 family.filled[values] = self._filled(family.pattern, numbers)
-            return family.filled[values] or self._tracer.trace(instance, shapes)
-        template = self._tracer.trace(instance, shapes)
+            return family.filled[values] or trace_block(self._tracer, instance, shapes)
+        template = trace_block(self._tracer, instance, shapes)
         if len(family.samples) < _SAMPLES:
             family.samples[instance.name] = numbers, template
             if len(family.samples) == _SAMPLES:
@@ -74,7 +76,7 @@ class SharedTemplates:
         formulas = {key: Validated(FieldKey("", key), None, numbers[key]) for key in numbers}
         generic = replace(instance, formulas=formulas, sources={key: {""} for key in numbers})
         try:
-            pattern = self._tracer.trace(generic, shapes)
+            pattern = trace_block(self._tracer, generic, shapes)
         except FAILURES:
             return None
         finally:

@@ -15,7 +15,9 @@ from ..model.context import Shape
 from ..model.formula import leaves_of
 from ..model.signals import Port
 from ..tracing.refusals import FAILURES
-from .blocks.template import BlockTracer, Template
+from .blocks.attempt import trace_block
+from .blocks.template import Template
+from .blocks.tracer import BlockTracer
 from .continuity import Continuity
 from .feedthrough import Reads, feeds_of, reads_of
 from .model import Instance, Model
@@ -112,7 +114,9 @@ def _with_less_feedthrough(
 
     def retrace(pinned: Collection[str]) -> Template:
         with contextlib.suppress(*FAILURES):
-            return tracer.trace(instance, input_shapes(instance, shapes), original.state, pinned)
+            return trace_block(
+                tracer, instance, input_shapes(instance, shapes), original.state, pinned
+            )
         return original
 
     def paths(template: Template) -> int:

@@ -204,7 +204,9 @@ class Graph:
         waiting = list(found)
         while waiting:
             node = self.nodes[waiting.pop()]
-            for ref in node.args if node.op is not opaque else ():
+            if node.op is opaque:
+                continue
+            for ref in node.args:
                 if (index := ref >> SHIFT) not in found and index not in known:
                     found.add(index)
                     waiting.append(index)

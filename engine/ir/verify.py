@@ -26,8 +26,9 @@ def verify(graph: Graph, roots: Iterable[int], allowed: Container[Op]) -> None:
             problem = _of_form(node) or _of_operands(graph, index, node) or _of_sizes(graph, node)
         if problem:
             raise Malformed(f"node {index}, {node}: {problem}")
-        for function in node.payload.functions if node.op.kind is Kind.CONTROL else ():
-            _verify_function(function)
+        if node.op.kind is Kind.CONTROL:
+            for function in node.payload.functions:
+                _verify_function(function)
 
 
 def _of_form(node: Node) -> str | None:

@@ -56,7 +56,8 @@ def number(value: float, single: bool) -> str:
         rounded = np.float32(rounded if 1e-30 < abs(rounded) < 1e30 else within_range(rounded))
     if math.isnan(rounded):
         return "NAN"
-    text = "INFINITY" if math.isinf(rounded) else str(abs(rounded)) + "f" * single
+    suffix = "f" if single else ""
+    text = "INFINITY" if math.isinf(rounded) else str(abs(rounded)) + suffix
     return f"(-{text})" if math.copysign(1, rounded) < 0 else text
 
 
@@ -77,8 +78,9 @@ def identifiers(names: Iterable[str]) -> list[str]:
             c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
         )
         stem = "_".join(re.findall("[A-Za-z0-9]+", plain)) or "unnamed"
-        stem = "n" * stem[0].isdigit() + stem
-        spelled = stem + "_" * bool(stem in _KEYWORDS or _MACROS.fullmatch(stem))
+        if stem[0].isdigit():
+            stem = f"n{stem}"
+        spelled = f"{stem}_" if stem in _KEYWORDS or _MACROS.fullmatch(stem) else stem
         count = 1
         while spelled in found:
             count += 1

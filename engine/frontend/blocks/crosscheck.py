@@ -32,7 +32,8 @@ from ...tracing.traced import is_live
 from ..model import WHOLE, Instance
 from .probes import Probes, telling_points
 from .shortcuts import ShortEvaluation
-from .template import BlockTracer, InputShapes, Template
+from .template import InputShapes, Template
+from .tracer import BlockTracer
 from .trial import Arguments, TracedMethod, Trial
 
 _CANDIDATES, _MOST_VALUES = 64, 100_000

@@ -20,7 +20,8 @@ from ...tracing.surroundings import Surroundings
 from ...tracing.traceable import assemble
 from ...tracing.traced import INT, Traced
 from ...tracing.unknown import Unknown
-from .template import Template, Tracing
+from .attempt import Attempt
+from .template import Template
 
 
 def _irregular(shape: Shape) -> Any:
@@ -28,7 +29,7 @@ def _irregular(shape: Shape) -> Any:
     return (np.sqrt(np.arange(2, 2 + np.prod(shape, dtype=int)) * np.pi) % 1).reshape(shape)[()]
 
 
-class Guessing(Tracing):
+class Guessing(Attempt):
     """Finds what shapes it can, taking each scalar as a signal whose shape is not known yet."""
 
     def value(self, op: Op, name: str, shape: Shape) -> Any:
@@ -43,7 +44,7 @@ class Guessing(Tracing):
         pass
 
 
-class Sampling(Tracing):
+class Sampling(Attempt):
     """Finds the shapes and the feedthrough of a block that only runs on numbers."""
 
     live_input = ""

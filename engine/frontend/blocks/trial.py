@@ -13,7 +13,8 @@ from ...model.context import Context
 from ...tracing.traceable import assemble
 from ..model import Instance
 from .shortcuts import ShortFlow, mock_call
-from .template import BlockTracer, InputShapes, Template
+from .template import InputShapes, Template
+from .tracer import BlockTracer
 
 
 class TracedMethod(NamedTuple):
