@@ -99,7 +99,7 @@ def koopman(
         seed=seed or 0,
     )
     names = states if len(states) == x[0].shape[1] else ()
-    episodes = f" in {len(x)} episodes" * (len(x) > 1)
+    episodes = f" in {len(x)} episodes" if len(x) > 1 else ""
     print(f"Fitted to {sum(map(len, x)):,} samples{episodes}.\n{model.report.text(names)}")
     if out:
         model.save(out)

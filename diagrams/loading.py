@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import DiagramError, Origin, listed, shown, suggest
-from ..engine.frontend.flatten import MAX_DEPTH
 from ..engine.host.files import PathLike
 from ..engine.model.block import Block, fields_of
 from ..engine.model.diagram import Diagram, Entry, Subsystem, read_inputs
 from ..engine.model.formula import map_leaves
+from ..engine.model.nesting import MAX_DEPTH
 from ..engine.model.settings import DEFAULTS
 from ..engine.model.signals import block_of
 from .catalog import EXAMPLES, block_type

@@ -17,12 +17,12 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from ..engine.errors import DiagramError, shown
-from ..engine.frontend.flatten import count_blocks
 from ..engine.host.files import PathLike, check_writable, replacing
 from ..engine.model.block import Block, defined_types
 from ..engine.model.diagram import Diagram, Entry, Subsystem
 from ..engine.model.formula import Formula
 from ..engine.model.handles import resolve_handles
+from ..engine.model.nesting import count_blocks
 from ..engine.model.parameters import Parameter
 from ..engine.model.settings import DEFAULTS
 from .catalog import LIBRARY

@@ -95,7 +95,9 @@ def _timed(columns: Columns, scope: Display) -> Panel:
             curves.append(
                 Curve(label, column, colour, not columns.descriptions[wire.port].continuous)
             )
-    title = scope.name + f" (first {MAX_CURVES} of {len(curves)})" * (len(curves) > MAX_CURVES)
+    title = scope.name
+    if len(curves) > MAX_CURVES:
+        title += f" (first {MAX_CURVES} of {len(curves)})"
     return Panel(title, curves[:MAX_CURVES], units.pop() if len(units) == 1 else "")
 
 

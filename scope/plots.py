@@ -106,9 +106,10 @@ def _fill(axes: Any, versions: list[tuple[Result, str, Panel]]) -> None:
                 linestyle="-" if is_alone else dashes,
                 drawstyle="steps-post" if curve.stairs else "default",
             )
-            texts.append(
-                name if is_alone and first.x_label else f"{name}: " * bool(name) + curve.label
-            )
+            if is_alone and first.x_label:
+                texts.append(name)
+            else:
+                texts.append(f"{name}: {curve.label}" if name else curve.label)
     if first.same_scale:
         axes.set_aspect("equal", adjustable="datalim")
     if not first.x_label:

@@ -15,6 +15,7 @@ from ..model.fields import Signal
 from ..model.formula import Formula, has_formula, read_formulas
 from ..model.handles import resolve_handles, resolve_override
 from ..model.nan import refuse_nan
+from ..model.nesting import count_blocks
 from ..model.parameters import (
     Definition,
     FieldKey,
@@ -33,8 +34,6 @@ from .model import Instance, Model
 from .rates import sampled, with_rates
 from .stability import check_timing
 
-MAX_DEPTH = 100
-MAX_BLOCKS = 300_000
 _TIMING = ("sample_time", "sample_offset")
 
 
@@ -83,27 +82,6 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
         check_timing(instance, settings)
     structural = frozenset(builder.structural)
     return Model(settings, instances, names, builder.definitions, structural, origin)
-
-
-def count_blocks(diagram: Diagram) -> int:
-    """The number of blocks, those in subsystems too. Too many, or too deep, are refused."""
-    if (count := _count_blocks(diagram, (), {})) > MAX_BLOCKS:
-        raise diagram.origin.error(f"the diagram has over {MAX_BLOCKS:,} blocks. Use vectors")
-    return count
-
-
-def _count_blocks(diagram: Diagram, around: tuple[int, ...], counts: dict[int, int]) -> int:
-    if id(diagram) in around or len(around) > MAX_DEPTH:
-        raise diagram.origin.error(
-            f"a subsystem includes itself, or nests deeper than {MAX_DEPTH}. Remove the inner one"
-        )
-    if id(diagram) not in counts:
-        counts[id(diagram)] = len(diagram.entries) + sum(
-            _count_blocks(entry.block.diagram, (*around, id(diagram)), counts)
-            for entry in diagram.entries.values()
-            if isinstance(entry.block, Subsystem)
-        )
-    return counts[id(diagram)]
 
 
 def evaluate_fields(instance: Instance, reader: Reader) -> tuple[Block, dict[str, set[str]]]:

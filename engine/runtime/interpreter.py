@@ -189,7 +189,8 @@ class Interpreter:
             row = self.columns.gather(
                 self.signals, self.rows[-(-self.tick // every) - self.first_row]
             )
-            for column in np.flatnonzero(~np.isfinite(row)).tolist():
+            if not np.isfinite(row).all():
+                column = int(np.argmin(np.isfinite(row)))
                 port, label = self.columns.port_of(column), self.columns.labels[column]
                 origin = self._origin([Wire(port, label)], self.memory)
                 raise _Failure(port.block, not_finite(f"'{label}'"), origin)

@@ -56,7 +56,8 @@ class Records:
             raise DiagramError(f"too few samples: {len(table)}. Record an input and an output")
         self.means, self.scales = table.mean(axis=0), table.std(axis=0)
         is_constant = np.ptp(table, axis=0) <= 1e-13 * abs(self.means)
-        for column in np.flatnonzero(is_constant[1:])[:1]:
+        if is_constant[1:].any():
+            column = np.argmax(is_constant[1:])
             name = "the input" if self.inputs == 1 else f"input {column + 1} of {self.inputs}"
             raise DiagramError(
                 f"{name} is constant, so its effect cannot be seen. Record it while it varies"

@@ -36,7 +36,8 @@ def _as_list(name: str, data: Any) -> list[np.ndarray]:
             raise DiagramError(
                 f"episode {number} has {array.shape[1]} {name}, and the first {arrays[0].shape[1]}"
             )
-        for row, column in np.argwhere(~np.isfinite(array))[:1]:
+        if not np.isfinite(array).all():
+            row, column = np.argwhere(~np.isfinite(array))[0]
             raise DiagramError(
                 f"column {column} of the {name} is NaN or infinite in row {row} of episode "
                 f"{number}. Cut the episode there"
@@ -61,16 +62,18 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     count = every_state.shape[1]
     if len(every_input) < 2:
         raise DiagramError("there are too few samples. Record more")
-    for still in np.flatnonzero(
-        np.ptp(every_input, axis=0) <= 1e-12 * abs(every_input).max(axis=0)
-    ):
+    is_still = np.ptp(every_input, axis=0) <= 1e-12 * abs(every_input).max(axis=0)
+    if is_still.any():
+        still = np.argmax(is_still)
         raise DiagramError(
             f"input {still} never moves, so its effect is unknown. Excite it, or leave it out"
         )
     known = np.column_stack([np.concatenate([x[:-1] for x, _ in episodes]), every_input])
     known = (known - known.mean(axis=0)) / np.maximum(known.std(axis=0), 1e-300)
     gram = known.T @ known / len(known)
-    for column in range(count, len(gram)) if len(known) > 2 * len(gram) else ():
+    if len(known) <= 2 * len(gram):
+        return None  # Among so few samples, any input may seem to follow from the others.
+    for column in range(count, len(gram)):
         others = np.delete(np.arange(len(gram)), column)
         fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
         if gram[column, others] @ fit > 1 - 1e-10:
@@ -94,7 +97,8 @@ def split(
         cut = len(u) - int(share * len(u))
         cut = cut if len(u) - cut > shortest else len(u)
         training.append(Episode(x[: cut + 1], u[:cut]))
-        held += [Episode(x[cut:], u[cut:])] * (cut < len(u))
+        if cut < len(u):
+            held.append(Episode(x[cut:], u[cut:]))
     return training, held
 
 

@@ -12,9 +12,9 @@ from ...analysis.cases import monte_carlo
 from ...blocks.actor import Actor
 from ...engine.compiler import compile
 from ...engine.errors import DiagramError, listed, shown, suggest, whole_number
-from ...engine.frontend.flatten import count_blocks
 from ...engine.frontend.parameter_table import ParameterTable
 from ...engine.model.diagram import Diagram, Subsystem
+from ...engine.model.nesting import count_blocks
 from ...engine.model.parameters import Definition, Parameter
 from ...engine.runtime.cases import Cases
 from ...engine.runtime.ensemble import Ensemble

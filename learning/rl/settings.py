@@ -54,7 +54,8 @@ class DDPGSettings(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def read_settings(given: Mapping[str, Any]) -> DDPGSettings:
-    for name in given.keys() - DDPGSettings.model_fields.keys():
+    if unknown := given.keys() - DDPGSettings.model_fields.keys():
+        name = min(unknown)
         hint = suggest(name, DDPGSettings.model_fields)
         raise DiagramError(f"there is no training setting '{name}'. {hint}", name)
     try:

@@ -7,10 +7,10 @@ import textwrap
 from pathlib import Path
 
 from ...engine.errors import DiagramError
-from ...engine.frontend.flatten import count_blocks
 from ...engine.host.files import Kind, PathLike, check_writable, replacing
 from ...engine.model.block import port_names
 from ...engine.model.diagram import Diagram, Entry, Subsystem
+from ...engine.model.nesting import count_blocks
 from ...engine.model.ports import Input, Output
 from ...engine.model.signals import block_of
 from .colours import Colours

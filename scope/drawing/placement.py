@@ -179,7 +179,8 @@ def _straighten(placed: Placement) -> None:
     _settle(columns[0], [wanted(item, True) for item in columns[0]])
     lanes: dict[Net, list[Item]] = collections.defaultdict(list)
     for hop in placed.hops:
-        lanes[hop.net] += [hop.end] * hop.end.is_lane
+        if hop.end.is_lane:
+            lanes[hop.net].append(hop.end)
     for _ in range(2):
         for chain in lanes.values():
             _level(chain, columns)
@@ -194,12 +195,14 @@ def _level(lanes: list[Item], columns: Mapping[int, list[Item]]) -> None:
     for lane in lanes:
         column = columns[lane.column]
         position = column.index(lane)
-        for above in column[:position][-1:]:
+        if position > 0:
+            above = column[position - 1]
             low = max(low, above.y + above.height + _LANE_GAP)
-        for below in column[position + 1 :][:1]:
-            high = min(high, below.y - _LANE_GAP)
-    for lane in lanes if low <= high else ():
-        lane.y = min(max(lanes[0].y, low), high)
+        if position + 1 < len(column):
+            high = min(high, column[position + 1].y - _LANE_GAP)
+    if low <= high:
+        for lane in lanes:
+            lane.y = min(max(lanes[0].y, low), high)
 
 
 def _settle(column: list[Item], wanted: list[float]) -> None:

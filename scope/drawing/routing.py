@@ -26,8 +26,10 @@ class _Turn:
 
     @property
     def span(self) -> tuple[float, float]:
-        heights = [y for _, y in self.left + self.right] + [self.below] * (self.below is not None)
-        return min(heights), max(heights)  # type: ignore[type-var, return-value]
+        heights = [y for _, y in self.left + self.right]
+        if self.below is not None:
+            heights.append(self.below)
+        return min(heights), max(heights)
 
     def crossings(self, after: _Turn) -> int:
         """How often the two cross with this one on the left. Running together counts as many."""
@@ -74,7 +76,8 @@ def route(
             for item, y in ends:
                 end = middles[item.column] if item.is_lane else edges[item][side]
                 picture.shapes.append(Line(((turn.x, y), (end, y)), colour))
-                picture.shapes += [arrow(end, y, colour)] * (not side and not item.is_lane)
+                if not side and not item.is_lane:
+                    picture.shapes.append(arrow(end, y, colour))
                 if joints[round(y)] + (y > top + 1) + (y < bottom - 1) > 2:
                     picture.shapes.append(_dot(turn.x, y, colour))
         if turn.below is not None:

@@ -56,7 +56,8 @@ def _polynomial(coefficients: Any, variable: str) -> str:
     for power, item in zip(range(len(items) - 1, -1, -1), items, strict=True):
         factor = brief(item)
         factor = f"({factor})" if " " in factor else factor
-        unit = variable * bool(power) + str(power).translate(_POWERS) * (power > 1)
+        exponent = str(power).translate(_POWERS) if power > 1 else ""
+        unit = variable + exponent if power else ""
         if factor != "0":
             terms.append(unit if factor == "1" and unit else f"{factor} {unit}".strip())
     return brief(" + ".join(terms).replace("+ -", "− ") or "0", 40)

@@ -135,9 +135,11 @@ class PanelView(QtWidgets.QWidget):
             faint: [self._item(c, faint) for c in panel.curves] for faint in (True, False)
         }
         self._bounds: dict[bool, list[Any]] = {True: [], False: []}
+        has_legend = len(panel.curves) > 1 or not panel.x_label
         keys = [
             f'<span style="color:{c.colour}">■</span>&nbsp;{_unbroken(c.label)}'
-            for c in (panel.curves if len(panel.curves) > 1 or not panel.x_label else ())
+            for c in panel.curves
+            if has_legend
         ]
         self.legend = QtWidgets.QLabel(
             " &nbsp; ".join([f"<b>{html.escape(panel.title)}</b>", *keys])
