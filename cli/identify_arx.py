@@ -86,11 +86,11 @@ def arx(
 
     spacing = f"{format_time(period)} apart" if period else "taken as even, with no time column"
     print(f"Fitted on {sum(map(len, ys)):,} samples, {spacing}.")
-    ridge = "" if kernel == "linear" else f", ridge {model.ridge:g}"
+    penalty = "" if kernel == "linear" else f", ridge {model.ridge:g}"
     refining = "; refined" if model.refined else "; refining did not help" if refine else ""
     print(
         f"na = {model.na}, nb = {model.nb}, delay = {model.delay}; {kernel} kernel, "
-        f"{model.weights.size:,} parameters{ridge}{refining}"
+        f"{model.weights.size:,} parameters{penalty}{refining}"
     )
     print(f"\nOn {len(tried.measured):,} held-out samples:")
     rows: list[tuple[str, ...]] = [("", "RMSE", "Of the output's std")]

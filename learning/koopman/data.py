@@ -72,7 +72,8 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     known = (known - known.mean(axis=0)) / np.maximum(known.std(axis=0), 1e-300)
     gram = known.T @ known / len(known)
     if len(known) <= 2 * len(gram):
-        return None  # Among so few samples, any input may seem to follow from the others.
+        # Among so few samples, any input may seem to follow from the others.
+        return episodes
     for column in range(count, len(gram)):
         others = np.delete(np.arange(len(gram)), column)
         fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]

@@ -179,8 +179,9 @@ def _straighten(placed: Placement) -> None:
     _settle(columns[0], [wanted(item, True) for item in columns[0]])
     lanes: dict[Net, list[Item]] = collections.defaultdict(list)
     for hop in placed.hops:
+        chain = lanes[hop.net]
         if hop.end.is_lane:
-            lanes[hop.net].append(hop.end)
+            chain.append(hop.end)
     for _ in range(2):
         for chain in lanes.values():
             _level(chain, columns)
