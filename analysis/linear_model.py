@@ -16,9 +16,9 @@ from ..engine.errors import DiagramError, listed
 from ..engine.host.views import figure_of
 from ..engine.model.settings import read_seconds
 from ..engine.model.timing import format_time
+from ..engine.runtime.operating_point import PAST
 from .delayed import MAX_STATES, System, in_s_plane
 from .margins import Crossing, Margins, by_nearness, crossings, stabilising
-from .operating import PAST
 from .sampling import sampled, samples_held
 from .stability import is_stable, round_trip
 

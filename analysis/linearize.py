@@ -4,38 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from ..engine.errors import DiagramError, listed
-from ..engine.frontend.traced_model import TracedModel
-from ..engine.ir.derivatives import Dual, Nudge, joined
 from ..engine.model.diagram import Diagram
-from ..engine.model.signals import Port, Wire
+from ..engine.model.signals import Wire
 from ..engine.model.timing import Clock, format_time
-from .cuts import cuts_of
+from ..engine.model.variables import VariableKey
+from ..engine.runtime.derivation import Perturbation
+from ..engine.runtime.equations import Affine, Equations
+from ..engine.runtime.operating_point import OperatingPoint
 from .delayed import System
 from .linear_model import LinearModel, Variable
-from .operating import (
-    Evaluation,
-    Key,
-    Point,
-    elements_of,
-    hook_of,
-    labels_of,
-    movable_of,
-    point_at,
-    seeds_of,
-    unknowns_of,
-    wiring,
-)
+from .paths import Paths
 from .period import Assignment, Period
 from .sparsity import columns_read
 from .trim import Equilibrium
+from .unknowns import Unknowns, labels_of
 
 MAX_HITS = 100_000
 _SMALL = 2.0**-100
@@ -56,19 +45,19 @@ def linearize(
 ) -> LinearModel:
     """The response of `outputs` to small amounts added to the signals `inputs`.
 
-    `at` is a time, or what `trim` returns. The readers of a signal in `open` see no change in it
-    but the one added. `loop=signal` gives the loop gain at that signal, for margins.
+    `at` is a time, or what `trim` returns. `open` cuts the loop at these signals.
+    `loop=signal` gives the loop gain at that signal, for margins.
     """
     if loop is not None:
         if inputs or outputs:
             raise DiagramError("`loop` is its own input and output. Leave those out")
         inputs, outputs, open = loop, loop, [loop, *_as_list(open)]
     if isinstance(at, Equilibrium):
-        traced, point = at.under(diagram, parameters or {}, options)
+        point = at.under(diagram, parameters or {}, options)
     else:
-        traced, point = point_at(diagram, at, parameters or {}, options)
-    wires = ([traced.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
-    model = _Linearization(traced, point, *wires).model(loop is not None)
+        point = OperatingPoint.of_run(diagram, at, parameters or {}, options)
+    wires = ([point.wire(name) for name in _as_list(names)] for names in (inputs, outputs, open))
+    model = _Linearization(point, *wires).model(loop is not None)
     return model if loop is None else model.as_loop_gain()
 
 
@@ -80,54 +69,44 @@ class _Linearization:
     """The unknowns are the states, the held outputs and then the inputs."""
 
     def __init__(
-        self,
-        traced: TracedModel,
-        point: Point,
-        inputs: list[Wire],
-        outputs: list[Wire],
-        opened: list[Wire],
+        self, point: OperatingPoint, inputs: list[Wire], outputs: list[Wire], opened: list[Wire]
     ) -> None:
-        self.traced, self.point = traced, point
+        self.point, self.instances, self.settings = (
+            point,
+            point.model.instances,
+            point.model.settings,
+        )
         self.inputs, self.outputs, self.opened = inputs, outputs, opened
-        self.instances = traced.model.instances
-        ends = [wire.port.block for wire in outputs] or list(self.instances)
-        needed = _reach(wiring(traced).reverse(copy=False), ends)
-        self.graph = wiring(traced, opened)
-        self.seen = _reach(self.graph.reverse(copy=False), ends)
-        driven = [
-            name
-            for name, instance in self.instances.items()
-            if (instance.flows and not hook_of(instance, traced, "linear_delay"))
-            or (instance.wires and not inputs)
-        ]
-        self.perturbed = {wire.port for wire in inputs}
-        self.entries = [
-            name for name, i in self.instances.items() if self.perturbed & {*i.upstream()}
-        ]
-        # A noise source or a counter that the inputs cannot move is no part of the model.
-        moving = self.seen & _reach(self.graph, driven + self.entries)
-        self.sizes = unknowns_of(traced, moving, with_holds=True)
-        self.order = sum(self.sizes.values())
-        self.width = self.order + sum(len(elements_of(traced, wire)) for wire in inputs)
-        seeds, self.rows = seeds_of(self.sizes, point.memory, self.width)
-        self.values = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
-        for key in seeds.keys() & point.overshot.keys():
-            seeds[key] = dataclasses.replace(seeds[key], jumped=point.overshot[key])
-        self._evaluate(seeds, needed)
-
-    def _evaluate(self, seeds: Mapping[Key, Dual], blocks: set[str]) -> None:
-        """At a kink, it goes again with each further state that proves safe to nudge."""
-        movable = movable_of(self.traced, self.rows, self.width)
+        self.paths = Paths(point, inputs, outputs, opened)
+        self.unknowns = Unknowns(point, self.paths.moving, with_holds=True)
+        self.rows, self.values, self.order = (
+            self.unknowns.rows,
+            self.unknowns.values,
+            self.unknowns.size,
+        )
+        self.width = self.order + sum(len(point.elements_of(wire)) for wire in inputs)
+        # At a kink, it goes again with each further state that proves safe to nudge.
+        movable = np.append(self.unknowns.movable, np.ones(self.width - self.order, dtype=bool))
         while True:
-            nudge = Nudge(movable)
-            self.evaluation = Evaluation(self.traced, self.point, seeds, nudge, True, self._inject)
-            self.equations = self.evaluation.run(blocks)
-            if not nudge.met_tie:
-                return
+            self._evaluate(movable)
+            if not self.equations.may_have_tied:
+                break
             wider = movable | self._smooth_states()
             if np.array_equal(wider, movable):
-                return
+                break
             movable = wider
+
+    def _evaluate(self, movable: np.ndarray) -> None:
+        perturbation = Perturbation(self.inputs, self.opened)
+        self.equations = equations = Equations(
+            self.point, self.unknowns.variables, movable, self.paths.needed, perturbation
+        )
+        for key in [key for key in equations.updates if self.point.is_corrected(key.block)]:
+            # What each tick puts back, such as a quaternion's length, dies away in a step.
+            update, rate = equations.updates.pop(key), equations.rates[key]
+            pull = update.slope - np.eye(len(update.slope), self.width, self.rows[key].start)
+            pull = pull * (abs(pull) > 1e-9) / float(self.settings.step)
+            equations.rates[key] = Affine(rate.value, rate.slope + pull)
 
     def _smooth_states(self) -> np.ndarray:
         """A mask of the sampled states that are no flag, mode or count, so may move a little."""
@@ -144,28 +123,15 @@ class _Linearization:
             smooth[self.rows[key]] = False
         return np.asarray(smooth)
 
-    def _inject(self, port: Port, signal: Dual) -> Dual:
-        slope, column = np.array(signal.slope), self.order
-        for wire in self.opened:
-            if wire.port == port:
-                slope[elements_of(self.traced, wire)] = 0
-        for wire in self.inputs:
-            elements = elements_of(self.traced, wire)
-            if wire.port == port:
-                slope[elements, column + np.arange(len(elements))] += 1
-            column += len(elements)
-        return Dual(signal.value, slope, signal.jumped)
-
     def _observed(self) -> np.ndarray:
         """The outputs' derivatives. Of an opened signal, that is what its own block gives."""
-        parts = [Dual(np.zeros(0), np.zeros((0, self.width)))]
+        parts = [np.zeros((0, self.width))]
         for wire in self.outputs:
-            signal = self.evaluation.seen[wire.port]
-            slope = signal.slope.copy()
-            for cut in (elements_of(self.traced, w) for w in self.opened if w.port == wire.port):
-                slope[cut] = self.equations.signals[wire.port].slope[cut]
-            parts.append(Dual(signal.value, slope)[elements_of(self.traced, wire)])
-        return joined(parts).slope
+            slope = self.equations.seen(wire.port).slope
+            for cut in (self.point.elements_of(w) for w in self.opened if w.port == wire.port):
+                slope[cut] = self.equations.signal(wire.port).slope[cut]
+            parts.append(slope[self.point.elements_of(wire)])
+        return np.vstack(parts)
 
     def model(self, is_loop: bool) -> LinearModel:
         equations, identity = self.equations, np.eye(self.width)
@@ -184,7 +150,7 @@ class _Linearization:
         if not np.isfinite(observed).all():
             raise DiagramError("an output has no finite derivative here. Choose another point")
         sampled = [*equations.samples, *jumps]
-        sampled += [key for key in equations.delayed if self.instances[key[0]].held]
+        sampled += [key for key in equations.delayed if self.instances[key.block].held]
         if clocks := {self.instances[key.block].clock for key in sampled}:
             return self._discrete(flow, observed, jumps, clocks, is_loop)
         return self._continuous(flow, observed)
@@ -195,7 +161,7 @@ class _Linearization:
         for key, found in equations.delayed.items():
             rows = self.rows[key]
             flow[rows] = _with_drift(found, self.values[rows])
-            is_channel[rows], delays[rows] = True, self.evaluation.parts[key[0]].delay
+            is_channel[rows], delays[rows] = True, self.point.forms[key.block].delay
         kept, variables = np.argsort(is_channel, kind="stable"), self._variables()
         approximated = [key.block for key in equations.delayed]
         return self._assembled(
@@ -213,11 +179,12 @@ class _Linearization:
 
     def _variables(self) -> list[Variable]:
         ranks = {name: rank for rank, name in enumerate(self.instances)}
-        return [
-            Variable(key[0], label, value, ranks[key[0]])
-            for key, size in self.sizes.items()
-            for label, value in zip(labels_of(key, size), self.values[self.rows[key]], strict=True)
-        ]
+        variables = []
+        for key in self.unknowns.variables:
+            values = self.values[self.rows[key]]
+            for label, value in zip(labels_of(key, len(values)), values, strict=True):
+                variables.append(Variable(key.block, label, value, ranks[key.block]))
+        return variables
 
     def _assembled(
         self,
@@ -238,28 +205,20 @@ class _Linearization:
             self._labels(self.inputs),
             self._labels(self.outputs),
             self._input_values(),
-            self._cuts(),
+            self.paths.cuts(self.equations),
             approximated,
-            float(self.traced.model.settings.step),
+            float(self.settings.step),
         )
-
-    def _cuts(self) -> list[str]:
-        stateful = [key.block for key in (*self.equations.rates, *self.equations.updates)]
-        reached = _reach(self.graph, self.entries if self.inputs else stateful)
-        ports = {port for port in self.equations.signals if port.block in reached}
-        driven = ports - {wire.port for wire in self.opened if not wire.indices} | self.perturbed
-        observed = self.outputs or [Wire(port, port.block) for port in ports]
-        return cuts_of(self.evaluation, self.rows, reached & self.seen, driven, observed)
 
     def _discrete(
         self,
         flow: np.ndarray,
         observed: np.ndarray,
-        jumps: Mapping[Key, Dual],
+        jumps: Mapping[VariableKey, Affine],
         clocks: set[Clock],
         is_loop: bool,
     ) -> LinearModel:
-        ticks, settings = math.lcm(*(clock.period for clock in clocks)), self.traced.model.settings
+        ticks, settings = math.lcm(*(clock.period for clock in clocks)), self.settings
         if sum(ticks // clock.period for clock in clocks) > MAX_HITS:
             raise DiagramError(
                 "the sample times have too long a common period. Make them multiples of each other"
@@ -296,15 +255,15 @@ class _Linearization:
             change, observed, kept, np.array(lags), sample_time, period.approximated
         )
 
-    def _assignment(self, key: Key, found: Dual, ticks: int) -> Assignment:
-        instance, rows = self.instances[key[0]], self.rows[key]
+    def _assignment(self, key: VariableKey, found: Affine, ticks: int) -> Assignment:
+        instance, rows = self.instances[key.block], self.rows[key]
         period, offset = instance.clock
         hits = range((offset - self.point.tick) % period, ticks, period)
         source = _with_drift(found, self.values[rows])
-        event = Assignment(key[0], np.arange(rows.start, rows.stop), source, hits)
+        event = Assignment(key.block, np.arange(rows.start, rows.stop), source, hits)
         if key not in self.equations.delayed:
             return event
-        steps = self.evaluation.parts[key[0]].delay / float(self.traced.model.settings.step)
+        steps = (self.point.forms[key.block].delay or 0.0) / float(self.settings.step)
         lag = Fraction(float(steps)).limit_denominator(10**6)
         return dataclasses.replace(event, times=hits if instance.held else (), lag=lag)
 
@@ -312,8 +271,9 @@ class _Linearization:
         """A signal that the model's own states drive keeps its value, and has 0 added."""
         values = [np.zeros(0)]
         for wire in self.inputs:
-            elements = elements_of(self.traced, wire)
-            if seen := self.evaluation.seen.get(wire.port):
+            elements = self.point.elements_of(wire)
+            if wire.port in self.equations.ports:
+                seen = self.equations.seen(wire.port)
                 is_driven = seen.slope[elements, : self.order].any(axis=1)
                 values.append(np.where(is_driven, 0.0, seen.value[elements]))
             else:
@@ -322,9 +282,9 @@ class _Linearization:
 
     def _labels(self, wires: list[Wire]) -> list[str]:
         return [
-            f"{wire.base}[{element}]" if self.traced.shapes[wire.port] else wire.base
+            f"{wire.base}[{element}]" if self.point.shape_of(wire.port) else wire.base
             for wire in wires
-            for element in elements_of(self.traced, wire)
+            for element in self.point.elements_of(wire)
         ]
 
     def _check_loop_rate(
@@ -353,7 +313,7 @@ class _Linearization:
                 is_steady[delay.rows] = not delay.source[:, ~is_steady].any()
                 is_read |= delay.source[is_read[delay.rows]].any(axis=0)
         if self._observed()[:, ~is_steady[:-1]].any() and is_read[self.order : -1].any():
-            period = format_time(ticks * self.traced.model.settings.step)
+            period = format_time(ticks * self.settings.step)
             raise DiagramError(
                 f"the loop at '{self.inputs[0].text}' runs faster than the common period of "
                 f"{period}, so its margins would be wrong. Take the loop at a signal of that rate, "
@@ -362,10 +322,6 @@ class _Linearization:
             )
 
 
-def _with_drift(found: Dual, present: Any = 0.0) -> np.ndarray:
+def _with_drift(found: Affine, present: Any = 0.0) -> np.ndarray:
     """The derivatives, and a last column for how the value moves with every unknown unchanged."""
     return np.column_stack([found.slope, (found.value - present) * _SMALL])
-
-
-def _reach(graph: nx.DiGraph, starts: Iterable[str]) -> set[str]:
-    return {name for layer in nx.bfs_layers(graph, list(starts)) for name in layer}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,14 @@ import numpy as np
 from ..engine.compiler import compile
 from ..engine.errors import DiagramError, shown, suggest
 from ..engine.frontend.parameter_table import ParameterTable
-from ..engine.frontend.traced_model import TracedModel
-from ..engine.ir.derivatives import Dual, Nudge, constant, joined
 from ..engine.model.diagram import Diagram
 from ..engine.model.fields import to_array
 from ..engine.model.ports import Input
 from ..engine.model.signals import Port
-from .operating import (
-    Evaluation,
-    Key,
-    Point,
-    elements_of,
-    held_key,
-    labels_of,
-    movable_of,
-    point_at,
-    seeds_of,
-    unknowns_of,
-)
+from ..engine.model.variables import VariableKey
+from ..engine.runtime.equations import Affine, Equations
+from ..engine.runtime.operating_point import OperatingPoint
+from .unknowns import Unknowns, labels_of
 
 _TOLERANCE = 1e-8
 
@@ -41,21 +31,21 @@ class Equilibrium:
     """The values found for the free inputs and parameters."""
     states: dict[str, Any]
     overrides: dict[str, Any]
-    point: Point
-    traced: TracedModel
+    point: OperatingPoint
     signals: dict[Port, np.ndarray]
 
     def __getitem__(self, signal: str) -> Any:
-        wire = self.traced.wire(signal)
-        return wire.pick(self.signals[wire.port].reshape(self.traced.shapes[wire.port]))[()]
+        wire = self.point.wire(signal)
+        return wire.pick(self.signals[wire.port].reshape(self.point.shape_of(wire.port)))[()]
 
     def under(
         self, diagram: Diagram, parameters: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> tuple[TracedModel, Point]:
+    ) -> OperatingPoint:
         """These states in a diagram, whose `parameters` replace all but those that were found."""
         given = self.overrides | dict(parameters) | self.parameters
-        traced, start = point_at(diagram, 0, given, options)
-        return traced, Point(self.point.tick, self.point.memory, start.parameters)
+        start = OperatingPoint.of_run(diagram, 0, given, options)
+        memory = start.memory | self.point.memory
+        return replace(start, tick=self.point.tick, memory=memory, overshot={})
 
     def __repr__(self) -> str:
         return f"<Equilibrium with parameters {self.parameters} and states {self.states}>"
@@ -80,14 +70,14 @@ def trim(
     import scipy.optimize
 
     given, targets = dict(parameters or {}), targets or {}
-    tuner = ParameterTable(compile(diagram, given, options).model)
+    table = ParameterTable(compile(diagram, given, options).model)
     if free is None:
         free = [
             name for name, e in diagram.entries.items() if isinstance(e.block, Input) and targets
         ]
-    given |= {name: tuner.value_of(name) for name in free}
-    problem = _Problem(*point_at(diagram, at, given, options), targets, free, ignore)
-    best = problem.start
+    given |= {name: table.value_of(name) for name in free}
+    problem = _Problem(OperatingPoint.of_run(diagram, at, given, options), targets, free, ignore)
+    best = problem.unknowns.values
     if best.size and problem.evaluate(best).value.size:
         if not np.isfinite(problem.evaluate(best).value).all():
             raise DiagramError(
@@ -107,65 +97,57 @@ def trim(
 class _Problem:
     def __init__(
         self,
-        traced: TracedModel,
-        point: Point,
+        point: OperatingPoint,
         targets: Mapping[str, Any],
         free: Sequence[str],
         ignore: Sequence[str],
     ) -> None:
-        self.traced, self.point = traced, point
-        instances, tuner = traced.model.instances, ParameterTable(traced.model)
+        self.point = point
+        instances, table = point.model.instances, ParameterTable(point.model)
         for name in ignore:
             if name not in instances:
                 hint = suggest(name, instances)
                 raise DiagramError(f"ignore: there is no block '{name}'. {hint}")
         for name in free:
-            tuner.refuse_if_structural(name)
-            tuner.refuse_if_validated(name)
-        self.free = {name: Key("", tuner.full_name(name)) for name in free}
-        self.targets = {traced.wire(name): value for name, value in targets.items()}
+            table.refuse_if_structural(name)
+            table.refuse_if_validated(name)
+        self.free = {name: table.full_name(name) for name in free}
+        self.targets = {point.wire(name): value for name, value in targets.items()}
         blocks = {
             name for name, i in instances.items() if name not in ignore and (i.wires or i.flows)
         }
-        self.values = point.memory | {
-            key: np.array(point.parameters[key[1]], float) for key in self.free.values()
-        }
-        self.sizes = unknowns_of(traced, blocks, with_holds=False)
-        self.sizes |= {key: self.values[key].size for key in self.free.values()}
-        seeds, self.rows = seeds_of(self.sizes, self.values, sum(self.sizes.values()))
-        self.start = np.concatenate([np.zeros(0), *(seed.value for seed in seeds.values())])
-        self.movable = movable_of(traced, self.rows, len(self.start))
-        self._last: tuple[bytes, Dual] | None = None
+        self.unknowns = Unknowns(point, blocks, False, list(self.free.values()))
+        self._last: tuple[bytes, Affine] | None = None
 
-    def evaluate(self, unknowns: np.ndarray) -> Dual:
+    def evaluate(self, unknowns: np.ndarray) -> Affine:
         """What must be zero."""
         if self._last and self._last[0] == unknowns.tobytes():
             return self._last[1]
-        values = {key: unknowns[rows] for key, rows in self.rows.items()}
-        seeds, _ = seeds_of(self.sizes, values, len(unknowns))
-        instances = self.traced.model.instances
-        nudge = Nudge(self.movable)
-        self.equations = Evaluation(self.traced, self.point, seeds, nudge, False).run(instances)
-        parts = [(f"'{key[0]}' still moves", rate) for key, rate in self.equations.rates.items()]
+        point, rows, movable = (
+            self.unknowns.point_at(unknowns),
+            self.unknowns.rows,
+            self.unknowns.movable,
+        )
+        self.equations = Equations(point, rows, movable, point.model.instances)
+        parts = [(f"'{key.block}' still moves", rate) for key, rate in self.equations.rates.items()]
         for key, update in self.equations.updates.items():
-            change = Dual(update.value - seeds[key].value, update.slope - seeds[key].slope)
-            parts.append((f"'{key[0]}' still moves", change))
+            own = np.eye(len(update.value), len(unknowns), rows[key].start)
+            change = Affine(update.value - unknowns[rows[key]], update.slope - own)
+            parts.append((f"'{key.block}' still moves", change))
         for wire, wanted in self.targets.items():
-            signal = self.equations.signals[wire.port][elements_of(self.traced, wire)]
+            signal, elements = self.equations.signal(wire.port), self.point.elements_of(wire)
             try:
-                miss = signal.value - np.broadcast_to(
-                    np.ravel(to_array(wanted)), signal.value.shape
-                )
+                target = np.broadcast_to(np.ravel(to_array(wanted)), elements.shape)
             except ValueError:
                 raise DiagramError(
                     f"the target {shown(wanted)} does not fit '{wire.text}'"
                 ) from None
-            parts.append((f"'{wire.text}' misses its target", Dual(miss, signal.slope)))
+            miss = Affine(signal.value[elements] - target, signal.slope[elements])
+            parts.append((f"'{wire.text}' misses its target", miss))
         self.reasons = [reason for reason, part in parts for _ in part.value]
-        self._last = (
-            unknowns.tobytes(),
-            joined([constant([], len(unknowns)), *(part for _, part in parts)]),
-        )
+        value = np.concatenate([np.zeros(0), *(part.value for _, part in parts)])
+        slope = np.vstack([np.zeros((0, len(unknowns))), *(part.slope for _, part in parts)])
+        self._last = unknowns.tobytes(), Affine(value, slope)
         return self._last[1]
 
     def outcome(self, unknowns: np.ndarray, given: dict[str, Any]) -> Equilibrium:
@@ -179,16 +161,14 @@ class _Problem:
                 "Free more parameters, start nearer with `at` or the initial values, or `ignore` a "
                 "block that never rests"
             )
-        found: dict[Key, np.ndarray] = {
-            key: unknowns[rows].reshape(np.shape(self.values.get(key, unknowns[rows])))
-            for key, rows in self.rows.items()
+        point, equations = self.unknowns.point_at(unknowns), self.equations
+        signals = {port: equations.value(port) for port in equations.ports}
+        held = {VariableKey.hold(port): value for port, value in signals.items()}
+        parameters = {
+            name: point.value_of(full_name).tolist() for name, full_name in self.free.items()
         }
-        signals = {port: signal.value for port, signal in self.equations.signals.items()}
-        held = {held_key(port.block, port.name): value for port, value in signals.items()}
-        parameters = {name: found.pop(key).tolist() for name, key in self.free.items()}
-        values = self.point.parameters | {
-            key[1]: parameters[name] for name, key in self.free.items()
+        states = {
+            labels_of(key, 1)[0]: point.value_of(key).tolist() for key in self.unknowns.variables
         }
-        point = Point(self.point.tick, self.point.memory | held | found, values)
-        states = {labels_of(key, 1)[0]: value.tolist() for key, value in found.items()}
-        return Equilibrium(parameters, states, given | parameters, point, self.traced, signals)
+        rest = replace(point, memory=point.memory | held)
+        return Equilibrium(parameters, states, given | parameters, rest, signals)

@@ -1,228 +1,329 @@
-"""Evaluates a part of the graph together with its exact derivatives, in forward mode."""
+"""Adds the exact derivatives of a part of a graph to the graph, in forward mode.
+
+Structural zeros are kept: time and new nodes grow with the entries that can be non-zero. Constants
+are folded on the way, and `Evaluation` gives the numbers of whatever is left.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import collections
+from collections.abc import Callable, Container, Iterable, MutableMapping, Sequence
 
 import numpy as np
 
-from . import kinks
-from .graph import ELEMENT, SHIFT, Graph, Node, Ref, Refs
-from .ops import COMPARISONS, Op, fold
+from . import control, duals, kinks, sparse, symbolic
+from .derivative_rules import PARTIALS, RULES, STEEP, chain_rule
+from .duals import Dual, Layout
+from .functions import Function
+from .graph import ELEMENT, LARGE, ONE, SHIFT, Graph, Node, Ref, Refs, nodes_of, run_of
+from .kinks import Nudge
+from .ops import COMPARISONS, Kind, Op
+from .rewrite import rebuild, rebuild_control
+from .sparse import Sparse
+from .symbolic import Symbolic
 
-_LN2, _LN10 = np.log(2), np.log(10)
-# For each operation: its partial derivatives, from its result y and its operands.
-PARTIALS: dict[Op, Callable[..., tuple[Any, ...]]] = {
-    Op.ADD: lambda y, a, b: (1, 1),
-    Op.SUB: lambda y, a, b: (1, -1),
-    Op.MUL: lambda y, a, b: (b, a),
-    Op.DIV: lambda y, a, b: (1 / b, -y / b),
-    Op.NEG: lambda y, a: (-1,),
-    Op.COPY: lambda y, a: (1,),
-    Op.SELECT: lambda y, c, a, b: (0, c != 0, c == 0),
-    Op.SQRT: lambda y, a: (0.5 / y,),
-    Op.CBRT: lambda y, a: (1 / (3 * y * y),),
-    Op.FABS: lambda y, a: (np.sign(a),),
-    Op.COPYSIGN: lambda y, a, b: (np.sign(a) * np.copysign(1, b), 0),
-    Op.SIN: lambda y, a: (np.cos(a),),
-    Op.COS: lambda y, a: (-np.sin(a),),
-    Op.TAN: lambda y, a: (1 + y * y,),
-    Op.ASIN: lambda y, a: (1 / np.cos(y),),
-    Op.ACOS: lambda y, a: (-1 / np.sin(y),),
-    Op.ATAN: lambda y, a: (1 / (1 + a * a),),
-    Op.ATAN2: lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
-    Op.SINH: lambda y, a: (np.cosh(a),),
-    Op.COSH: lambda y, a: (np.sinh(a),),
-    Op.TANH: lambda y, a: (1 / np.cosh(a) ** 2,),
-    Op.ASINH: lambda y, a: (1 / np.cosh(y),),
-    Op.ACOSH: lambda y, a: (1 / np.sinh(y),),
-    Op.ATANH: lambda y, a: (1 / (1 - a * a),),
-    Op.EXP: lambda y, a: (y,),
-    Op.EXP2: lambda y, a: (y * _LN2,),
-    Op.EXPM1: lambda y, a: (y + 1,),
-    Op.LOG: lambda y, a: (1 / a,),
-    Op.LOG2: lambda y, a: (1 / (a * _LN2),),
-    Op.LOG10: lambda y, a: (1 / (a * _LN10),),
-    Op.LOG1P: lambda y, a: (1 / (1 + a),),
-    Op.POW: lambda y, a, b: (
-        np.where(b == 0, 0, b * a ** (b - 1)),
-        np.where(y == 0, 0, y * np.log(a)),
-    ),
-    Op.HYPOT: lambda y, a, b: (np.where(y == 0, 0, a / y), np.where(y == 0, 0, b / y)),
-    Op.FMOD: lambda y, a, b: (1, -np.trunc(a / b)),
-}
-"""The other operations are constant between their jumps."""
+_EXACT_PASSES = 4
+"""A tangent that still spreads after so many passes of a loop is taken to fill its directions."""
 
 
-@dataclass(frozen=True)
-class Dual:
-    """Flat values, and their derivatives with a row for each value. A constant's take no memory."""
-
-    value: np.ndarray
-    slope: np.ndarray
-    jumped: np.ndarray | None = None
-    """The values an infinitesimal step away, if a jump such as that of sign(0) lies between."""
-
-    @property
-    def near(self) -> np.ndarray:
-        """The values on the branch that the slopes belong to."""
-        return self.value if self.jumped is None else self.jumped
-
-    def __getitem__(self, rows: Any) -> Dual:
-        jumped = None if self.jumped is None else self.jumped[rows]
-        return Dual(self.value[rows], self.slope[rows], jumped)
+class NoDerivative(ValueError):
+    """Something that moves is passed to Python."""
 
 
-def constant(value: Any, directions: int) -> Dual:
-    flat = np.ravel(value).astype(float)
-    return Dual(flat, np.broadcast_to(0.0, (flat.size, directions)))
+def jacobian(graph: Graph, results: Refs, unknowns: Refs) -> Sparse:
+    """The derivatives of `results` by distinct elements of leaves, with each branch as it is taken.
 
+    Its `rows` and `columns` are the pattern, and in its `dense` form all else is ZERO.
+    """
+    seeds: dict[Node, list[tuple[int, int]]] = collections.defaultdict(list)
+    for direction, ref in enumerate(unknowns.ravel().tolist()):
+        seeds[graph.node(ref)].append((ref & ELEMENT, direction))
 
-def joined(parts: list[Dual]) -> Dual:
-    jumped = np.concatenate([p.near for p in parts]) if _has_jumped(parts) else None
-    values, slopes = [p.value for p in parts], [p.slope for p in parts]
-    return Dual(np.concatenate(values), np.concatenate(slopes), jumped)
+    def leaf(node: Node) -> Dual | None:
+        if node not in seeds:
+            return None
+        elements, directions = np.array(seeds[node]).T
+        tangent = Sparse.of(node.size, elements, directions, np.full(len(elements), ONE))
+        return Dual(run_of(graph.add(node), node.size), tangent)
 
-
-def _has_jumped(parts: list[Dual]) -> bool:
-    return any(part.jumped is not None for part in parts)
-
-
-class Nudge:
-    """The infinitesimal step that decides the ties. It moves only the `movable` unknowns."""
-
-    def __init__(self, movable: np.ndarray) -> None:
-        self.step = kinks.Step(np.zeros(len(movable)))
-        self.movable = movable
-        self.met_tie = False
-        self._followers: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def follow(self, unknowns: np.ndarray, slope: np.ndarray) -> None:
-        """Move some unknowns as a value with this slope moves."""
-        self._followers.append((unknowns, self.felt(slope)))
-
-    def felt(self, slope: np.ndarray) -> np.ndarray:
-        """A slope along what the step moves."""
-        felt = np.where(self.movable, slope[:, : len(self.movable)], 0.0)
-        for unknowns, leader in self._followers:
-            if slope[:, unknowns].any():
-                felt += slope[:, unknowns] @ leader
-        return felt
-
-    def rates(self, tied: Any, slope: np.ndarray, preferred: Any) -> Any:
-        if not np.any(tied) or not slope.any():
-            return np.zeros(len(slope))
-        self.met_tie = True
-        return self.step.rates(tied, self.felt(slope).T, slice(None), preferred)
+    return Differentiator(graph, leaf)(results).tangent
 
 
 class Differentiator:
-    """`leaf` gives the value and the derivatives of each leaf, and of each call into Python."""
+    """Copies a part of a graph as `Rewriter` does, and gives each value its tangent.
+
+    `replace` gives what stands for a leaf, a hold or a call into Python, or None to keep it as a
+    constant. Without a `nudge`, a tie takes the branch that the comparison gives. The copies go
+    into `graph`. The originals are there too, or else in `source`.
+    """
 
     def __init__(
-        self, graph: Graph, directions: int, leaf: Callable[[Node], Dual], nudge: Nudge
+        self,
+        graph: Graph,
+        replace: Callable[[Node], Dual | None],
+        nudge: Nudge | None = None,
+        source: Graph | None = None,
     ) -> None:
-        self.graph, self.directions, self.leaf, self.nudge = graph, directions, leaf, nudge
-        self._known: dict[int, Dual] = {}
+        self.graph, self.source = graph, source or graph
+        self.replace, self.nudge = replace, nudge
+        self._duals: MutableMapping[int, Dual | None] = {}
+        """None for a node that stays as it is."""
+        self._results: MutableMapping[int, list[Dual]] = {}
+        """Those of each control operation."""
         self._limits: dict[int, int] = {}
 
     def __call__(self, refs: Refs) -> Dual:
-        nodes = self.graph.nodes
-        indices = kinks.in_order(self.graph, refs, self._known)
-        self._limits |= kinks.limits_among(self.graph, indices)
-        with np.errstate(all="ignore"):
-            for index in indices:
-                self._known[index] = self._compute(index, nodes[index])
-        return joined([self._run(ref, 1) for ref in refs.ravel().tolist()])
+        flat = refs.ravel()
+        self._derive_nodes(dict.fromkeys((flat >> SHIFT).tolist()))
+        if flat.size < LARGE:
+            return duals.join([self._run(ref, 1) for ref in flat.tolist()])
+        indices = nodes_of(flat)
+        sizes = [self.source.nodes[index].size for index in indices]
+        whole = duals.join([self._run(i << SHIFT, n) for i, n in zip(indices, sizes, strict=True)])
+        starts = np.cumsum([0, *sizes])[np.searchsorted(indices, flat >> SHIFT)]
+        return whole.take(starts + (flat & ELEMENT))
 
-    def _run(self, ref: Ref, span: int) -> Dual:
-        return self._known[ref >> SHIFT][ref & ELEMENT : (ref & ELEMENT) + span]
+    def values(self, refs: Refs) -> Refs:
+        """Flat values alone. Their ties decide nothing."""
+        return _Values(self)(refs).value
 
-    def _compute(self, index: int, node: Node) -> Dual:
-        if node.op in (Op.CONSTANT, Op.TABLE):
-            return constant(
-                self.graph.tables.get(index, self.graph.value(index << SHIFT)), self.directions
-            )
-        if not node.args or node.op is Op.PYTHON:
-            return self.leaf(node)
+    def _derive_nodes(self, roots: Iterable[int]) -> None:
+        indices = _in_order(self.source, roots, self._duals)
+        if self.nudge:
+            self._limits |= kinks.limits_among(self.source, indices)
+        for index in indices:
+            self._duals[index] = self._derive(index, self.source.nodes[index])
+
+    def _run(self, ref: int, size: int) -> Dual:
+        dual = self._duals[ref >> SHIFT]
+        return Dual.constant(run_of(ref, size)) if dual is None else dual.run(ref & ELEMENT, size)
+
+    def _derive(self, index: int, node: Node) -> Dual | None:
+        if node.op.kind in (Kind.LEAF, Kind.RUN):
+            is_fixed = node.op in (Op.CONSTANT, Op.TABLE, Op.EMPTY)
+            if not is_fixed and (replaced := self.replace(node)) is not None:
+                return replaced
+        if self.source is self.graph and self._stays(node):
+            return None
+        if not node.args:
+            return Dual.constant(run_of(self.graph.adopt(self.source, index), node.size))
+        if node.op is Op.RESULT:
+            return self._results[node.args[0] >> SHIFT][int(node.payload)]
         if node.op is Op.WHILE:
-            raise ValueError("a loop has no derivative")
-        parts = [self._run(ref, span) for ref, span in node.operands()]
-        if node.op.is_elementwise:
-            return self._elementwise(index, node, parts)
-        if node.op is Op.JOIN:
-            return joined(parts)
-        found = _linear(node, parts)
-        if not _has_jumped(parts):
-            return Dual(found.value, found.slope)
-        near = _linear(node, [Dual(part.near, part.slope) for part in parts])
-        return Dual(found.value, near.slope, near.value)
+            condition = Dual.constant(self.values(np.array(node.args[0])))
+            operands = [condition, *(self._run(*run) for run in list(node.operands())[1:])]
+        else:
+            operands = [self._run(ref, size) for ref, size in node.operands()]
+        if node.op.kind is Kind.CONTROL:
+            self._results[index] = self._control(node, operands)
+            return Dual.constant(run_of(index << SHIFT, 1))
+        return self._operation(index, node, operands)
 
-    def _elementwise(self, index: int, node: Node, parts: list[Dual]) -> Dual:
-        value = near = fold(node.op, *(part.value for part in parts))
-        operands = [part.near for part in parts]
-        if _has_jumped(parts):
-            if node.op is Op.SELECT and not kinks.is_limit(self.graph, node):
-                operands[0] = kinks.safe_condition(parts[0].value, *operands)
-            near = fold(node.op, *operands)
-        if node.op in kinks.KINKED and any(map(np.any, ties := kinks.is_tied(node.op, operands))):
-            near, operands = kinks.stepped(node.op, operands, self._rates(index, parts, ties))
-        partials = PARTIALS[node.op](near, *operands) if node.op in PARTIALS else ()
-        if not np.any(near) and (refs := kinks.norm_terms(self.graph, node)):
-            parts = [self._run(ref, 1) for ref in refs]
-            terms = joined(parts)
-            rates = self.nudge.rates(True, terms.slope, 1.0)
-            partials = kinks.norm_partials(near, terms.near, rates)
-        slope = np.zeros((node.size, self.directions))
-        for partial, part in zip(partials, parts, strict=False):
-            if part.slope.any():
-                # What does not move, or is not chosen, adds nothing: not even an infinite slope.
-                factor = np.reshape(partial, (-1, 1))
-                slope += np.where((factor == 0) | (part.slope == 0), 0, factor * part.slope)
-        is_smooth = near is value or np.array_equal(near, value)
-        jumped = None if is_smooth else np.broadcast_to(near, node.size)
-        return Dual(np.broadcast_to(value, node.size), slope, jumped)
+    def _stays(self, node: Node) -> bool:
+        if node.op is Op.WHILE and self.values(np.array(node.args[0])) != node.args[0]:
+            return False
+        return all(self._duals[ref >> SHIFT] is None for ref in _differentiated(node))
 
-    def _rates(self, index: int, parts: list[Dual], ties: list[Any]) -> list[Any]:
-        """How fast the step moves each tied operand, or the difference that is compared."""
-        node = self.graph.nodes[index]
-        slopes = [np.broadcast_to(part.slope, (node.size, self.directions)) for part in parts]
-        picks_mover = None
-        if index in self._limits:
-            moves = [bool(self.nudge.felt(slope).any()) for slope in slopes]
-            picks_mover = moves[self._limits[index]] if moves[0] != moves[1] else None
-        if node.op in COMPARISONS:
-            slopes = [slopes[0] - slopes[1]]
-        if node.op in (Op.EQ, Op.NE):
-            # Either side gives the same, so the choice is left to later ties.
-            self.nudge.met_tie |= bool(slopes[0].any())
-            return [1.0 * (ties[0] & self.nudge.felt(slopes[0]).any(axis=1))]
-        preferred = kinks.preferred_side(node.op, parts[0].near, picks_mover)
-        return [self.nudge.rates(*pair, preferred) for pair in zip(ties, slopes, strict=True)]
+    def _rebuild(self, node: Node, operands: list[Refs]) -> Refs:
+        if node.op.is_elementwise and node.op is not Op.COPY:
+            refs = symbolic.apply(self.graph, node.op, *operands)
+        elif node.op is Op.MATMUL:
+            a, b = operands[0].reshape(node.payload.rows, -1), operands[1]
+            refs = symbolic.product(self.graph, a, b.reshape(node.payload.inner, -1)).ravel()
+        else:
+            refs = rebuild(self.graph, node, operands).ravel()
+        return refs if refs.size == node.size else np.full(node.size, refs.item())
+
+    def _operation(self, index: int, node: Node, operands: list[Dual]) -> Dual:
+        value = self._rebuild(node, [operand.value for operand in operands])
+        near, nears = self._near(node, operands, value)
+        tangent, is_steep = Sparse(node.size), False
+        # The squares under a root have no slope at 0, and yet the length has one.
+        if node.op is Op.SQRT or not all(operand.tangent.is_zero for operand in operands):
+            if node.op is Op.PYTHON:
+                raise NoDerivative
+            if node.op in RULES:
+                tangents = [operand.tangent for operand in operands]
+                tangent = RULES[node.op](self.graph, node, nears, tangents)
+            else:
+                near, tangent = self._elementwise(index, node, operands, near)
+            is_steep = node.op in STEEP or any(operand.is_steep for operand in operands)
+        # Products with a constant zero are left out anyway.
+        is_steep = is_steep and self.graph.values(tangent.refs) is None
+        has_jumped = near is not value and not np.array_equal(near, value)
+        return Dual(value, tangent, near if has_jumped else None, is_steep)
+
+    def _near(self, node: Node, operands: list[Dual], value: Refs) -> tuple[Refs, list[Refs]]:
+        """A node's value and its operands, a nudge away."""
+        nears = [operand.near for operand in operands]
+        jumps = [operand.jumped is not None for operand in operands]
+        if node.op is Op.SELECT and jumps[0]:
+            if kinks.is_limit(self.source, node):
+                # A minimum has the same value on both sides of its tie.
+                jumps[0] = False
+            else:
+                nears[0] = self._safe_condition(operands[0], self._rebuild(node, nears))
+        is_copied = node.op is Op.PYTHON or not any(jumps)
+        return value if is_copied else self._rebuild(node, nears), nears
+
+    def _safe_condition(self, condition: Dual, result: Refs) -> Refs:
+        parts = (Symbolic(self.graph, refs) for refs in (condition.value, condition.near, result))
+        return kinks.safe_condition(*parts).refs
+
+    def _elementwise(
+        self, index: int, node: Node, operands: list[Dual], near: Refs
+    ) -> tuple[Refs, Sparse]:
+        """The value a nudge away, and the tangent there."""
+        graph, nudge = self.graph, self.nudge
+        result, points = Symbolic(graph, near), [Symbolic(graph, x.near) for x in operands]
+        if nudge and (refs := kinks.norm_terms(self.source, node)):
+            terms = duals.join([self._run(ref, 1) for ref in refs])
+            unit = nudge.norm_partials(result, Symbolic(graph, terms.near), terms.tangent)
+            if unit is not None:
+                return near, sparse.premultiply(graph, unit.refs[None], terms.tangent)
+        is_nan_test = node.op in COMPARISONS and node.args[0] == node.args[1]
+        if nudge and node.op in kinks.KINKED and not is_nan_test:
+            tangents = [operand.tangent.spread(node.size) for operand in operands]
+            stepped = nudge.past_ties(node.op, points, tangents, self._limits.get(index))
+            result, points = stepped or (result, points)
+        partials = PARTIALS[node.op](result, *points) if node.op in PARTIALS else ()
+        return result.refs, chain_rule(graph, node, partials, operands)
+
+    def _control(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        """The nudge's step passes through each function as its last operand and result."""
+        is_still = all(x.tangent.is_zero and x.jumped is None for x in operands)
+        if is_still and not any(function.calls_python for function in node.payload.functions):
+            values = rebuild_control(self.graph, node, [operand.value for operand in operands])
+            return list(map(Dual.constant, values))
+        derive = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
+        return self._take_step(derive(node, operands))
+
+    def _with_step(self, values: Sequence[Dual]) -> list[Dual]:
+        has_step = self.nudge is not None and self.nudge.step.size
+        return [*values, Dual.constant(self.nudge.step)] if self.nudge and has_step else [*values]
+
+    def _take_step(self, values: Sequence[Dual]) -> list[Dual]:
+        if not self.nudge or not self.nudge.step.size:
+            return list(values)
+        self.nudge.step = values[-1].value
+        return list(values[:-1])
+
+    def _inline(
+        self, function: Function, arguments: Sequence[Dual], is_loop: bool = False
+    ) -> list[Dual]:
+        """A function's results and then the step, from its arguments and then the step."""
+
+        def replace(node: Node) -> Dual | None:
+            is_argument = node.op is Op.ARGUMENT
+            return arguments[node.payload.position] if is_argument else self.replace(node)
+
+        self._take_step(arguments)
+        inner = Differentiator(self.graph, replace, self.nudge, function.graph)
+        results = function.results[1:] if is_loop else function.results
+        inner._derive_nodes(start >> SHIFT for start, _ in results)
+        found = [inner._run(*result) for result in results]
+        if is_loop:
+            found.insert(0, Dual.constant(inner.values(run_of(*function.results[0]))))
+        return self._with_step(found)
+
+    def _call(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        given = self._with_step(operands)
+        layouts = list(map(Layout.of, given))
+        arrays = duals.flatten(layouts, given)
+        with control.placeholders(self.graph, [refs.size for refs in arrays]) as arguments:
+            results = self._inline(node.payload.function, duals.restore(layouts, arguments))
+            layouts = list(map(Layout.of, results))
+            name, returned = f"d_{node.payload.name}", duals.flatten(layouts, results)
+            found = control.call(self.graph, name, arguments, returned, arrays)
+        return duals.restore(layouts, found)
+
+    def _cond(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        condition, arguments = operands[0], self._with_step(operands[1:])
+        if condition.jumped is None:
+            return self._branches(node, condition.value, arguments)
+        past_it = rebuild_control(self.graph, node, [operand.near for operand in operands])
+        total = Symbolic(self.graph, np.concatenate(past_it)).sum()
+        found = self._branches(node, self._safe_condition(condition, total.refs), arguments)
+        values = rebuild_control(self.graph, node, [operand.value for operand in operands])
+        for position, value in enumerate(values):
+            found[position] = found[position]._replace(value=value, jumped=found[position].near)
+        return found
+
+    def _branches(self, node: Node, condition: Refs, arguments: list[Dual]) -> list[Dual]:
+        functions = node.payload.if_true, node.payload.if_false
+        if (known := self.graph.value(condition.item())) is not None:
+            return self._inline(functions[0] if known else functions[1], arguments)
+        first: list[Dual] = []
+        first_arrays: list[Refs] = []
+        layouts: list[Layout] = []
+
+        def if_true() -> list[Refs]:
+            first.extend(self._inline(functions[0], arguments))
+            # Both branches need one layout, so `if_false` fills this list.
+            return first_arrays
+
+        def if_false() -> list[Refs]:
+            second = self._inline(functions[1], arguments)
+            layouts.extend(map(Layout.union, map(Layout.of, first), map(Layout.of, second)))
+            first_arrays.extend(duals.flatten(layouts, first))
+            return duals.flatten(layouts, second)
+
+        return duals.restore(layouts, control.cond(self.graph, condition.item(), if_true, if_false))
+
+    def _loop(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        """It widens the layouts of the carried values until a pass keeps them."""
+        count = node.payload.carried
+        start, read = self._with_step(operands[:count]), operands[count:]
+        layouts, passes = list(map(Layout.of, start)), 0
+        while True:
+            arrays = duals.flatten(layouts, start)
+            with control.placeholders(self.graph, [1, *(refs.size for refs in arrays)]) as given:
+                carried = duals.restore(layouts, given[1:])
+                arguments = [Dual.constant(given[0]), *carried[:count], *read, *carried[count:]]
+                following = self._inline(node.payload.body, arguments, is_loop=True)
+                wider = list(map(Layout.union, layouts, map(Layout.of, following)))
+                if all(map(Layout.is_same, layouts, wider)):
+                    returned = duals.flatten(layouts, following)
+                    last = control.loop(self.graph, node.payload.limit, given, returned, arrays)
+                    return duals.restore(layouts, last)
+            passes += 1
+            layouts = [
+                new if passes < _EXACT_PASSES or new.is_same(old) else new.filled()
+                for old, new in zip(layouts, wider, strict=True)
+            ]
 
 
-def _linear(node: Node, parts: list[Dual]) -> Dual:
-    if node.op is Op.TAKE:
-        return parts[0][_clamped(parts[1].value, node.spans[0])]
-    if node.op is Op.PUT:
-        rows = np.arange(node.size)
-        for number, position in enumerate(parts[1::2]):
-            rows[_clamped(position.value, node.size)] = node.size + number
-        return joined([parts[0], *parts[2::2]])[rows]
-    return _matmul(parts[0], parts[1], *node.payload)
+class _Values(Differentiator):
+    """Goes on from what another has found, with no tangents."""
+
+    def __init__(self, other: Differentiator) -> None:
+        super().__init__(other.graph, other.replace, source=other.source)
+        self._duals = collections.ChainMap({}, other._duals)
+        self._results = collections.ChainMap({}, other._results)
+
+    def _run(self, ref: int, size: int) -> Dual:
+        return Dual.constant(super()._run(ref, size).value)
 
 
-def _clamped(index: np.ndarray, size: int) -> np.ndarray:
-    return np.asarray(np.clip(np.nan_to_num(index), 0, size - 1), dtype=int)
+def _differentiated(node: Node) -> tuple[Ref, ...]:
+    """The operands whose tangents count. A loop makes the passes that the values alone decide."""
+    if node.op is Op.HOLD:
+        return ()
+    return node.args[1:] if node.op is Op.WHILE else node.args
 
 
-def _matmul(a: Dual, b: Dual, rows: int, inner: int, columns: int) -> Dual:
-    left, right = a.value.reshape(rows, inner), b.value.reshape(inner, columns)
-    slope = np.zeros((rows, columns, a.slope.shape[1]))
-    if a.slope.strides[0] and a.slope.any():
-        slope += right.T @ a.slope.reshape(rows, inner, -1)
-    if b.slope.strides[0] and b.slope.any():
-        slope += (left @ b.slope.reshape(inner, -1)).reshape(slope.shape)
-    return Dual((left @ right).ravel(), slope.reshape(rows * columns, -1))
+def _in_order(graph: Graph, roots: Iterable[int], known: Container[int]) -> list[int]:
+    """The nodes behind `roots` that are not `known`, each after its operands.
+
+    Earlier ties choose first, so this order follows the formula, and not what else the graph holds.
+    """
+    found: dict[int, None] = {}
+    waiting = [(index, False) for index in roots][::-1]
+    while waiting:
+        index, is_ready = waiting.pop()
+        if is_ready:
+            found[index] = None
+        elif index not in found and index not in known:
+            waiting.append((index, True))
+            waiting += [(ref >> SHIFT, False) for ref in _differentiated(graph.nodes[index])[::-1]]
+    return list(found)

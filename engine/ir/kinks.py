@@ -1,103 +1,207 @@
 """Chooses one smooth branch of a function at a kink or a jump.
 
-Each tie is decided as if the point had moved an infinitesimal step in one direction. The same code
-serves numbers and traced values. Slopes have the shape (directions, elements).
+Each tie is decided as if the point had moved an infinitesimal step, the *nudge*, in one direction.
+That direction is computed in the graph, and costs time only where there is a tie.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .graph import SHIFT, Graph, Node, Ref, Refs
+from . import arrays, control, sparse, symbolic
+from .functions import Call, Function
+from .graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run
 from .hashing import random
 from .ops import COMPARISONS, Op
+from .sparse import Indices, Sparse
+from .symbolic import Symbolic, refs_of
 
 ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT)
 KINKED = (*COMPARISONS, *ROUNDINGS, Op.FABS, Op.COPYSIGN)
 
 
-def generic(count: int) -> Any:
-    """Fixed weights from 1 to 2, of which no simple sum is zero."""
-    return 1 + random(np.arange(count, dtype=float), 0.0)
+def generic(numbers: Indices) -> Any:
+    """A fixed weight from 1 to 2 for each number. No simple sum of them is zero."""
+    return 1 + random(numbers.astype(float), 0.0)
 
 
-class Step:
-    """The direction of the step. A tie chooses the elements that no earlier tie has needed."""
+class Nudge:
+    """It moves the directions that the mask `movable` marks, and none beyond that mask."""
 
-    def __init__(self, zeros: Any) -> None:
-        self.direction = zeros
+    def __init__(self, graph: Graph, movable: np.ndarray) -> None:
+        self.graph, self.movable = graph, movable
+        self.step: Refs = np.full(len(movable), ZERO)
+        """Its size in each direction. A tie chooses those that no earlier tie has needed."""
+        self.may_have_tied = False
+        self._leaders: dict[int, Sparse] = {}
 
-    def rates(self, tied: Any, slopes: Any, rows: Any, preferred: Any) -> Any:
+    def follow(self, directions: Indices, tangent: Sparse) -> None:
+        """Move each of some directions as the element with that row of the tangent moves."""
+        felt = self.felt(tangent)
+        self._leaders |= {own: felt.run(row, 1) for row, own in enumerate(directions.tolist())}
+
+    def felt(self, tangent: Sparse) -> Sparse:
+        """A tangent along what the nudge moves."""
+        tangent = tangent.only(tangent.columns < len(self.movable))
+        felt = tangent.only(self.movable[tangent.columns])
+        followers = sorted(self._leaders.keys() & tangent.columns.tolist())
+        if not followers:
+            return felt
+        led = tangent.only(np.isin(tangent.columns, followers))
+        weights = Sparse.of(led.height, led.rows, np.searchsorted(followers, led.columns), led.refs)
+        leaders = sparse.stack([self._leaders[follower] for follower in followers])
+        return sparse.add(self.graph, felt, sparse.multiply(self.graph, weights, leaders))
+
+    def past_ties(
+        self, op: Op, operands: list[Symbolic], tangents: list[Sparse], picked: int | None
+    ) -> tuple[Symbolic, list[Symbolic]] | None:
+        """The result just past the ties, and operands that give the partial derivatives there.
+
+        None if there can be no tie. `picked` is as in `limits_among`, or None if this is no limit.
+        """
+        ties = _ties(op, operands)
+        if not any(map(self._may_hold, ties)):
+            return None
+        self.may_have_tied = True
+        felt = [self.felt(tangent) for tangent in tangents]
+        if op in (Op.EQ, Op.NE):
+            # Either side gives the same, so the choice is left to later ties.
+            rates = [ties[0] * self._moving_rows(sparse.subtract(self.graph, *felt))]
+        elif op in COMPARISONS:
+            # A limit prefers the side on which it passes its signal, and others the point's own.
+            has_one_signal = picked is not None and felt[0].is_zero != felt[1].is_zero
+            holds = not felt[picked or 0].is_zero if has_one_signal else op is Op.LE
+            rates = [self._rates(ties[0], -1.0 if holds else 1.0, *felt)]
+        elif op in ROUNDINGS:
+            stays = op.function(operands[0] + 0.25) == op.function(operands[0])
+            rates = [self._rates(ties[0], stays.select(1, -1), felt[0])]
+        else:
+            rates = [self._rates(tied, 1.0, each) for tied, each in zip(ties, felt, strict=True)]
+        return _stepped(op, operands, rates)
+
+    def norm_partials(self, length: Any, terms: Symbolic, tangent: Sparse) -> Symbolic | None:
+        """The unit vector along the terms of a length, or along their rates where all are 0.
+
+        None if that cannot be.
+        """
+        is_tied = length == 0
+        if tangent.is_zero or not self._may_hold(is_tied):
+            return None
+        self.may_have_tied = True
+        rates: Any = self._rates(is_tied, 1.0, self.felt(tangent))
+        speed = np.sqrt((rates * rates).sum())
+        partials: Symbolic = is_tied.select((speed > 0).select(rates / speed, 0), terms / length)
+        return partials
+
+    def _may_hold(self, conditions: Symbolic) -> bool:
+        known = self.graph.values(conditions.refs)
+        return known is None or bool(known.any())
+
+    def _moving_rows(self, tangent: Sparse) -> Any:
+        sizes = tangent._replace(refs=abs(Symbolic(self.graph, tangent.refs)).refs)
+        ones = np.full(len(self.movable), ONE)
+        return _times(sizes, Symbolic(self.graph, ones)) != 0
+
+    def _rates(
+        self, tied: Symbolic, preferred: Any, tangent: Sparse, minus: Sparse | None = None
+    ) -> Symbolic:
         """How fast each tied value moves, with the `preferred` sign if that is still free.
 
-        `slopes` has only the `rows` of the directions that move the values.
+        The values have the tangent `tangent - minus`.
         """
-        slopes, chosen = np.where(tied, slopes, 0.0), self.direction[rows]
-        vote = slopes @ (preferred * generic(slopes.shape[1]))
-        push = np.where(chosen == 0, np.sign(vote) * generic(len(self.direction))[rows], 0.0)
-        so_far, added = chosen @ slopes, push @ slopes
-        # Earlier ties do not feel the new elements, so these may outweigh the others.
-        scale = 1 + 2 * np.max(np.where(so_far * added < 0, -so_far / added, 0.0))
-        self.direction[rows] = chosen + scale * push
-        return so_far + scale * added
+        graph, other = self.graph, minus or Sparse(tangent.height)
+        directions, still = sparse.columns_of(tangent, other), np.full(tangent.height, ZERO)
+        if not directions.size:
+            return Symbolic(graph, still)
+        before = self.step[directions]
+
+        def choose() -> list[Refs]:
+            slopes = sparse.subtract(graph, tangent, other)
+            if slopes.is_zero:
+                return [still, before]
+            keys = slopes.rows << SHIFT | np.searchsorted(directions, slopes.columns)
+            function = _chooser(slopes.height, len(directions), keys.tobytes())
+            sides = np.broadcast_to(refs_of(graph, preferred), slopes.height)
+            ties = np.broadcast_to(tied.refs, slopes.height)
+            weights = graph.lift(generic(directions))
+            return _call(graph, function, [ties, sides, slopes.refs, before, weights])
+
+        rates, after = control.cond(graph, tied.sum().refs.item(), choose, lambda: (still, before))
+        self.step = self.step.copy()
+        self.step[directions] = after
+        return Symbolic(graph, rates)
 
 
-def is_tied(op: Op, values: list[Any]) -> list[Any]:
+@functools.lru_cache(maxsize=64)
+def _chooser(height: int, width: int, keys: bytes) -> Function:
+    """`_choose` for slopes with this pattern. All such ties share its code."""
+    graph, pattern = Graph(), np.frombuffer(keys, dtype=np.int64)
+    with control.placeholders(graph, [height, height, pattern.size, width, width]) as arguments:
+        tied, preferred, entries, step, weights = arguments
+        slopes = sparse.select(graph, tied, Sparse(height, pattern, entries), Sparse(height))
+        results = _choose(slopes, *(Symbolic(graph, refs) for refs in (preferred, step, weights)))
+        rates, _ = control.call(graph, "", arguments, results, arguments)
+    function: Function = graph.node(graph.node(int(rates[0])).args[0]).payload.function
+    return function
+
+
+def _choose(slopes: Sparse, preferred: Any, step: Any, weights: Any) -> tuple[Refs, Refs]:
+    """The rates of values with these slopes, and the step once its zeros have been chosen."""
+    wishes = preferred * generic(np.arange(slopes.height))
+    votes = _times(slopes.transposed(step.refs.size), wishes)
+    push = (step == 0).select(votes.sign() * weights, 0)
+    so_far, added = _times(slopes, step), _times(slopes, push)
+    # Earlier ties do not feel the new elements, so these may outweigh the others.
+    scale = 1 + 2 * (so_far * added < 0).select(-so_far / added, 0).max()
+    return (so_far + scale * added).refs, (step + scale * push).refs
+
+
+def _call(graph: Graph, function: Function, operands: list[Refs]) -> list[Refs]:
+    """The results of the chooser. Of constants they are constants."""
+    values = [known[:, None] for refs in operands if (known := graph.values(refs)) is not None]
+    if len(values) < len(operands):
+        runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
+        return control.add(graph, Op.CALL, Call(function, "choose_side"), runs)
+    with np.errstate(all="ignore"):
+        results = symbolic.of_constants(graph).results(function, values)
+    return [graph.lift(result[:, 0]) for result in results]
+
+
+def _times(matrix: Sparse, vector: Symbolic) -> Any:
+    graph = vector.graph
+    found = sparse.multiply(graph, matrix, sparse.from_dense(graph, vector.refs[:, None]))
+    return Symbolic(graph, found.dense(np.zeros(1, dtype=np.int64))[:, 0])
+
+
+def _ties(op: Op, operands: list[Any]) -> list[Any]:
     """Where an operation is at its kink: for each operand, or for the two of a comparison."""
     if op in COMPARISONS:
-        return [values[0] == values[1]]
+        return [operands[0] == operands[1]]
     if op in ROUNDINGS:
-        return [values[0] - np.floor(values[0]) == (0.5 if op is Op.RINT else 0.0)]
-    return [value == 0 for value in values]
+        return [operands[0] - np.floor(operands[0]) == (0.5 if op is Op.RINT else 0.0)]
+    return [operand == 0 for operand in operands]
 
 
-def preferred_side(op: Op, value: Any, picks_mover: bool | None) -> Any:
-    """The side on which a limit passes its signal, or else the one that the point itself is on."""
-    if op in ROUNDINGS:
-        return np.where(op.function(value + 0.25) == op.function(value), 1.0, -1.0)
-    wants_true = op is Op.LE if picks_mover is None else picks_mover
-    return -1.0 if wants_true else 1.0
-
-
-def stepped(op: Op, values: list[Any], rates: list[Any]) -> tuple[Any, list[Any]]:
-    """The result just past the tie, and operands that give the partial derivatives there."""
+def _stepped(op: Op, operands: list[Any], rates: list[Any]) -> tuple[Symbolic, list[Symbolic]]:
     moves = [abs(rate) > 0 for rate in rates]
     if op in COMPARISONS:
-        moved = [np.where(moves[0], rates[0], values[0]), np.where(moves[0], 0.0, values[1])]
+        moved = [moves[0].select(rates[0], operands[0]), moves[0].select(0, operands[1])]
     elif op in ROUNDINGS:
-        moved = [values[0] + np.where(moves[0], np.copysign(0.25, rates[0]), 0.0)]
+        moved = [operands[0] + moves[0].select(np.copysign(0.25, rates[0]), 0)]
     else:
-        moved = [np.where(*choice) for choice in zip(moves, rates, values, strict=True)]
-        return op.function(values[0], *moved[1:]), moved
-    return 1.0 * op.function(*moved), moved
+        moved = [m.select(rate, x) for m, rate, x in zip(moves, rates, operands, strict=True)]
+        return op.function(operands[0], *moved[1:]), moved
+    return op.function(*moved), moved
 
 
-def safe_condition(at_point: Any, past_it: Any, a: Any, b: Any) -> Any:
-    """A select's condition past the point, unless it guards a formula that fails at the point."""
-    return np.where(np.isfinite(np.where(past_it, a, b)), past_it, at_point)
-
-
-def in_order(graph: Graph, refs: Refs, known: Container[int]) -> list[int]:
-    """The nodes behind `refs` that are not `known`, each after its operands. Calls are leaves.
-
-    Earlier ties choose first, so this order follows the formula, and not what else the graph holds.
-    """
-    found: dict[int, None] = {}
-    roots = dict.fromkeys((refs.ravel() >> SHIFT).tolist())
-    waiting = [(index, False) for index in reversed(roots)]
-    while waiting:
-        index, is_ready = waiting.pop()
-        if is_ready:
-            found[index] = None
-        elif index not in found and index not in known:
-            node = graph.nodes[index]
-            waiting.append((index, True))
-            if node.op is not Op.PYTHON:
-                waiting += [(ref >> SHIFT, False) for ref in reversed(node.args)]
-    return list(found)
+def safe_condition(at_point: Symbolic, past_it: Symbolic, result_past_it: Any) -> Symbolic:
+    """A condition past the point, unless it guards a formula that fails at the point."""
+    safe: Symbolic = (abs(result_past_it) < np.inf).select(past_it, at_point)
+    return safe
 
 
 def is_limit(graph: Graph, select: Node) -> bool:
@@ -131,9 +235,3 @@ def norm_terms(graph: Graph, node: Node) -> list[Ref]:
         else:
             return []
     return terms
-
-
-def norm_partials(length: Any, terms: Any, rates: Any) -> Any:
-    """The unit vector along the terms, or along their rates where all of them are 0."""
-    speed = np.sqrt(rates @ rates)
-    return np.where(length == 0, np.where(speed > 0, rates / speed, 0.0), terms / length)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.control_flow import ControlFlow
+from ..numerics.control_flow import DEFAULT_LIMIT, ControlFlow
 from ..tracing.jacobian import jacobian
 from ..tracing.traced import random
 from .fields import Signal
@@ -62,24 +62,31 @@ class Context:
     With `when=condition` it runs only then, and otherwise its result must not be used.
     """
     flow: ControlFlow = field(default_factory=ControlFlow)
-    jacobian: Callable[..., tuple[Signal, Signal]] = jacobian
-    """`jacobian(function, point)` is the value of a function of one vector, and its derivatives."""
     draws: int = 0
 
-    @property
-    def scan(self) -> Callable[..., Signal]:
-        """`scan(body, count, *carried)`: a loop that compiles as quickly whatever its count."""
-        return self.flow.scan
+    def scan(self, body: Callable[..., Any], count: int, *carried: Signal) -> Signal:
+        """A loop that compiles as quickly whatever its count."""
+        return self.flow.scan(body, count, *carried)
 
-    @property
-    def while_loop(self) -> Callable[..., Signal]:
-        """`while_loop(condition, body, *carried, limit=1000)`: a loop with a condition."""
-        return self.flow.while_loop
+    def while_loop(
+        self,
+        condition: Callable[..., Any],
+        body: Callable[..., Any],
+        *carried: Signal,
+        limit: int = DEFAULT_LIMIT,
+    ) -> Signal:
+        """A loop with a condition."""
+        return self.flow.while_loop(condition, body, *carried, limit=limit)
 
-    @property
-    def cond(self) -> Callable[..., Signal]:
-        """`cond(condition, if_true, if_false)`: an `if` that computes only one of its branches."""
-        return self.flow.cond
+    def cond(
+        self, condition: Signal, if_true: Callable[[], Any], if_false: Callable[[], Any]
+    ) -> Signal:
+        """An `if` that computes only one of its branches."""
+        return self.flow.cond(condition, if_true, if_false)
+
+    def jacobian(self, function: Callable[[Signal], Signal], point: Signal) -> Signal:
+        """The value of a function of one vector, and its derivatives."""
+        return jacobian(function, point, self)
 
     @property
     def continuous(self) -> _AnyElement:

@@ -247,6 +247,9 @@ class StandIns:
         kind = type(value)
         if isinstance(value, Traceable):
             values = {name: self.of(item) for name, item in value._fields_().items()}
+            if "context" in vars(value):
+                # A running block, whose method asks for a Jacobian at plain numbers.
+                values["context"] = vars(value)["context"]
             return assemble(self.block_type(kind), values)
         if isinstance(value, functools.partial):
             return kind(self.of(value.func), *self.of(value.args), **self.of(value.keywords))

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...ir.graph import Graph
 from ...model.calls import Call
 from ...model.context import Context
+from ...tracing.jacobian import jacobian
 from ...tracing.traceable import assemble
 from ..model import Instance
-from .shortcuts import ShortFlow, mock_call
+from .shortcuts import ShortEvaluation, ShortFlow, mock_call
 from .template import InputShapes, Template
 from .tracer import BlockTracer
 
@@ -42,7 +44,7 @@ class Trial:
             self.block = assemble(instance.kind, instance.values(self.settings))
         else:
             self.block = tracer.stand_ins.original(template.block)
-        self.context = self.block.__dict__["context"] = Context(
+        self.context = self.block.__dict__["context"] = _ShortContext(
             name=instance.name,
             method=method,
             step=float(self.settings.step),
@@ -52,7 +54,6 @@ class Trial:
             in_loop=instance.in_loop,
             call=self._call_python,
             flow=ShortFlow(),
-            jacobian=_jacobian,
         )
         self.met_nan = False
         """Whether NumPy made a NaN or an infinity in the last call."""
@@ -77,5 +78,9 @@ class Trial:
         return (mock_call(inputs, math.prod(shape)) * bool(when)).reshape(shape)[()]
 
 
-def _jacobian(function: Any, point: Any) -> tuple[Any, Any]:
-    return np.ravel(function(point.copy())), Context().jacobian(function, point)[1]
+class _ShortContext(Context):
+    def jacobian(self, function: Any, point: Any) -> tuple[Any, Any]:
+        def evaluation(graph: Graph) -> ShortEvaluation:
+            return ShortEvaluation(graph, 1, lambda leaf: np.zeros((leaf.size, 1)), noise=0)
+
+        return np.ravel(function(point.copy())), jacobian(function, point, self, evaluation)[1]

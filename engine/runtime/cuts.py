@@ -1,0 +1,86 @@
+"""Tells whether a block's slope of 0 cuts a path that its wires and its formulas make.
+
+The Program says what an equation reads, and a `Derivation` at a point says what it feels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from ..ir import sparse
+from ..ir.graph import Graph, Node, Refs, nodes_of
+from ..ir.ops import Op
+from ..ir.sparse import Sparse
+from ..model.signals import Port
+from .derivation import Derivation, Probed
+
+
+def cuts_a_path(
+    derivation: Derivation, block: str, read: Mapping[str, Sequence[int]], driven: Collection[Port]
+) -> bool:
+    """Between the ports in `driven` and the elements of its outputs that are `read`."""
+    point, probed, graph = derivation.point, derivation.probed[block], derivation.graph
+    instance = point.model.instances[block]
+    if not derivation.is_enabled(instance) and (instance.latched or point.forms[block].delay):
+        return True
+    moving = {leaf for leaf in probed.directions if _moves(derivation, leaf, driven)}
+    if not probed.outputs or not moving:
+        return False
+    outputs = [(probed.outputs[port], np.array(elements)) for port, elements in read.items()]
+    refs = np.concatenate([refs[elements] for (refs, _), elements in outputs])
+    tangent = sparse.stack([tangent.take(elements) for (_, tangent), elements in outputs])
+    # An output that reads an input, and that nothing moves.
+    if not moving.isdisjoint(_leaves(graph, np.delete(refs, tangent.rows))):
+        return True
+    # An input that the outputs read, at once or through the states, and do not feel.
+    felt = _felt(derivation, probed, tangent)
+    unfelt = {leaf for leaf in moving if probed.directions[leaf] not in felt}
+    return bool(unfelt and unfelt & _read_through_states(graph, probed, refs))
+
+
+def _moves(derivation: Derivation, leaf: Node, driven: Collection[Port]) -> bool:
+    """Behind another cut a whole signal stands still, and then each of its elements counts."""
+    inlet, first = leaf.payload
+    wire = derivation.point.model.instances[inlet.block].wires[inlet.name]
+    if not wire or wire.port not in driven:
+        return False
+    if derivation.seen[wire.port].tangent.is_zero:
+        return True
+    return not derivation.input(inlet).run(first, leaf.size).tangent.is_zero
+
+
+def _leaves(graph: Graph, refs: Refs) -> set[Node]:
+    nodes = (graph.nodes[index] for index in graph.ancestors(nodes_of(refs)))
+    return {node for node in nodes if node.op in (Op.INPUT, Op.STATE)}
+
+
+def _read_through_states(graph: Graph, probed: Probed, refs: Refs) -> set[Node]:
+    found = newest = _leaves(graph, refs)
+    while behind := [
+        equations[leaf.payload.first :][: leaf.size]
+        for leaf in newest
+        for state, equations, _ in probed.dynamics
+        if leaf.op is Op.STATE and leaf.payload.name == state.key
+    ]:
+        newest = _leaves(graph, np.concatenate(behind)) - found
+        found = found | newest
+    return found
+
+
+def _felt(derivation: Derivation, probed: Probed, outputs: Sparse) -> set[int]:
+    """The directions that move some outputs, at once or through the states."""
+    tangents = sparse.stack([tangent for _, _, tangent in probed.dynamics])
+    owners = [derivation.seeds[state.key].tangent.columns for state, _, _ in probed.dynamics]
+    rows: dict[int, list[int]] = {}
+    for row, direction in enumerate(direction for own in owners for direction in own.tolist()):
+        rows.setdefault(direction, []).append(row)
+    felt = set(outputs.columns.tolist())
+    waiting = list(felt)
+    while waiting:
+        for row in rows.get(waiting.pop(), ()):
+            behind = set(tangents.run(row, 1).columns.tolist()) - felt
+            felt |= behind
+            waiting += behind
+    return felt

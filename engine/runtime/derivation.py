@@ -1,0 +1,264 @@
+"""Differentiates the Program of an operating point, signal by signal, along some unknowns.
+
+Between the blocks it opens the signals and adds the inputs that `linearize` asks for, and it puts
+each `LinearForm` in place of its block. All that it finds is constants, which `equations.py`
+reads out.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from ..errors import DiagramError
+from ..frontend.model import Instance
+from ..frontend.program import Inlet, Variable
+from ..ir import duals, sparse, symbolic
+from ..ir.derivatives import Differentiator
+from ..ir.duals import Dual
+from ..ir.graph import ELEMENT, ONE, Node, Refs
+from ..ir.kinks import Nudge, generic
+from ..ir.ops import Op
+from ..ir.sparse import Sparse
+from ..model.signals import Port, Wire
+from ..model.variables import VariableKey
+from .operating_point import PAST, OperatingPoint, Unknown, leaf_values
+
+
+@dataclasses.dataclass(frozen=True)
+class Perturbation:
+    """The signals to which `linearize` adds its inputs, and those at which it cuts the loop."""
+
+    inputs: Sequence[Wire]
+    opened: Sequence[Wire]
+
+
+@dataclasses.dataclass
+class Probed:
+    """One block's equations, with a further direction for each input: they show what it cuts."""
+
+    directions: dict[Node, int] = dataclasses.field(default_factory=dict)
+    """That of each input leaf. A large input is one leaf."""
+    outputs: dict[str, tuple[Refs, Sparse]] = dataclasses.field(default_factory=dict)
+    dynamics: list[tuple[Variable, Refs, Sparse]] = dataclasses.field(default_factory=list)
+    """The rates and the next values of the states, as refs of the Program and as tangents."""
+
+
+class Derivation:
+    """The equations of `blocks`, with a direction for each element of the unknowns.
+
+    Without a `perturbation` they are those at rest, where a held output is its value at a hit.
+    """
+
+    def __init__(
+        self,
+        point: OperatingPoint,
+        unknowns: Iterable[Unknown],
+        movable: np.ndarray,
+        blocks: Collection[str],
+        perturbation: Perturbation | None,
+    ) -> None:
+        self.point, self.perturbation = point, perturbation
+        self.graph = graph = point.program.graph.copy()
+        self.width, self.nudge = len(movable), Nudge(graph, movable)
+        self.seeds: dict[Unknown, Dual] = {}
+        self._first_input_direction = 0
+        for unknown in unknowns:
+            self._seed(unknown)
+        self.signals: dict[Port, Dual] = {}
+        self.seen: dict[Port, Dual] = {}
+        """Each signal as its readers see it."""
+        self.rates: dict[VariableKey, Dual] = {}
+        self.updates: dict[VariableKey, Dual] = {}
+        self.samples: dict[VariableKey, Dual] = {}
+        self.delayed: dict[VariableKey, Dual] = {}
+        self.probed: dict[str, Probed] = collections.defaultdict(Probed)
+        self._differentiate = Differentiator(graph, self._leaf, self.nudge)
+        self._evaluate = symbolic.of_constants(graph)
+        self._instances = point.model.instances
+        inputs = perturbation.inputs if perturbation else ()
+        self._inputs = [(wire, point.elements_of(wire)) for wire in inputs]
+        states = collections.defaultdict(list)
+        for state in point.program.states:
+            if state.key in self.seeds:
+                states[state.block].append(state)
+        for port in point.traced.order:
+            if port.block in blocks:
+                self.signals[port] = self._output(self._instances[port.block], port)
+                self.seen[port] = self._perturbed(port, self.signals[port])
+        for name, instance in self._instances.items():
+            if name in blocks:
+                self._line(instance)
+                self._dynamics(instance, states[name])
+
+    def _seed(self, unknown: Unknown) -> None:
+        values = self.graph.lift(self.point.value_of(unknown))
+        seed = Dual.unknown(values, self._first_input_direction)
+        if isinstance(unknown, VariableKey) and unknown in self.point.overshot:
+            seed = seed._replace(jumped=self.graph.lift(self.point.overshot[unknown]).ravel())
+        self.seeds[unknown] = seed
+        self._first_input_direction += values.size
+
+    def is_enabled(self, instance: Instance) -> bool:
+        return instance.gate is None or bool(
+            self.graph.value(self.seen[instance.gate].value.item())
+        )
+
+    def _constant(self, values: np.ndarray) -> Dual:
+        return Dual.constant(self.graph.lift(np.ravel(values)))
+
+    def _remembered(self, key: VariableKey) -> Dual:
+        return self.seeds[key] if key in self.seeds else self._constant(self.point.value_of(key))
+
+    def input(self, inlet: Inlet) -> Dual:
+        wire = self._instances[inlet.block].wires[inlet.name]
+        assert wire is not None
+        signal = self.seen[wire.port]
+        return signal.take(self.point.elements_of(wire)) if wire.indices else signal
+
+    def _first_input(self, instance: Instance, size: int) -> Dual:
+        given = self.input(Inlet(instance.name, next(iter(instance.wires))))
+        return given.take(np.arange(size) % given.value.size)
+
+    def _leaf(self, node: Node) -> Dual:
+        point = self.point
+        if node.op is Op.PYTHON:
+            block = point.program.calls[node.payload].block
+            raise _no_derivative(self._instances[block], "calls Python or a solver")
+        name, first = node.payload
+        if node.op is Op.ENABLED:
+            return Dual.constant(self.seen[name].value)
+        if node.op is Op.INPUT:
+            return self._with_probe(node, self.input(name).run(first, node.size))
+        if name in self.seeds:
+            return self.seeds[name].run(first, node.size)
+        return self._constant(leaf_values(node, point.tick, point.memory, point.parameters))
+
+    def _with_probe(self, leaf: Node, dual: Dual) -> Dual:
+        if not self.perturbation:
+            return dual
+        directions = self.probed[leaf.payload.name.block].directions
+        direction = directions.setdefault(leaf, self.width + len(directions))
+        weights = self.graph.lift(generic(np.arange(leaf.size))) if leaf.size > 1 else np.array(ONE)
+        probe = Sparse.full(weights.reshape(-1, 1), np.array([direction]))
+        return dual._replace(tangent=sparse.add(self.graph, dual.tangent, probe))
+
+    def _derived(self, instance: Instance, refs: Refs) -> Dual:
+        """A part of a block's graph. It still has the probes."""
+        if instance.name in self.point.traced.untraced:
+            raise _no_derivative(instance, "runs only as Python")
+        dual = self._differentiate(refs)
+        tangent = dual.tangent
+        if (entries := self._folded(tangent.refs)) is not tangent.refs:
+            tangent = sparse.pruned(self.graph, tangent._replace(refs=entries))
+        jumped = None if dual.jumped is None else self._folded(dual.jumped)
+        return Dual(self._folded(dual.value), tangent, jumped, dual.is_steep)
+
+    def _folded(self, refs: Refs) -> Refs:
+        """As constants. The graph itself folds no loop."""
+        if self.graph.values(refs) is not None:
+            return refs
+        return self.graph.lift(self._evaluate(refs)[:, 0])
+
+    def _without_probes(self, dual: Dual) -> Dual:
+        return dual._replace(tangent=dual.tangent.only(dual.tangent.columns < self.width))
+
+    def _output(self, instance: Instance, port: Port) -> Dual:
+        form, key = self.point.forms[port.block], VariableKey.hold(port)
+        is_held = self.perturbation is not None and (instance.held or form.taps is not None)
+        if form.delay or (is_held and key not in self.seeds):
+            return self._remembered(key)
+        if instance.latched and not self.is_enabled(instance):
+            sample = self._remembered(VariableKey.latch(port))
+        else:
+            sample = self._sample(instance, port)
+        if not is_held:
+            return sample
+        self.samples[key], held = sample, self.seeds[key]
+        # A hold is on the same side of each kink as the signal that it holds.
+        self.nudge.follow(held.tangent.columns, sample.tangent)
+        if sample.jumped is None:
+            return held
+        is_present = symbolic.apply(self.graph, Op.EQ, held.value, sample.value)
+        near = symbolic.apply(self.graph, Op.SELECT, is_present, sample.jumped, held.value)
+        return held._replace(jumped=near)
+
+    def _sample(self, instance: Instance, port: Port) -> Dual:
+        """An output at a hit."""
+        graph, refs = self.graph, self.point.program.signals[port].ravel()
+        taps, _, gain = self.point.forms[port.block]
+        if taps is not None:
+            return self._moving_sum(instance, taps, refs.size)
+        if instance.held:
+            refs = np.array([graph.node(ref).args[0] + (ref & ELEMENT) for ref in refs.tolist()])
+        if gain is not None:
+            tangent = self._first_input(instance, refs.size).tangent
+            tangent = sparse.scale(graph, symbolic.refs_of(graph, gain), tangent)
+            return Dual(self._folded(self._differentiate.values(refs)), tangent)
+        found = self._derived(instance, refs)
+        self.probed[port.block].outputs[port.name] = refs, found.tangent
+        return self._without_probes(found)
+
+    def _moving_sum(self, instance: Instance, taps: np.ndarray, size: int) -> Dual:
+        now = self._first_input(instance, size) if taps[0] else self._constant(np.zeros(size))
+        line = duals.join([now, self._remembered(VariableKey(instance.name, PAST))])
+        weights, places = self.graph.lift(taps), np.arange(line.value.size)
+        sums = Sparse.of(size, places % size, places, np.repeat(weights, size))
+        value = symbolic.product(self.graph, weights[None], line.value.reshape(-1, size))
+        return Dual(value.ravel(), sparse.multiply(self.graph, sums, line.tangent))
+
+    def _perturbed(self, port: Port, signal: Dual) -> Dual:
+        if not self.perturbation:
+            return signal
+        tangent, first = signal.tangent, self._first_input_direction
+        for wire in self.perturbation.opened:
+            if wire.port == port:
+                tangent = tangent.only(~np.isin(tangent.rows, self.point.elements_of(wire)))
+        for wire, elements in self._inputs:
+            if wire.port == port:
+                directions, ones = first + np.arange(len(elements)), np.full(len(elements), ONE)
+                added = Sparse.of(tangent.height, elements, directions, ones)
+                tangent = sparse.add(self.graph, tangent, added)
+            first += len(elements)
+        return signal._replace(tangent=tangent)
+
+    def _line(self, instance: Instance) -> None:
+        """What goes into a delay or a moving sum."""
+        taps, delay, _ = self.point.forms[instance.name]
+        key = VariableKey(instance.name, PAST)
+        if taps is not None and key in self.seeds and self.is_enabled(instance):
+            past = self.seeds[key]
+            now = self._first_input(instance, past.value.size // (len(taps) - 1))
+            self.updates[key] = duals.join([now, past]).run(0, past.value.size)
+        if (
+            delay
+            and (key := VariableKey.hold(Port(instance.name, instance.outputs[0]))) in self.seeds
+        ):
+            fed = Dual.constant(self.seeds[key].value)
+            if self.is_enabled(instance):
+                fed = self._first_input(instance, fed.value.size)
+            # At rest, a delay's output is its input.
+            (self.delayed if self.perturbation else self.updates)[key] = fed
+
+    def _dynamics(self, instance: Instance, states: Sequence[Variable]) -> None:
+        if not self.is_enabled(instance):
+            return
+        equations = [(self.rates, state, state.derivative) for state in states]
+        equations += [(self.updates, state, state.next) for state in states]
+        for found, state, refs in equations:
+            if refs is None:
+                continue
+            dual = self._derived(instance, refs)
+            found[state.key] = self._without_probes(dual)
+            if found is self.rates or not self.point.is_corrected(state.block):
+                self.probed[state.block].dynamics.append((state, refs.ravel(), dual.tangent))
+
+
+def _no_derivative(instance: Instance, reason: str) -> DiagramError:
+    return instance.error(
+        f"it {reason}, which has no derivative. Write it as a block in NumPy, or open the loop at "
+        "its output"
+    )
