@@ -3,6 +3,7 @@ import signal
 import sys
 
 import pytest
+import verifying
 from hypothesis import settings
 
 # A suite that is started in the background would otherwise ignore Ctrl-C, as would its children.
@@ -10,6 +11,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+verifying.after_each_pass()
 
 
 @pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])

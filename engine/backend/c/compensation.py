@@ -52,7 +52,7 @@ class _Cell(NamedTuple):
 
 
 def with_rests(program: Program) -> Program:
-    graph, cells = program.graph, list(_cells(program))
+    graph, cells = program.graph.copy(), list(_cells(program))
     timers = _timers(graph, cells)
     paths = {cell.node: _path(graph, cell) for cell in cells if cell.node not in timers}
     sums = [cell for cell in cells if _adds(graph, paths.get(cell.node, ()))]
@@ -72,6 +72,7 @@ def with_rests(program: Program) -> Program:
 
     return dataclasses.replace(
         program,
+        graph=graph,
         states=[*map(copy.variable, program.states), *rests],
         checks=[*map(copy.check, program.checks)],
         signals={port: copy(refs) for port, refs in program.signals.items()},
