@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -48,6 +49,12 @@ def test_a_plugin_brings_its_blocks(command, tmp_path):
     (tmp_path / "d.yaml").write_text("{step: 1, stop: 1, blocks: {y: {type: Seven}}}")
     assert "--plugin" in command("run d.yaml", fails=True)
     assert "7.25" in command("run d.yaml --plugin mine.py")
+
+
+def test_check_prints_the_graph(command):
+    lines = command("check dc_motor --graph").splitlines()
+    assert any(re.fullmatch(r"  %\d+ = hold \(every \d+ ticks\) %\d+", line) for line in lines)
+    assert any(line.startswith("derivative of motor/") for line in lines)
 
 
 def test_check_lists_rates_and_measures_the_error(command):
