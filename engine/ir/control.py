@@ -7,13 +7,12 @@ It is then moved into a function of its own, and what it read becomes further op
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from .arrays import pack
-from .functions import Call, Cond, Equivalent, Function, While, result_sizes
+from .functions import Call, Cond, Function, While, result_sizes
 from .graph import ELEMENT, LARGE, SHIFT, Graph, Node, Ref, Refs, Run, run_of
 from .ops import Argument, Control, Op
 
@@ -43,12 +42,9 @@ def call(
     arguments: Sequence[Refs],
     results: Sequence[Refs],
     operands: Sequence[Refs],
-    equivalent: Equivalent | None = None,
 ) -> list[Refs]:
     """What `results` are with `operands` in place of the placeholders `arguments`."""
-    runs = _packed(graph, results)
-    (function,), read = _outline(graph, arguments, [runs], _dependents(graph, arguments, runs))
-    function = dataclasses.replace(function, equivalent=equivalent)
+    function, read = _body_of(graph, arguments, results)
     found = add(graph, Op.CALL, Call(function, name), [*_packed(graph, operands), *read])
     return [refs.reshape(result.shape) for refs, result in zip(found, results, strict=True)]
 
@@ -69,8 +65,7 @@ def loop(
         return list(start)
     kept = [position for position, refs in enumerate(start) if refs.size]
     arguments = [arguments[0], *(arguments[1 + position] for position in kept)]
-    runs = _packed(graph, [following[position] for position in kept])
-    (body,), read = _outline(graph, arguments, [runs], _dependents(graph, arguments, runs))
+    body, read = _body_of(graph, arguments, [following[position] for position in kept])
     operands = [*_packed(graph, [start[position] for position in kept]), *read]
     last = list(start)
     for number, refs in enumerate(add(graph, Op.WHILE, While(body, limit), operands)):
@@ -83,26 +78,29 @@ def cond(graph: Graph, condition: Ref, if_true: Branch, if_false: Branch) -> lis
     """The results of one branch. All that a branch builds is computed only when it is taken."""
     if (known := graph.value(condition)) is not None:
         return list(if_true() if known else if_false())
-    first = len(graph.nodes)
-    with graph.apart():
+    built: dict[Node, Ref] = {}
+    with graph.scope(built):
         a = if_true()
-    with graph.apart():
         b = if_false()
         pairs = [np.broadcast_arrays(*pair) for pair in zip(a, b, strict=True)]
         differing = [(one, other) for one, other in pairs if not np.array_equal(one, other)]
         sides = [_packed(graph, side) for side in zip(*differing, strict=True)]
     if not differing:
         return [refs.copy() for refs, _ in pairs]
-    # A draw needs the digits of the seed, which float32 code does not pass into a function.
-    built = range(first, len(graph.nodes))
-    inside = {i for i in built if graph.nodes[i].args and graph.nodes[i].op is not Op.RANDOM}
-    functions, read = _outline(graph, [], sides, inside)
+    functions, read = _outline(graph, [], sides, {ref >> SHIFT for ref in built.values()})
     found = iter(add(graph, Op.COND, Cond(*functions), [Run(condition, 1), *read]))
     results = []
     for one, other in pairs:
         result = one if np.array_equal(one, other) else next(found).reshape(one.shape)
         results.append(np.where(one == other, one, result) if one.size < LARGE else result.copy())
     return results
+
+
+def function_of(graph: Graph, arguments: Sequence[Refs], results: Sequence[Refs]) -> Function:
+    """For results that read nothing but the placeholders and constants."""
+    runs = _packed(graph, results)
+    given = [int(refs[0]) >> SHIFT for refs in arguments]
+    return _moved(graph, given, graph.ancestors(run.start >> SHIFT for run in runs), runs)
 
 
 def add(graph: Graph, op: Op, payload: Control, operands: Sequence[Run]) -> list[Refs]:
@@ -122,6 +120,15 @@ def _argument(position: int, size: int, depth: int = 0) -> Node:
 
 def _packed(graph: Graph, values: Sequence[Refs]) -> list[Run]:
     return [Run(pack(graph, refs), refs.size) for refs in values]
+
+
+def _body_of(
+    graph: Graph, arguments: Sequence[Refs], results: Sequence[Refs]
+) -> tuple[Function, list[Run]]:
+    """All that depends on the placeholders, and the values that it takes after them."""
+    runs = _packed(graph, results)
+    (function,), read = _outline(graph, arguments, [runs], _dependents(graph, arguments, runs))
+    return function, read
 
 
 def _dependents(graph: Graph, arguments: Sequence[Refs], results: Sequence[Run]) -> set[int]:

@@ -71,12 +71,13 @@ class Graph:
         """How many bodies of functions are being built in it, one inside the other."""
         self._leaves: dict[Node, Ref] = {}
         self._operations: dict[Node, Ref] = {}
+        self._scope = self._operations
         # Where NumPy pads an array of refs with 0, it pads with the number zero.
         self.constant(0.0)
         self.constant(1.0)
 
     def add(self, node: Node) -> Ref:
-        known = self._operations if node.args else self._leaves
+        known = self._scope if node.args else self._leaves
         ref = known.get(node)
         if ref is None:
             if len(self.nodes) == MAX_NODES:
@@ -93,17 +94,18 @@ class Graph:
         twin = Graph()
         twin.nodes = self.nodes.copy()
         twin.constants, twin.tables = self.constants.copy(), self.tables.copy()
-        twin._leaves, twin._operations = self._leaves.copy(), self._operations.copy()
+        twin._leaves = self._leaves.copy()
+        twin._scope = twin._operations = self._operations.copy()
         return twin
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[None]:
-        """For a while, merge no operation with one from before or after."""
-        outer, self._operations = self._operations, {}
+    def scope(self, operations: dict[Node, Ref] | None) -> Iterator[None]:
+        """For a while, merge new operations only with those in a table. None is the graph's own."""
+        outer, self._scope = self._scope, self._operations if operations is None else operations
         try:
             yield
         finally:
-            self._operations = outer
+            self._scope = outer
 
     def adopt(self, source: Graph, index: int) -> Ref:
         """A leaf of another graph, or of this one."""

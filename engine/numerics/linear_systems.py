@@ -29,12 +29,12 @@ class Factors(NamedTuple):
 
 def solve(flow: ControlFlow, matrix: Any, right: Any) -> tuple[Any, Any]:
     """The solution for a vector or for each column of a matrix, and whether it is singular."""
-    factors = lu_factor(flow, matrix)
+    factors = Factors(*flow.call(lu_factor, matrix))
     return lu_solve(flow, factors, right), np.any(factors.pivots == 0)
 
 
 def det(flow: ControlFlow, matrix: Any) -> tuple[Any]:
-    factors = lu_factor(flow, matrix)
+    factors = Factors(*flow.call(lu_factor, matrix))
     return (factors.sign * np.prod(factors.pivots),)
 
 

@@ -25,7 +25,6 @@ from .refusals import Untraceable, is_as_on_numbers
 from .traced import BOOL, INT, DType, Traced, Tracer, dtype_of, is_live
 
 MAX_COLLECTED = 30_000_000
-_LEAST_LOOPED = 8
 
 
 class _Value(NamedTuple):
@@ -149,16 +148,8 @@ class TracedFlow(ControlFlow):
         values = self._wrapped(list(map(_Value, results, dtypes)))
         return values[0] if None in forms else tuple(values)
 
-    def call(
-        self,
-        function: Callable[..., Sequence[Any]],
-        *values: Any,
-        equivalent: Callable[..., Sequence[Any]] | None = None,
-    ) -> tuple[Any, ...]:
-        """`equivalent(*values)` gives the same of numbers, and does not fail."""
+    def call(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
         operands, faults = self._values(values), _Faults(self.tracer)
-        shapes = [each.refs.shape for each in operands]
-        of_flat = equivalent and (lambda flat: (0, *equivalent(*map(np.reshape, flat, shapes))))
         with control.placeholders(self.graph, [each.refs.size for each in operands]) as arguments:
             given = _shaped_as(arguments, operands)
             found, fault = faults.trace(lambda: function(self, *self._wrapped(given)), ONE, ZERO)
@@ -169,7 +160,6 @@ class TracedFlow(ControlFlow):
                 arguments,
                 results,
                 [each.refs for each in operands],
-                of_flat,
             )
         faults.report(int(code))
         return tuple(self._wrapped(_shaped_as(results, found)))
@@ -248,6 +238,7 @@ class _Faults:
     ) -> tuple[list[_Value], Ref]:
         """A body's values over all its `if`s, and its first fault unless there is one already."""
         graph = self.tracer.graph
+        was_in_body, self.tracer.is_in_body = self.tracer.is_in_body, True
         try:
             values, dtypes, failures = all_branches(self.tracer, call, reached)
         except Exception as error:
@@ -255,6 +246,8 @@ class _Faults:
                 message = f"this body always raises {error!r}. Put that under an `if`"
                 raise Untraceable(message) from None
             raise
+        finally:
+            self.tracer.is_in_body = was_in_body
         for condition, failure in failures:
             self._errors.append(failure)
             number = graph.constant(float(len(self._errors)))
@@ -274,26 +267,6 @@ class _Faults:
                 self.tracer.raise_if(has_failed, error)
             else:
                 self.tracer.fail_if(has_failed, error)
-
-
-def library_call(
-    tracer: Tracer, function: Callable[..., Any], equivalent: Callable[..., Any], *values: Any
-) -> list[Any]:
-    """A method of `numerics` as a function of the graph, which is traced once for its operands.
-
-    It needs none of the users' checks. Short arrays stay loops in it, so that its code is small.
-    """
-    graph = tracer.graph
-    key = function, tuple((refs.shape, refs.tobytes()) for refs in map(tracer.refs, values))
-    if key not in tracer.library_results:
-        modes = tracer.guarded, tracer.strict_shapes, graph.large
-        tracer.guarded, tracer.strict_shapes, graph.large = False, False, _LEAST_LOOPED
-        try:
-            results = TracedFlow(tracer).call(function, *values, equivalent=equivalent)
-        finally:
-            tracer.guarded, tracer.strict_shapes, graph.large = modes
-        tracer.library_results[key] = list(map(tracer.refs, results))
-    return [tracer.wrap(refs.copy()) for refs in tracer.library_results[key]]
 
 
 def _truth(tracer: Tracer, value: Any) -> Traced:

@@ -18,8 +18,8 @@ from ..ir import arrays
 from ..ir.graph import LARGE
 from ..numerics import sorting
 from .casts import cast, computed_as
-from .control import library_call
 from .indexing import stored
+from .methods import Method
 from .refusals import Untraceable
 from .traced import INT, Tracer, dtype_of, is_live, plain
 from .ufuncs import Rule, select
@@ -27,6 +27,7 @@ from .ufuncs import Rule, select
 _IN_ANY_ORDER = (np.add, np.multiply, np.minimum, np.maximum, np.logical_and, np.logical_or)
 _MOST_RANKED = 16
 """Up to here a sort compares each element with every other."""
+_ARGSORT = Method(sorting.argsort, lambda a: [np.argsort(a, stable=True)])
 _MOST_CELLS = 4096
 """A larger index of a table would crowd the cache, and binary search is then as quick."""
 
@@ -92,7 +93,7 @@ def _argsort(
         tracer.breaks_ties = True
     a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis], dtype=float)
     if len(positions) > _MOST_RANKED:
-        (order,) = library_call(tracer, sorting.argsort, lambda a: [np.argsort(a, stable=True)], a)
+        (order,) = _ARGSORT(tracer, a)
         return np.moveaxis(order, -1, axis)
     own, other, is_earlier = a[..., :, None], a[..., None, :], positions[:, None] > positions
     ties = (other == own) | (np.isnan(other) & np.isnan(own))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir import arrays
 from ..numerics import linear_systems, small_systems
-from .control import library_call
+from .methods import Method
 from .refusals import Untraceable
 from .traced import Tracer, is_live, is_zero
 from .ufuncs import Rule
@@ -96,8 +96,7 @@ def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     if len(a) <= _MOST_UNROLLED:
         solution, is_singular = small_systems.solve(a, b, is_zero)
     else:
-        numpys = functools.partial(_flagged, np.linalg.solve)
-        solution, is_singular = library_call(tracer, linear_systems.solve, numpys, a, b)
+        solution, is_singular = _SOLVE(tracer, a, b)
     tracer.raise_if(is_singular, np.linalg.LinAlgError("Singular matrix"))
     return solution
 
@@ -106,7 +105,7 @@ def _det(tracer: Tracer, a: Any) -> Any:
     _check_square(a, a)
     if len(a) <= _MOST_UNROLLED:
         return small_systems.det(a, is_zero)
-    return library_call(tracer, linear_systems.det, lambda a: [np.linalg.det(a)], a)[0]
+    return _DET(tracer, a)[0]
 
 
 def _cholesky(tracer: Tracer, a: Any) -> Any:
@@ -114,8 +113,7 @@ def _cholesky(tracer: Tracer, a: Any) -> Any:
     if len(a) <= _MOST_UNROLLED_CHOLESKY:
         factor, fails = small_systems.cholesky(a)
     else:
-        numpys = functools.partial(_flagged, np.linalg.cholesky)
-        factor, fails = library_call(tracer, linear_systems.cholesky, numpys, a)
+        factor, fails = _CHOLESKY(tracer, a)
     tracer.raise_if(fails, np.linalg.LinAlgError("Matrix is not positive definite"))
     return factor
 
@@ -128,6 +126,9 @@ def _flagged(function: Any, *values: np.ndarray) -> tuple[np.ndarray, bool]:
         return np.full_like(values[-1], np.nan), True
 
 
+_SOLVE = Method(linear_systems.solve, functools.partial(_flagged, np.linalg.solve))
+_DET = Method(linear_systems.det, lambda a: [np.linalg.det(a)])
+_CHOLESKY = Method(linear_systems.cholesky, functools.partial(_flagged, np.linalg.cholesky))
 LINALG: dict[Any, Rule] = {
     np.matmul: _matmul,
     np.dot: _dot,

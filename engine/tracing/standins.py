@@ -195,7 +195,9 @@ class StandIns:
         function = member.func
         fields = {name: value for name, value in vars(owner).items() if name != "context"}
         if not isinstance(owner, Traceable) or any(map(is_live, fields.values())):
-            derived = self.reached(function)(owner)
+            # It is kept, so it must not become a part of a branch that first reads it.
+            with self.tracer.graph.scope(None):
+                derived = self.reached(function)(owner)
         else:
             derived = self.of(function(self.original(owner)))
         if self.surroundings:

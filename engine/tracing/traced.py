@@ -66,7 +66,7 @@ class Tracer:
         """In the body of a loop or a cond: 1 if the run needs that body's results."""
         self.counts: dict[Ref, int] = {}
         """The numbers of the passes of the open loops, each with its limit."""
-        self.library_results: dict[object, list[Refs]] = {}
+        self.is_in_body = False
         self.failures: list[tuple[Ref, BaseException]] = []
         """What the method being traced raises, each with its condition."""
         self.raised: BaseException | None = None
@@ -424,5 +424,10 @@ def random(a: Any, b: Any) -> Any:
     """A hash of two floats or signals, uniform in (0, 1)."""
     for operand in (a, b):
         if isinstance(operand, Traced):
+            if operand.tracer.is_in_body:
+                raise Untraceable(
+                    "the body of a loop or cond cannot draw a random number. Draw an array of them "
+                    "before it, and index that"
+                )
             return operand.tracer.apply(Op.RANDOM, a, b)
     return hashing.random(a, b)

@@ -1,5 +1,6 @@
 """`scan`, `while_loop` and `cond`: nested, in any block, on every back end."""
 
+import functools
 import math
 import random
 
@@ -146,6 +147,24 @@ def test_a_try_around_a_loop_catches_what_its_body_raises():
     assert run(d)["y"].tolist() == [3, 6, -1]
 
 
+def test_a_branch_may_be_the_first_to_read_a_cached_property_or_to_solve():
+    class Lazy(bl.Block):
+        gain: float
+
+        @functools.cached_property
+        def matrix(self):
+            return np.sqrt(self.gain) * np.eye(10)
+
+        def output(self, t, x, u):
+            def solved():
+                return np.linalg.solve(self.matrix * u, np.ones(10))[0]
+
+            return self.context.cond(u != 0, solved, lambda: -1.5)
+
+    d = diagram(1, 1, u=samples([0, 2]), y=(Lazy(1), "u"))
+    assert run(d, parameters={"y.gain": 4})["y"].tolist() == [-1.5, 0.25]
+
+
 def test_a_body_may_call_python():
     def calling(context, u):
         return context.scan(lambda k, a: ((context.call(math.gamma, (), a + k),), ()), 3, u + 2)[0]
@@ -185,6 +204,7 @@ def nested_limits(context, u):
             "Keep its shape",
         ),
         (lambda c, u: c.while_loop(lambda a, n: a > 0, lambda a, n: a, u, 0), "its 2 next carried"),
+        (lambda c, u: c.scan(lambda k: ((), (c.normal(),)), 3)[0], "Draw an array of them before"),
         (lambda c, u: c.cond(u > 0, lambda: (u, u), lambda: u), "Return the same in both"),
     ],
 )
