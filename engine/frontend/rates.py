@@ -8,13 +8,14 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+import networkx as nx
+
 from ..errors import DiagramError
 from ..model.block import Block, Trait, defines, field_values, fields_of
 from ..model.ports import Input, Output, Recorder
 from ..model.timing import EVERY_TICK, Clock, count_steps
 from ..tracing.traceable import assemble
 from .model import Instance
-from .ordering import components
 
 
 def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> Block:
@@ -72,7 +73,7 @@ def _with_own_rate(instance: Instance, step: Fraction) -> Instance:
 def _inherited_clocks(instances: Mapping[str, Instance]) -> dict[str, Clock]:
     """Pass rates downstream through the blocks that have none of their own."""
     passed: dict[str, Clock | None] = {}
-    sources: dict[str, list[str]] = {name: [] for name in instances}
+    sources: dict[str, list[str]] = {}
     for name, instance in instances.items():
         if instance.flows:
             passed[name] = EVERY_TICK
@@ -82,9 +83,10 @@ def _inherited_clocks(instances: Mapping[str, Instance]) -> dict[str, Clock]:
             sources[name] = [port.block for port in ports]
         else:
             passed[name] = None if Trait.CONSTANT in instance.kind.traits else EVERY_TICK
-    for members in components(sources):
-        if members[0] in passed:
-            continue
+    feeding = {name: [each for each in own if each in sources] for name, own in sources.items()}
+    groups = nx.condensation(nx.from_dict_of_lists(feeding, nx.DiGraph))
+    for group in reversed(list(nx.topological_sort(groups))):
+        members = groups.nodes[group]["members"]
         clocks = {passed.get(source) for name in members for source in sources[name]}
         known = [clock for clock in clocks if clock]
         fallback = EVERY_TICK if any(instances[name].inherited for name in members) else None

@@ -7,6 +7,7 @@ import contextlib
 import heapq
 from collections.abc import Mapping
 
+import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError, listed
@@ -21,7 +22,6 @@ from .blocks.fallbacks import Guessing, Sampling
 from .blocks.template import Template
 from .blocks.tracer import BlockTracer
 from .model import Instance
-from .ordering import readers_of, sources_first
 from .sharing import SharedTemplates
 
 MAX_CHANGES = 20
@@ -55,11 +55,12 @@ class ShapeInference:
         self.templates: dict[str, Template] = {}
         self._errors: dict[str, DiagramError] = {}
         self._shared = SharedTemplates(tracer)
-        self._sources = {
-            name: [port.block for port in instance.upstream()]
-            for name, instance in self.instances.items()
-        }
-        self._readers = readers_of(self._sources)
+        self._reads = nx.DiGraph()
+        """An edge leads from each block to each of its sources."""
+        self._reads.add_nodes_from(self.instances)
+        for name, instance in self.instances.items():
+            self._reads.add_edges_from((name, port.block) for port in instance.upstream())
+        self._readers = self._reads.pred
         self._mistraced: dict[str, Untraceable] = {}
         self.untraced: set[str] = set()
         """The blocks that only run on numbers."""
@@ -81,7 +82,7 @@ class ShapeInference:
         return len(self._mistraced) > known
 
     def _settle(self) -> None:
-        order = sources_first(self._sources)
+        order = list(nx.dfs_postorder_nodes(self._reads))
         rank = {name: position for position, name in enumerate(order)}
         waiting, queued = [(0, position) for position in range(len(order))], set(order)
         changes: collections.Counter[str] = collections.Counter()

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError
@@ -21,7 +22,6 @@ from .blocks.tracer import BlockTracer
 from .continuity import Continuity
 from .feedthrough import Reads, feeds_of, reads_of
 from .model import Instance, Model
-from .ordering import components, readers_of, topological_order
 from .shapes import ShapeInference, input_shapes
 from .traced_model import TracedModel
 
@@ -38,15 +38,15 @@ def trace_model(
 
     reads = _reads(tracer, templates, shapes)
     feeds = feeds_of(instances, reads)
-    order = topological_order(feeds)
+    order = _sorted(feeds)
     if order is None:
-        for name in dict.fromkeys(port.block for loop in _loops(feeds) for port in loop):
+        for name in dict.fromkeys(port.block for loop in _loops(feeds) for port in sorted(loop)):
             instance = replace(instances[name], in_loop=True)
             if template := _with_less_feedthrough(tracer, instance, templates[name], shapes):
                 instances[name], templates[name] = instance, template
         reads = _reads(tracer, templates, shapes)
         feeds = feeds_of(instances, reads)
-        order = topological_order(feeds)
+        order = _sorted(feeds)
     if order is None:
         raise _algebraic_loop(model, feeds)
 
@@ -89,16 +89,29 @@ def _reads(
     return reads
 
 
-def _loops(feeds: Feeds) -> list[list[Port]]:
+def _digraph(feeds: Feeds) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    graph.add_nodes_from(feeds)
+    graph.add_edges_from((source, port) for port in feeds for source in feeds[port])
+    return graph
+
+
+def _sorted(feeds: Feeds) -> list[Port] | None:
+    """None if there is a loop."""
+    try:
+        return list(nx.topological_sort(_digraph(feeds)))
+    except nx.NetworkXUnfeasible:
+        return None
+
+
+def _loops(feeds: Feeds) -> list[set[Port]]:
     """The sets of outputs that all feed each other."""
-    return [group for group in components(feeds) if len(group) > 1 or group[0] in feeds[group[0]]]
+    groups = nx.strongly_connected_components(_digraph(feeds))
+    return [group for group in groups if any(source in group for source in feeds[min(group)])]
 
 
 def _algebraic_loop(model: Model, feeds: Feeds) -> DiagramError:
-    import networkx as nx
-
-    cycle = nx.find_cycle(nx.from_dict_of_lists(readers_of(feeds), nx.DiGraph))
-    loop = [source for source, _ in cycle]
+    loop = [source for source, _ in nx.find_cycle(_digraph(feeds))]
     names = [model.names.spell(port) for port in (*loop, loop[0])]
     return model.instances[loop[0].block].origin.error(
         f"algebraic loop: {' -> '.join(names)}. Each of these signals needs the one before it "

@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 from helpers import close, diagram, run
-from hypothesis import given
-from hypothesis import strategies as st
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.frontend.ordering import components, sources_first, topological_order
 
 NUMBERS = [2.0, 3.0, 0.5, 7.0, 1.0, -1.0, 0.0, 2.0, 1e-3, -4.0]
 
@@ -58,22 +55,3 @@ def test_a_fault_names_its_own_block():
     d.replace("y6", inputs=0)
     with pytest.raises(bl.SimulationError, match="'y6'"):
         bl.simulate(d)
-
-
-@given(st.lists(st.lists(st.integers(0, 7), max_size=2), min_size=8, max_size=8))
-def test_the_orders_agree_with_networkx(lists):
-    import networkx as nx
-
-    sources = dict(enumerate(lists))
-    graph = nx.DiGraph(sources).reverse()
-    found = components(sources)
-    assert sorted(map(sorted, found)) == sorted(
-        map(sorted, nx.strongly_connected_components(graph))
-    )
-    rank = {node: position for position, members in enumerate(found) for node in members}
-    assert all(rank[source] <= rank[reader] for source, reader in graph.edges)
-    assert sources_first(sources) == list(nx.dfs_postorder_nodes(nx.DiGraph(sources)))
-    order = topological_order(sources)
-    assert (order is not None) == nx.is_directed_acyclic_graph(graph)
-    if order:
-        assert all(order.index(source) < order.index(reader) for source, reader in graph.edges)
