@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Gates:
 
     def of_operand(self, node: Node, position: int, gate: Ref) -> Ref:
         """The gate under which a node needs an operand, if it is itself needed under `gate`."""
-        if position != 1 or node.op is not Op.SELECT or (own := self._tested_by(node)) == ONE:
+        if position != 1 or (own := self._tested_by(node)) == ONE:
             return gate
         return gate if self.common(gate, own) == own else own
 
@@ -91,13 +91,11 @@ class Gates:
         return found
 
     def of_check(self, check: Check) -> Ref:
-        return self._masking(np.array(check.condition), np.array(ZERO))
+        return self._masking(np.array(check.condition), ZERO)
 
     def of_derivative(self, state: Variable) -> Ref:
         """A gate without which the state stands still between ticks."""
-        if state.derivative is None:
-            return ONE
-        return self._masking(state.derivative, np.broadcast_to(ZERO, state.refs.shape))
+        return ONE if state.derivative is None else self._masking(state.derivative, ZERO)
 
     def of_update(self, state: Variable) -> Ref:
         """A gate without which the state's update changes nothing."""
@@ -136,33 +134,30 @@ class Gates:
     def _around(self, gate: Ref) -> Ref:
         return self.tested.get(self.outer[gate], ONE)
 
-    def _tested_by(self, select: Node) -> Ref:
-        return self.tested.get(select.args[0], ONE)
+    def _tested_by(self, node: Node) -> Ref:
+        return self.tested.get(node.args[0], ONE) if node.op is Op.SELECT else ONE
 
-    def _masking(self, values: Refs, idle: Refs) -> Ref:
+    def _masking(self, values: Refs, idle: Refs | Ref) -> Ref:
         """A gate without which `values` equal `idle`."""
         if not self.tested:
             return ONE
-        parts: list[tuple[Any, Any]]
-        if values.size < LARGE:
-            parts = list(zip(values.ravel().tolist(), idle.ravel().tolist(), strict=True))
-            indices = [value >> SHIFT for value, _ in parts]
-        else:
-            parts, indices = [(values, idle)], nodes_of(values)
-        if len(indices) != len(parts):
-            return ONE
+        if values.size >= LARGE:
+            first, *others = (self.graph.nodes[index] for index in nodes_of(values))
+            gate = ONE if others else self._tested_by(first)
+            return gate if gate != ONE and np.all(_if_false(first, values) == idle) else ONE
         gates = set()
-        for index, (value, wanted) in zip(indices, parts, strict=True):
-            node = self.graph.nodes[index]
-            if np.array_equal(value, wanted):
-                continue
-            if node.op is not Op.SELECT:
-                return ONE
-            is_array = node.size > 1 and node.spans[2] > 1
-            if not np.all(node.args[2] + (value & ELEMENT if is_array else 0) == wanted):
-                return ONE
-            gates.add(self._tested_by(node))
+        idles = [idle] * values.size if isinstance(idle, int) else idle.ravel().tolist()
+        for value, wanted in zip(values.ravel().tolist(), idles, strict=True):
+            if value != wanted:
+                gate = self._tested_by(node := self.graph.node(value))
+                gates.add(gate if gate != ONE and _if_false(node, value) == wanted else ONE)
         return gates.pop() if len(gates) == 1 else ONE
+
+
+def _if_false(select: Node, refs: Refs | Ref) -> Refs | Ref:
+    """What some elements of a select are while its condition is 0."""
+    is_array = select.size > 1 and select.spans[2] > 1
+    return select.args[2] + (refs & ELEMENT if is_array else 0)
 
 
 def writes_in_place(graph: Graph, state: Variable) -> list[tuple[Ref, Ref]]:

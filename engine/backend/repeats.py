@@ -6,27 +6,27 @@ differ only in their addresses, constants and fault codes.
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..ir.graph import ELEMENT, ONE, SHIFT, Node, Ref
+from ..ir.graph import ELEMENT, ONE, SHIFT, Graph, Node, Ref
 from ..ir.ops import Kind, Op, Place, Span
 from .draft import Draft
 from .gates import Gates
 from .routines import parts_of
 from .schedule import ALWAYS, IMMEDIATE, UNIT_SIZE, Demand, Unit, cut_into_units
 
+_LONG = 400
+"""A routine up to this size compiles quickly, and may keep its memory in registers."""
 _SHORTEST, _FEWEST = 8, 32
-"""The least nodes in a round, and the least rounds. A smaller loop would slow the step."""
-_REPEAT = re.compile(rf"(.{{{_SHORTEST},{UNIT_SIZE}}}?)\1{{{_FEWEST - 1},}}")
-"""Each character is the form of a node. A line break is a node that no loop can hold."""
-_NODES_PER_LOOKUP = 4
-"""An address that does not move in equal steps costs a load. A round may have few of them."""
+"""The least size of a round, and the least rounds. A smaller loop would slow the step."""
+_BARRIER, _FILLER, _FIRST_LETTER = "\n", " ", ord("!")
+_REPEAT = re.compile(rf"([^\n ].{{{_SHORTEST - 1},{UNIT_SIZE}}}?)\1{{{_FEWEST - 1},}}")
+"""It is sought in a text with a letter for the form of each node."""
 
 
 class _Item(NamedTuple):
@@ -41,13 +41,15 @@ def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
         for index in unit.nodes
         for part in _parts(draft, index)
     ]
+    letters = _letters(draft, items)
+    starts = list(itertools.accumulate(map(len, letters), initial=0))
     found, done = [], 0
-    for match in _REPEAT.finditer(_forms(draft, items)) if len(items) > UNIT_SIZE else ():
-        # The first round often reads other things than the rest.
-        length = len(match[1])
-        first, end = match.start() + length, match.end()
-        rounds = [items[start : start + length] for start in range(first, end, length)]
-        if _are_alike(draft, rounds):
+    for match in _REPEAT.finditer("".join(letters) if starts[-1] > _LONG else ""):
+        # The first round is left out: it often reads other things than the rest.
+        start, first, end = (bisect.bisect_left(starts, at) for at in (*match.span(1), match.end()))
+        length = first - start
+        rounds = [items[at : at + length] for at in range(first, end, length)]
+        if _are_alike(draft.graph, rounds):
             found += [*_units(items[done:first]), _loop(gates, rounds)]
             done = end
     return found + _units(items[done:])
@@ -63,19 +65,23 @@ def _parts(draft: Draft, index: int) -> list[int]:
     return [draft.store(*source, target) for source, target in parts_of(node, draft.places[index])]
 
 
-def _forms(draft: Draft, items: list[_Item]) -> str:
+def _letters(draft: Draft, items: list[_Item]) -> list[str]:
+    """A letter for each node. Filler makes one that begins a branch as long as it is to compile."""
     numbers: dict[Hashable, int] = {}
     letters, last_gate = [], ONE
     for (phase, guard, gate), index in items:
-        node = draft.graph.nodes[index]
-        branch, last_gate = (phase, guard, gate == ONE, gate == last_gate), gate
+        node, is_new_gate = draft.graph.nodes[index], gate != last_gate
+        last_gate = gate
         if node.op.kind is Kind.CONTROL or node.op in (Op.RESULT, Op.PYTHON):
-            letters.append("\n")
+            letters.append(_BARRIER)
             continue
+        demand = phase, guard, gate == ONE, is_new_gate
         sources = (_source(draft, ref) for ref in node.args)
-        form = (branch, node.op, node.size, node.spans, _fixed_payload(node), *sources)
-        letters.append(chr(ord(" ") + numbers.setdefault(form, len(numbers))))
-    return "".join(letters)
+        form = (demand, node.op, node.size, node.spans, _fixed_payload(node), *sources)
+        letter = chr(_FIRST_LETTER + numbers.setdefault(form, len(numbers)))
+        branches = is_new_gate or node.op is Op.CHECK or node.size > 1
+        letters.append(letter.ljust(_SHORTEST, _FILLER) if branches else letter)
+    return letters
 
 
 def _source(draft: Draft, ref: Ref) -> Hashable:
@@ -95,9 +101,8 @@ def _fixed_payload(node: Node) -> Hashable:
     return node.payload if node.op is Op.MATMUL else None
 
 
-def _are_alike(draft: Draft, rounds: Sequence[Sequence[_Item]]) -> bool:
+def _are_alike(graph: Graph, rounds: Sequence[Sequence[_Item]]) -> bool:
     """Whether each operand is the same node of its own round in all rounds, or in none."""
-    graph, lookups = draft.graph, 0
     positions = [{index: at for at, (_, index) in enumerate(items)} for items in rounds]
     for column in zip(*rounds, strict=True):
         for refs in zip(*(graph.nodes[index].args for _, index in column), strict=True):
@@ -106,9 +111,7 @@ def _are_alike(draft: Draft, rounds: Sequence[Sequence[_Item]]) -> bool:
                 return False
             if own[0] is not None and len({ref & ELEMENT for ref in refs}) > 1:
                 return False
-            if own[0] is None and graph.node(refs[0]).op is not Op.CONSTANT:
-                lookups += bool(np.diff(refs, 2).any())
-    return lookups * _NODES_PER_LOOKUP <= len(rounds[0])
+    return True
 
 
 def _units(items: Sequence[_Item]) -> list[Unit]:

@@ -1,8 +1,12 @@
-"""One round of a repeated unit as a small routine, whose addresses depend on the round's number."""
+"""A unit with rounds as an LLVM loop.
+
+Its body is a small routine of its own. Where the rounds differ, that has an LLVM value for an
+offset or a fault code, which depends on the number of the round.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,37 +21,65 @@ from .frame import Frame
 
 def by_round(number: Value, column: Sequence[int] | Sequence[float]) -> Any:
     """`column[number]`: the number itself if all are equal, else a Value."""
-    code, kind = number.code, "i64" if isinstance(column[0], int) else "double"
-    if kind == "i64" and not np.diff(column, 2).any():
+    code, is_whole = number.code, isinstance(column[0], int)
+    if is_whole and not np.diff(column, 2).any():
         stride = column[1] - column[0]
         return number * stride + column[0] if stride else column[0]
-    name, items = f"@column{len(code.module.parts)}", (literal(v, kind, 1) for v in column)
-    listed = ", ".join(f"{kind} {item}" for item in items)
-    code.module.parts[name] = f"{name} = private constant [{len(column)} x {kind}] [{listed}]"
-    return Value(code, name, "ptr").at(number, kind).load(1, kind)
+    name, kind = f"@column{len(code.module.parts)}", "i32" if is_whole else "double"
+    items = ", ".join(f"{kind} {literal(value, kind, 1)}" for value in column)
+    code.module.parts[name] = f"{name} = private constant [{len(column)} x {kind}] [{items}]"
+    value = code.emit(f"load {kind}, {Value(code, name, 'ptr').at(number, kind)}", kind)
+    return value.cast("zext", "i64") if is_whole else value
 
 
-def frame_of_round(outer: Frame, loop: Unit, number: Value) -> Frame:
-    """Its routine's units are those of the round with that number."""
-    builder = _Builder(outer, number)
-    units = [builder.unit(column, loop) for column in zip(*loop.rounds, strict=True)]
-    routine = Routine(builder.graph, units, builder.stored, builder.places, {})
-    frame = Frame(outer.code, routine, outer.target, outer.freezes_rows)
-    frame.registers |= builder.constants
-    return frame
+def rounds_of(outer: Frame, loop: Unit) -> Iterator[tuple[Frame, Unit]]:
+    """Opens the loop, and gives each unit of a round. The caller writes it before the next."""
+    carried = _carried(outer.graph, loop)
+    values = [outer.scalar(column[0]) for column in carried]
+    with outer.code.loop(len(loop.rounds), 1, values) as number:
+        builder = _Builder(outer, number, dict(zip(carried, values, strict=True)))
+        units = [builder.unit(column, loop) for column in zip(*loop.rounds, strict=True)]
+        routine = Routine(builder.graph, units, builder.stored, builder.places, {})
+        makers = [builder.computed[column] for column in carried.values()]
+        for unit in units:
+            frame = Frame(outer.code, routine, outer.target, outer.freezes_rows)
+            frame.registers |= builder.registers
+            yield frame, unit
+            for position, ref in enumerate(makers):
+                if ref >> SHIFT in unit.nodes:
+                    values[position] = frame.scalar(ref)
+
+
+def _carried(graph: Graph, loop: Unit) -> dict[tuple[Ref, ...], tuple[int, ...]]:
+    """The operands that the round before computes, and its nodes. They stay in registers."""
+    length = len(loop.nodes) // len(loop.rounds)
+    columns = [tuple(loop.nodes[position::length]) for position in range(length)]
+    makers = {
+        tuple(index << SHIFT for index in column[:-1]): column
+        for column in columns
+        if graph.nodes[column[0]].size == 1
+    }
+    operands = (refs for column in columns for refs in _operands(graph, column))
+    return {refs: makers[refs[1:]] for refs in operands if refs[1:] in makers}
+
+
+def _operands(graph: Graph, column: tuple[int, ...]) -> Iterator[tuple[Ref, ...]]:
+    return zip(*(graph.nodes[index].args for index in column), strict=True)
 
 
 class _Builder:
-    """A *column* is one thing, such as a node or an operand, in each of the rounds."""
+    """Builds the round's graph. A *column* is one node, operand or place in each of the rounds."""
 
-    def __init__(self, outer: Frame, number: Value) -> None:
+    def __init__(self, outer: Frame, number: Value, carried: dict[tuple[Ref, ...], Value]) -> None:
         self.outer, self.number = outer, number
         self.graph = Graph()
         self.places: dict[int, Place] = {}
         self.stored: set[int] = set()
-        self.constants: dict[Ref, Value] = {}
-        self._computed: dict[tuple[int, ...], Ref] = {}
+        self.computed: dict[tuple[int, ...], Ref] = {}
+        self.registers: dict[Ref, Value] = {}
         self._leaves: dict[tuple[Ref, ...], Ref] = {}
+        for column, value in carried.items():
+            self.registers[self._operand(column)] = value
 
     def unit(self, column: Sequence[Unit], loop: Unit) -> Unit:
         gates = tuple(unit.gate for unit in column)
@@ -58,16 +90,16 @@ class _Builder:
 
     def _node(self, column: tuple[int, ...]) -> int:
         routine, nodes = self.outer.routine, [self.outer.graph.nodes[index] for index in column]
-        args = map(self._operand, zip(*(node.args for node in nodes), strict=True))
+        args = map(self._operand, _operands(self.outer.graph, column))
         ref = self.graph.add(nodes[0]._replace(args=tuple(args), payload=self._payload(nodes)))
-        self._computed[column] = ref
+        self.computed[column] = ref
         if column[0] in routine.stored:
             self.stored.add(ref >> SHIFT)
             self.places[ref >> SHIFT] = self._place([routine.places[index] for index in column])
         return ref >> SHIFT
 
     def _operand(self, column: tuple[Ref, ...]) -> Ref:
-        if computed := self._computed.get(tuple(ref >> SHIFT for ref in column)):
+        if computed := self.computed.get(tuple(ref >> SHIFT for ref in column)):
             return computed + (column[0] & ELEMENT)
         if column not in self._leaves:
             self._leaves[column] = self._leaf(column)
@@ -81,7 +113,7 @@ class _Builder:
         leaf = self.graph.add(Node(op, payload=Elements(len(self._leaves))))
         if ops == {Op.CONSTANT}:
             values = [outer.graph.constants[ref] for ref in column]
-            self.constants[leaf] = by_round(self.number, values).splat(outer.lanes)
+            self.registers[leaf] = by_round(self.number, values).splat(outer.lanes)
         elif op not in (Op.TICK, Op.STAGE):
             self.places[leaf >> SHIFT] = self._place([outer.routine.place(ref) for ref in column])
         return leaf

@@ -15,7 +15,7 @@ from ..schedule import ALWAYS, FRESH, UNIT_SIZE, Guard, Unit
 from .builder import Code, Value
 from .emit import UNIT, write_unit
 from .frame import Frame
-from .rounds import frame_of_round
+from .rounds import rounds_of
 
 PART = UNIT | {"events": "i64"}
 """The parameters of a function that holds some units."""
@@ -51,13 +51,9 @@ def write_units(frame: Frame, gates: Gates, units: list[Unit], inline_math: bool
 
 
 def _write_loop(outer: Frame, loop: Unit) -> None:
-    with outer.code.loop(len(loop.rounds)) as number:
-        frame = frame_of_round(outer, loop, number)
-        constants = frame.registers
-        for unit in frame.routine.units:
-            frame.registers = dict(constants)
-            with _when_due(frame, unit.guard), when_enabled(frame, unit.gate):
-                write_unit(frame, unit, inline_math=False)
+    for frame, unit in rounds_of(outer, loop):
+        with _when_due(frame, unit.guard), when_enabled(frame, unit.gate):
+            write_unit(frame, unit, inline_math=False)
 
 
 def when_enabled(frame: Frame, gate: Ref) -> contextlib.AbstractContextManager[None]:
