@@ -22,7 +22,7 @@ from ..ir.graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs,
 from ..ir.ops import MATH, Kind, Op
 from ..model.timing import EVERY_TICK
 
-_LEAST_WORK = 16
+_LEAST_WORK = 24
 """Fewer operations than these are not worth their branches."""
 
 

@@ -35,19 +35,23 @@ class _Item(NamedTuple):
 
 
 def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
-    items = [
-        _Item(Demand(unit.phase, unit.guard, unit.gate), part)
-        for unit in units
-        for index in unit.nodes
-        for part in _parts(draft, index)
-    ]
+    items = []
+    for unit in units:
+        demand = Demand(unit.phase, unit.guard, unit.gate)
+        items += [_Item(demand, part) for index in unit.nodes for part in _parts(draft, index)]
     letters = _letters(draft, items)
     starts = list(itertools.accumulate(map(len, letters), initial=0))
     found, done = [], 0
     for match in _REPEAT.finditer("".join(letters) if starts[-1] > _LONG else ""):
-        # The first round is left out: it often reads other things than the rest.
         start, first, end = (bisect.bisect_left(starts, at) for at in (*match.span(1), match.end()))
         length = first - start
+        # The first round is left out: it often reads other things than the rest. The others begin
+        # with a branch, if they have one.
+        changes = (
+            i for i in range(first, first + length) if items[i].demand != items[i - 1].demand
+        )
+        first = next(changes, first)
+        end -= (end - first) % length
         rounds = [items[at : at + length] for at in range(first, end, length)]
         if _are_alike(draft.graph, rounds):
             found += [*_units(items[done:first]), _loop(gates, rounds)]
@@ -58,16 +62,19 @@ def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
 def _parts(draft: Draft, index: int) -> list[int]:
     """A node alone, or for a long join a store for each operand."""
     node = draft.graph.nodes[index]
-    if node.op is not Op.JOIN or len(node.args) < _SHORTEST * _FEWEST:
+    if node.op is not Op.JOIN or node.spans.count(1) < _SHORTEST * _FEWEST:
         return [index]
     if index not in draft.places:
         draft.places[index] = draft.layout.room_for(draft.graph, index)
-    return [draft.store(*source, target) for source, target in parts_of(node, draft.places[index])]
+    # The arrays go first, so that no reader of the join is fused with the loop that stores one.
+    parts = sorted(parts_of(node, draft.places[index]), key=lambda part: -part.source.size)
+    return [draft.store(*source, target) for source, target in parts]
 
 
 def _letters(draft: Draft, items: list[_Item]) -> list[str]:
     """A letter for each node. Filler makes one that begins a branch as long as it is to compile."""
     numbers: dict[Hashable, int] = {}
+    source = functools.cache(functools.partial(_source, draft))
     letters, last_gate = [], ONE
     for (phase, guard, gate), index in items:
         node, is_new_gate = draft.graph.nodes[index], gate != last_gate
@@ -76,8 +83,14 @@ def _letters(draft: Draft, items: list[_Item]) -> list[str]:
             letters.append(_BARRIER)
             continue
         demand = phase, guard, gate == ONE, is_new_gate
-        sources = (_source(draft, ref) for ref in node.args)
-        form = (demand, node.op, node.size, node.spans, _fixed_payload(node), *sources)
+        form = (
+            demand,
+            node.op,
+            node.size,
+            node.spans,
+            _fixed_payload(node),
+            *map(source, node.args),
+        )
         letter = chr(_FIRST_LETTER + numbers.setdefault(form, len(numbers)))
         branches = is_new_gate or node.op is Op.CHECK or node.size > 1
         letters.append(letter.ljust(_SHORTEST, _FILLER) if branches else letter)

@@ -14,7 +14,7 @@ from ..schedule import ALWAYS
 from .builder import Code, Module, Value
 from .frame import Frame, Target
 from .sums import SYSTEM, write_sums
-from .units import BRANCH, PART, parts, write_units
+from .units import PART, parts, write_units
 
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
 CONTROL = ("tick", "flags", "groups", "row_stride", *_AREAS)
@@ -29,6 +29,7 @@ _SIGNATURES = {
 }
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
+_BRANCH_COST = 3
 _INLINED_MATH = 24
 _MOST_COPIED = 200
 
@@ -87,7 +88,7 @@ def _size(plan: Plan, name: str) -> tuple[int, int]:
     units = plan.functions[name].units
     nodes = [plan.graph.nodes[index] for unit in units for index in unit.nodes]
     branches = sum(unit.guard != ALWAYS or unit.gate != ONE for unit in units)
-    return sum(map(_cost, nodes)) + BRANCH * branches, sum(node.op in MATH for node in nodes)
+    return sum(map(_cost, nodes)) + _BRANCH_COST * branches, sum(node.op in MATH for node in nodes)
 
 
 def _cost(node: Node) -> int:

@@ -19,7 +19,7 @@ from .rounds import rounds_of
 
 PART = UNIT | {"events": "i64"}
 """The parameters of a function that holds some units."""
-BRANCH = 10
+_BRANCH = 10
 """LLVM takes as long for a unit's branch as for this many nodes."""
 
 
@@ -28,7 +28,7 @@ def parts(units: list[Unit]) -> Iterator[list[Unit]]:
     part: list[Unit] = []
     size = 0
     for unit in units:
-        own = sum(len(each.nodes) + BRANCH for each in (unit.rounds or [[unit]])[0])
+        own = sum(len(each.nodes) + _BRANCH for each in (unit.rounds or [[unit]])[0])
         if part and size + own > UNIT_SIZE:
             yield part
             part, size = [], 0
