@@ -29,8 +29,37 @@ def after_a_sine(block, size, steps):
     return d
 
 
-def ratios():
-    row = table("Costs against a baseline", "What", "Time", "Baseline", "Its time", "Ratio")
+def in_series(block, count):
+    """A subsystem of like blocks."""
+    inner = bl.Diagram()
+    source = inner.add("u", blocks.Input())
+    for i in range(count):
+        source = inner.add(f"block{i}", block, source)
+    inner.add("y", blocks.Output(), source)
+    return inner
+
+
+def enabled(inner, count=1, on=1):
+    """Copies of a subsystem in series, which one signal enables."""
+    d = bl.Diagram(step="1 ms", stop=20, record=[f"part{count - 1}"])
+    source, switch = d.add("u", blocks.Clock()), d.add("on", blocks.Input(on))
+    for i in range(count):
+        source = d.add(f"part{i}", inner, {"u": source, "enable": switch})
+    return d
+
+
+def rates(count):
+    """Sampled integrators in series, with the periods 1 ms, 2 ms and so on."""
+    d = bl.Diagram(step="1 ms", record=[f"sum{count}"])
+    source = d.add("u", blocks.Sine())
+    for i in range(1, count + 1):
+        source = d.add(f"sum{i}", blocks.DiscreteIntegrator(sample_time=f"{i} ms"), source)
+    return d
+
+
+def reporter(title):
+    """Print the head of a table. Returns a function that times two jobs, and prints their row."""
+    row = table(title, "What", "Time", "Baseline", "Its time", "Ratio")
 
     def report(what, baseline, jobs, unit, scale):
         ours, theirs = best_times(*jobs)
@@ -42,6 +71,11 @@ def ratios():
             ours / theirs,
         )
 
+    return report
+
+
+def ratios():
+    report = reporter("Costs against a baseline")
     jobs = process("-m", "blockloop", "run", "quadrotor_pd"), process("-c", "import numba")
     report("The process `blockloop run quadrotor_pd`", "`import numba`", jobs, "s", 1)
     network, flight, u = after_a_sine(Network(), 9, 20_000), quadrotor(), np.ones(9)
@@ -67,6 +101,26 @@ def ratios():
         report(f"Compiling {name}", "the same, not compared with its Python", jobs, "ms", 1e3)
 
 
+def structure():
+    report = reporter("Enabled subsystems and rates")
+    lag = blocks.TransferFunction([1], [1, 1])
+    sampled = blocks.DiscreteTransferFunction([0.1, 0.1], [1, -0.9, 0.1], sample_time="1 ms")
+    contents = {
+        "30 sines": in_series(blocks.Expression("sin(u) + u / 2"), 30),
+        "50 sampled filters": in_series(sampled, 50),
+        "300 lags": in_series(lag, 300),
+    }
+    for name, inner in contents.items():
+        jobs = [rerun(bl.Simulation(enabled(inner, on=on))) for on in (0, 1)]
+        report(f"One step of a disabled subsystem of {name}", "enabled", jobs, "ns", 5e4)
+    many, lags = enabled(in_series(lag, 1), 500), chain(500)
+    jobs = lambda: bl.Simulation(many), lambda: bl.Simulation(lags)
+    report("Compiling 500 enabled subsystems", "the chain of 500", jobs, "ms", 1e3)
+    thousand = rates(1000)
+    jobs = lambda: bl.Simulation(thousand), lambda: bl.Simulation(lags)
+    report("Compiling 1,000 rates", "the chain of 500", jobs, "ms", 1e3)
+
+
 def growth():
     row = table(
         "Growth with size", "Blocks", "Load YAML, µs/block", "Compile, µs/block", "Memory, KB/block"
@@ -86,6 +140,7 @@ def growth():
 
 def main():
     ratios()
+    structure()
     growth()
 
 

@@ -13,7 +13,7 @@ from ..plan import Plan
 from ..schedule import ALWAYS
 from .builder import Code, Module, Value
 from .frame import Frame, Target
-from .sums import SYSTEM, write_sums
+from .sums import SYSTEM, forget_gated, write_sums
 from .units import PART, parts, write_units
 
 _AREAS = ("memory", "tables", "x", "rows", *WORK)
@@ -172,6 +172,8 @@ def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
         # Not `inbounds`: `rows` is where row 0 would be, if the buffer still held it.
         offset = number * (plan.sizes["row"] * target.lanes)
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
+    if name == "derivative" and _in_registers(plan):
+        forget_gated(args["dx"], plan, target)
     inline = _is_inlined(plan, name)
     inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
     for count, units in enumerate(parts(function.units)):

@@ -74,6 +74,15 @@ def _like(plan: Plan) -> Iterator[_Like]:
             yield from (_Like(each.gate, [each]) for each in segments)
 
 
+def forget_gated(vector: Value, plan: Plan, target: Target) -> None:
+    """Before a vector is written: tell LLVM not to keep the old values where that is skipped."""
+    undefined = Value(vector.code, "undef", width=target.lanes)
+    for start, size, gate in plan.segments:
+        if gate != ONE:
+            for state in range(start, start + size):
+                vector.at(state * target.lanes).store(undefined)
+
+
 def write_sums(module: Module, plan: Plan, target: Target, unrolled: bool) -> None:
     """Define the sums that the plan's solver calls. If `unrolled`, they have no loops."""
     called = SOLVERS[plan.program.settings.solver].__code__.co_names
@@ -104,6 +113,8 @@ def _write_sum(
         else:
             code.sweep(size, target.stride, functools.partial(body, start))
 
+    if unrolled and "probe" in kinds:
+        forget_gated(code.parameter("probe"), plan, target)
     frame = Frame(code, plan.functions["derivative"], target, freezes_rows=False)
     for like in plan.gates.in_branches(_like(plan), functools.partial(when_enabled, frame)):
         first, *others = like.segments
