@@ -78,16 +78,19 @@ def cond(graph: Graph, condition: Ref, if_true: Branch, if_false: Branch) -> lis
     """The results of one branch. All that a branch builds is computed only when it is taken."""
     if (known := graph.value(condition)) is not None:
         return list(if_true() if known else if_false())
-    built: dict[Node, Ref] = {}
-    with graph.scope(built):
+    first: dict[Node, Ref] = {}
+    second: dict[Node, Ref] = {}
+    with graph.scope(first):
         a = if_true()
+    with graph.scope(second):
         b = if_false()
         pairs = [np.broadcast_arrays(*pair) for pair in zip(a, b, strict=True)]
         differing = [(one, other) for one, other in pairs if not np.array_equal(one, other)]
         sides = [_packed(graph, side) for side in zip(*differing, strict=True)]
     if not differing:
         return [refs.copy() for refs, _ in pairs]
-    functions, read = _outline(graph, [], sides, {ref >> SHIFT for ref in built.values()})
+    built = {ref >> SHIFT for ref in (*first.values(), *second.values())}
+    functions, read = _outline(graph, [], sides, built)
     found = iter(add(graph, Op.COND, Cond(*functions), [Run(condition, 1), *read]))
     results = []
     for one, other in pairs:

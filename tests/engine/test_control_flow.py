@@ -165,6 +165,14 @@ def test_a_branch_may_be_the_first_to_read_a_cached_property_or_to_solve():
     assert run(d, parameters={"y.gain": 4})["y"].tolist() == [-1.5, 0.25]
 
 
+def test_branches_may_compute_the_same():
+    def alike(context, u):
+        return np.array(context.cond(u > 0, lambda: (np.sin(u), 1.5), lambda: (np.sin(u), 2.5)))
+
+    d = diagram(1, 1, u=samples([0, 1]), y=(with_context(alike), "u"))
+    close(run(d)["y"], [[0, 2.5], [np.sin(1), 1.5]])
+
+
 def test_a_body_may_call_python():
     def calling(context, u):
         return context.scan(lambda k, a: ((context.call(math.gamma, (), a + k),), ()), 3, u + 2)[0]
