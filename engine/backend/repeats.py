@@ -24,6 +24,8 @@ _LONG = 400
 """A routine up to this size compiles quickly, and may keep its memory in registers."""
 _SHORTEST, _FEWEST = 8, 32
 """The least size of a round, and the least rounds. A smaller loop would slow the step."""
+_MOST_LOADS = 2
+"""A loop must load each value fewer times than this, on average."""
 _BARRIER, _FILLER, _FIRST_LETTER = "\n", " ", ord("!")
 _REPEAT = re.compile(rf"([^\n ].{{{_SHORTEST - 1},{UNIT_SIZE}}}?)\1{{{_FEWEST - 1},}}")
 """It is sought in a text with a letter for the form of each node."""
@@ -53,7 +55,7 @@ def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
         first = next(changes, first)
         end -= (end - first) % length
         rounds = [items[at : at + length] for at in range(first, end, length)]
-        if _are_alike(draft.graph, rounds):
+        if _suit_a_loop(draft.graph, rounds):
             found += [*_units(items[done:first]), _loop(gates, rounds)]
             done = end
     return found + _units(items[done:])
@@ -114,17 +116,19 @@ def _fixed_payload(node: Node) -> Hashable:
     return node.payload if node.op is Op.MATMUL else None
 
 
-def _are_alike(graph: Graph, rounds: Sequence[Sequence[_Item]]) -> bool:
-    """Whether each operand is the same node of its own round in all rounds, or in none."""
+def _suit_a_loop(graph: Graph, rounds: Sequence[Sequence[_Item]]) -> bool:
+    """Each operand must be the same node of its own round in all rounds, or in none."""
     positions = [{index: at for at, (_, index) in enumerate(items)} for items in rounds]
+    loaded: set[tuple[Ref, ...]] = set()
     for column in zip(*rounds, strict=True):
         for refs in zip(*(graph.nodes[index].args for _, index in column), strict=True):
-            own = [within.get(ref >> SHIFT) for within, ref in zip(positions, refs, strict=True)]
-            if len(set(own)) > 1:
+            own = {within.get(ref >> SHIFT) for within, ref in zip(positions, refs, strict=True)}
+            if own != {None} and (len(own) > 1 or len({ref & ELEMENT for ref in refs}) > 1):
                 return False
-            if own[0] is not None and len({ref & ELEMENT for ref in refs}) > 1:
-                return False
-    return True
+            if own == {None} and refs[0] not in graph.constants and len(set(refs)) > 1:
+                loaded.add(refs)
+    # Straight code keeps a value in a register for all who read it, as in a banded product.
+    return len(loaded) * len(rounds) < _MOST_LOADS * len(set().union(*loaded)) or not loaded
 
 
 def _units(items: Sequence[_Item]) -> list[Unit]:
