@@ -35,14 +35,18 @@ Gated = TypeVar("Gated", bound=_HasGate)
 
 
 class Gates:
-    """`outer` gives the gate around each gate. `tested` gives the one that code tests for it."""
+    """`outer` gives the gate around each gate.
+
+    `tested` gives the gate that code tests in its place: itself, or if that is not worth a branch,
+    one around it. The methods take and give only those.
+    """
 
     def __init__(self, graph: Graph, outer: Mapping[Ref, Ref], tested: Mapping[Ref, Ref]) -> None:
         self.graph, self.outer = graph, outer
         self.tested = {gate: test for gate, test in tested.items() if test != ONE}
 
     def common(self, a: Ref, b: Ref) -> Ref:
-        """The innermost tested gate that is 1 whenever either of two tested ones is."""
+        """The innermost gate that is 1 whenever either is."""
         while a != b:
             # A gate comes after the one around it.
             a, b = min(a, b), self._around(max(a, b))
@@ -54,7 +58,7 @@ class Gates:
         branch: Callable[[Ref], AbstractContextManager[None]],
         around: Ref = ONE,
     ) -> Iterator[Gated]:
-        """Each item, inside `branch(gate)` for its gate and for the tested ones around that."""
+        """Each item, inside `branch(gate)` for its gate and for those around that."""
 
         def next_gate(item: Gated) -> Ref:
             gate = item.gate
@@ -119,9 +123,10 @@ class Gates:
         """For each gate: itself if its amounts add up to `least`, else the gate that takes them."""
         totals: dict[Ref, float] = collections.defaultdict(float)
         for gate, amount in amounts:
-            while gate != ONE and gate not in totals:
-                totals[gate], amount, gate = amount, 0, self._around(gate)
             totals[gate] += amount
+            while gate != ONE:
+                gate = self._around(gate)
+                totals.setdefault(gate, 0)
         inner_first = sorted(totals.keys() - {ONE}, reverse=True)
         for gate in inner_first:
             if totals[gate] < least:

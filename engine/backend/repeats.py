@@ -1,4 +1,4 @@
-"""Finds where a long routine repeats itself, as in many like subsystems, and makes that a loop.
+"""Finds where a routine repeats itself, as in many like subsystems, and makes that a loop.
 
 LLVM then compiles one round of it. The rounds run in the order that the schedule gave them, and
 differ only in their addresses, constants and fault codes.
@@ -20,8 +20,6 @@ from .gates import Gates
 from .routines import parts_of
 from .schedule import ALWAYS, IMMEDIATE, UNIT_SIZE, Demand, Unit, cut_into_units
 
-_LONG = 400
-"""A routine up to this size compiles quickly, and may keep its memory in registers."""
 _SHORTEST, _FEWEST = 8, 32
 """The least size of a round, and the least rounds. A smaller loop would slow the step."""
 _MOST_LOADS = 2
@@ -37,6 +35,7 @@ class _Item(NamedTuple):
 
 
 def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
+    """The same nodes in the same order, with each long repetition as one unit with rounds."""
     items = []
     for unit in units:
         demand = Demand(unit.phase, unit.guard, unit.gate)
@@ -44,21 +43,22 @@ def with_loops(draft: Draft, gates: Gates, units: list[Unit]) -> list[Unit]:
     letters = _letters(draft, items)
     starts = list(itertools.accumulate(map(len, letters), initial=0))
     found, done = [], 0
-    for match in _REPEAT.finditer("".join(letters) if starts[-1] > _LONG else ""):
-        start, first, end = (bisect.bisect_left(starts, at) for at in (*match.span(1), match.end()))
-        length = first - start
-        # The first round is left out: it often reads other things than the rest. The others begin
-        # with a branch, if they have one.
-        changes = (
-            i for i in range(first, first + length) if items[i].demand != items[i - 1].demand
-        )
-        first = next(changes, first)
+    for match in _REPEAT.finditer("".join(letters)):
+        start, second, end = (bisect.bisect_left(starts, i) for i in (*match.span(1), match.end()))
+        # The first round is left out: it often reads other things than the rest.
+        first, length = _next_branch(items, second, second - start), second - start
         end -= (end - first) % length
         rounds = [items[at : at + length] for at in range(first, end, length)]
         if _suit_a_loop(draft.graph, rounds):
             found += [*_units(items[done:first]), _loop(gates, rounds)]
             done = end
     return found + _units(items[done:])
+
+
+def _next_branch(items: list[_Item], start: int, length: int) -> int:
+    """Where the demand first changes within a round, or else the round's start."""
+    positions = range(start, start + length)
+    return next((at for at in positions if items[at].demand != items[at - 1].demand), start)
 
 
 def _parts(draft: Draft, index: int) -> list[int]:
@@ -74,7 +74,7 @@ def _parts(draft: Draft, index: int) -> list[int]:
 
 
 def _letters(draft: Draft, items: list[_Item]) -> list[str]:
-    """A letter for each node. Filler makes one that begins a branch as long as it is to compile."""
+    """A letter for each node. One with a branch is slow to compile, so filler lengthens it."""
     numbers: dict[Hashable, int] = {}
     source = functools.cache(functools.partial(_source, draft))
     letters, last_gate = [], ONE
@@ -84,18 +84,12 @@ def _letters(draft: Draft, items: list[_Item]) -> list[str]:
         if node.op.kind is Kind.CONTROL or node.op in (Op.RESULT, Op.PYTHON):
             letters.append(_BARRIER)
             continue
-        demand = phase, guard, gate == ONE, is_new_gate
-        form = (
-            demand,
-            node.op,
-            node.size,
-            node.spans,
-            _fixed_payload(node),
-            *map(source, node.args),
-        )
+        branch = phase, guard, gate == ONE, is_new_gate
+        operation = node.op, node.size, node.spans, _fixed_payload(node)
+        form = branch, operation, *map(source, node.args)
         letter = chr(_FIRST_LETTER + numbers.setdefault(form, len(numbers)))
-        branches = is_new_gate or node.op is Op.CHECK or node.size > 1
-        letters.append(letter.ljust(_SHORTEST, _FILLER) if branches else letter)
+        has_branch = is_new_gate or node.op is Op.CHECK or node.size > 1
+        letters.append(letter.ljust(_SHORTEST, _FILLER) if has_branch else letter)
     return letters
 
 

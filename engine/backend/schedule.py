@@ -69,6 +69,11 @@ class Unit(NamedTuple):
     rounds: Sequence[Sequence[Unit]] = ()
     """If `repeats` has made it a loop: the units of each round, which hold the same nodes."""
 
+    def columns(self) -> list[tuple[int, ...]]:
+        """Of a loop: for each position in a round, the node that each round has there."""
+        length = len(self.nodes) // len(self.rounds)
+        return [tuple(self.nodes[position::length]) for position in range(length)]
+
 
 @functools.lru_cache(maxsize=4096)
 def either(a: Guard, b: Guard) -> Guard:
@@ -220,8 +225,7 @@ def passed_through_memory(graph: Graph, units: list[Unit], exported: Set[int]) -
                         stored.add(operand)
     # The rounds of a loop share their code, and so their stores.
     for loop in (unit for unit in units if unit.rounds):
-        length = len(loop.nodes) // len(loop.rounds)
-        for column in (loop.nodes[position::length] for position in range(length)):
+        for column in loop.columns():
             if not stored.isdisjoint(column):
                 stored.update(column)
     return stored

@@ -34,10 +34,16 @@ def by_round(number: Value, column: Sequence[int] | Sequence[float]) -> Any:
 
 def rounds_of(outer: Frame, loop: Unit) -> Iterator[tuple[Frame, Unit]]:
     """Opens the loop, and gives each unit of a round. The caller writes it before the next."""
-    carried = _carried(outer.graph, loop)
-    values = [outer.scalar(column[0]) for column in carried]
+    graph, columns = outer.graph, loop.columns()
+    operands = dict.fromkeys(refs for column in columns for refs in _operands(graph, column))
+    scalars = [refs for refs in operands if all(graph.node(ref).size == 1 for ref in refs)]
+    # What is the same in all rounds, or computed in the round before, stays in a register.
+    fixed = {refs: outer.scalar(refs[0]) for refs in scalars if len(set(refs)) == 1}
+    earlier = {tuple(index << SHIFT for index in column[:-1]): column for column in columns}
+    carried = {refs: earlier[refs[1:]] for refs in scalars if refs[1:] in earlier}
+    values = [outer.scalar(refs[0]) for refs in carried]
     with outer.code.loop(len(loop.rounds), 1, values) as number:
-        builder = _Builder(outer, number, dict(zip(carried, values, strict=True)))
+        builder = _Builder(outer, number, fixed | dict(zip(carried, values, strict=True)))
         units = [builder.unit(column, loop) for column in zip(*loop.rounds, strict=True)]
         routine = Routine(builder.graph, units, builder.stored, builder.places, {})
         makers = [builder.computed[column] for column in carried.values()]
@@ -50,19 +56,6 @@ def rounds_of(outer: Frame, loop: Unit) -> Iterator[tuple[Frame, Unit]]:
                     values[position] = frame.scalar(ref)
 
 
-def _carried(graph: Graph, loop: Unit) -> dict[tuple[Ref, ...], tuple[int, ...]]:
-    """The operands that the round before computes, and its nodes. They stay in registers."""
-    length = len(loop.nodes) // len(loop.rounds)
-    columns = [tuple(loop.nodes[position::length]) for position in range(length)]
-    makers = {
-        tuple(index << SHIFT for index in column[:-1]): column
-        for column in columns
-        if graph.nodes[column[0]].size == 1
-    }
-    operands = (refs for column in columns for refs in _operands(graph, column))
-    return {refs: makers[refs[1:]] for refs in operands if refs[1:] in makers}
-
-
 def _operands(graph: Graph, column: tuple[int, ...]) -> Iterator[tuple[Ref, ...]]:
     return zip(*(graph.nodes[index].args for index in column), strict=True)
 
@@ -70,7 +63,7 @@ def _operands(graph: Graph, column: tuple[int, ...]) -> Iterator[tuple[Ref, ...]
 class _Builder:
     """Builds the round's graph. A *column* is one node, operand or place in each of the rounds."""
 
-    def __init__(self, outer: Frame, number: Value, carried: dict[tuple[Ref, ...], Value]) -> None:
+    def __init__(self, outer: Frame, number: Value, at_hand: dict[tuple[Ref, ...], Value]) -> None:
         self.outer, self.number = outer, number
         self.graph = Graph()
         self.places: dict[int, Place] = {}
@@ -78,7 +71,7 @@ class _Builder:
         self.computed: dict[tuple[int, ...], Ref] = {}
         self.registers: dict[Ref, Value] = {}
         self._leaves: dict[tuple[Ref, ...], Ref] = {}
-        for column, value in carried.items():
+        for column, value in at_hand.items():
             self.registers[self._operand(column)] = value
 
     def unit(self, column: Sequence[Unit], loop: Unit) -> Unit:
@@ -91,8 +84,8 @@ class _Builder:
     def _node(self, column: tuple[int, ...]) -> int:
         routine, nodes = self.outer.routine, [self.outer.graph.nodes[index] for index in column]
         args = map(self._operand, _operands(self.outer.graph, column))
-        ref = self.graph.add(nodes[0]._replace(args=tuple(args), payload=self._payload(nodes)))
-        self.computed[column] = ref
+        node = nodes[0]._replace(args=tuple(args), payload=self._payload(nodes))
+        ref = self.computed[column] = self.graph.add(node)
         if column[0] in routine.stored:
             self.stored.add(ref >> SHIFT)
             self.places[ref >> SHIFT] = self._place([routine.places[index] for index in column])
