@@ -195,6 +195,11 @@ class Differentiator:
         if is_still and not any(function.calls_python for function in node.payload.functions):
             values = rebuild_control(self.graph, node, [operand.value for operand in operands])
             return list(map(Dual.constant, values))
+        if self.nudge and node.op is Op.CALL and node.payload.function.equivalent:
+            # NumPy's functions that give more than indices are smooth, whichever pivots they take.
+            plain = Differentiator(self.graph, self.replace)._call(node, operands)
+            if not all(result.tangent.is_zero for result in plain):
+                return plain
         derive = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
         return self._take_step(derive(node, operands))
 
