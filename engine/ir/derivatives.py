@@ -1,7 +1,8 @@
 """Adds the exact derivatives of a part of a graph to the graph, in forward mode.
 
 Structural zeros are kept: time and new nodes grow with the entries that can be non-zero. Constants
-are folded on the way, and `Evaluation` gives the numbers of whatever is left.
+are folded on the way, and `Evaluation` gives the numbers of whatever is left. This file walks the
+graph; the rules are in `derivative_rules.py` and `control_rules.py`, and ties in `kinks.py`.
 """
 
 from __future__ import annotations
@@ -11,19 +12,17 @@ from collections.abc import Callable, Container, Iterable, MutableMapping, Seque
 
 import numpy as np
 
-from . import control, duals, kinks, sparse, symbolic
+from . import duals, kinks, sparse, symbolic
+from .control_rules import ControlRules
 from .derivative_rules import PARTIALS, RULES, STEEP, chain_rule
-from .duals import Dual, Layout
+from .duals import Dual
 from .functions import Function
 from .graph import ELEMENT, LARGE, ONE, SHIFT, Graph, Node, Ref, Refs, nodes_of, run_of
 from .kinks import Nudge
 from .ops import COMPARISONS, Kind, Op
-from .rewrite import rebuild, rebuild_control
+from .rewrite import rebuild
 from .sparse import Sparse
 from .symbolic import Symbolic
-
-_EXACT_PASSES = 4
-"""A tangent that still spreads after so many passes of a loop is taken to fill its directions."""
 
 
 class NoDerivative(ValueError):
@@ -52,9 +51,9 @@ def jacobian(graph: Graph, results: Refs, unknowns: Refs) -> Sparse:
 class Differentiator:
     """Copies a part of a graph as `Rewriter` does, and gives each value its tangent.
 
-    `replace` gives what stands for a leaf, a hold or a call into Python, or None to keep it as a
-    constant. Without a `nudge`, a tie takes the branch that the comparison gives. The copies go
-    into `graph`. The originals are there too, or else in `source`.
+    `replace` gives what stands for a leaf, or None to keep it as a constant. A hold is a constant
+    too. Without a `nudge`, a tie takes the branch that the comparison gives. The copies go into
+    `graph`. The originals are there too, or else in `source`.
     """
 
     def __init__(
@@ -99,10 +98,9 @@ class Differentiator:
         return Dual.constant(run_of(ref, size)) if dual is None else dual.run(ref & ELEMENT, size)
 
     def _derive(self, index: int, node: Node) -> Dual | None:
-        if node.op.kind in (Kind.LEAF, Kind.RUN):
-            is_fixed = node.op in (Op.CONSTANT, Op.TABLE, Op.EMPTY)
-            if not is_fixed and (replaced := self.replace(node)) is not None:
-                return replaced
+        is_open = not node.args and node.op not in (Op.CONSTANT, Op.TABLE, Op.EMPTY)
+        if is_open and (replaced := self.replace(node)) is not None:
+            return replaced
         if self.source is self.graph and self._stays(node):
             return None
         if not node.args:
@@ -115,7 +113,9 @@ class Differentiator:
         else:
             operands = [self._run(ref, size) for ref, size in node.operands()]
         if node.op.kind is Kind.CONTROL:
-            self._results[index] = self._control(node, operands)
+            self._results[index] = ControlRules(self.graph, self.nudge, self._inline)(
+                node, operands
+            )
             return Dual.constant(run_of(index << SHIFT, 1))
         return self._operation(index, node, operands)
 
@@ -162,13 +162,10 @@ class Differentiator:
                 # A minimum has the same value on both sides of its tie.
                 jumps[0] = False
             else:
-                nears[0] = self._safe_condition(operands[0], self._rebuild(node, nears))
-        is_copied = node.op is Op.PYTHON or not any(jumps)
-        return value if is_copied else self._rebuild(node, nears), nears
-
-    def _safe_condition(self, condition: Dual, result: Refs) -> Refs:
-        parts = (Symbolic(self.graph, refs) for refs in (condition.value, condition.near, result))
-        return kinks.safe_condition(*parts).refs
+                nears[0] = kinks.safe_condition(self.graph, operands[0], self._rebuild(node, nears))
+        if node.op is Op.PYTHON or not any(jumps):
+            return value, nears
+        return self._rebuild(node, nears), nears
 
     def _elementwise(
         self, index: int, node: Node, operands: list[Dual], near: Refs
@@ -189,113 +186,19 @@ class Differentiator:
         partials = PARTIALS[node.op](result, *points) if node.op in PARTIALS else ()
         return result.refs, chain_rule(graph, node, partials, operands)
 
-    def _control(self, node: Node, operands: list[Dual]) -> list[Dual]:
-        """The nudge's step passes through each function as its last operand and result."""
-        is_still = all(x.tangent.is_zero and x.jumped is None for x in operands)
-        if is_still and not any(function.calls_python for function in node.payload.functions):
-            values = rebuild_control(self.graph, node, [operand.value for operand in operands])
-            return list(map(Dual.constant, values))
-        if self.nudge and node.op is Op.CALL and node.payload.function.equivalent:
-            # NumPy's functions that give more than indices are smooth, whichever pivots they take.
-            plain = Differentiator(self.graph, self.replace)._call(node, operands)
-            if not all(result.tangent.is_zero for result in plain):
-                return plain
-        derive = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
-        return self._take_step(derive(node, operands))
-
-    def _with_step(self, values: Sequence[Dual]) -> list[Dual]:
-        has_step = self.nudge is not None and self.nudge.step.size
-        return [*values, Dual.constant(self.nudge.step)] if self.nudge and has_step else [*values]
-
-    def _take_step(self, values: Sequence[Dual]) -> list[Dual]:
-        if not self.nudge or not self.nudge.step.size:
-            return list(values)
-        self.nudge.step = values[-1].value
-        return list(values[:-1])
-
     def _inline(
-        self, function: Function, arguments: Sequence[Dual], is_loop: bool = False
+        self, function: Function, arguments: Sequence[Dual], nudge: Nudge | None, is_loop: bool
     ) -> list[Dual]:
-        """A function's results and then the step, from its arguments and then the step."""
+        def replace(leaf: Node) -> Dual:
+            return arguments[int(leaf.payload.position)]
 
-        def replace(node: Node) -> Dual | None:
-            is_argument = node.op is Op.ARGUMENT
-            return arguments[node.payload.position] if is_argument else self.replace(node)
-
-        self._take_step(arguments)
-        inner = Differentiator(self.graph, replace, self.nudge, function.graph)
+        inner = Differentiator(self.graph, replace, nudge, function.graph)
         results = function.results[1:] if is_loop else function.results
         inner._derive_nodes(start >> SHIFT for start, _ in results)
         found = [inner._run(*result) for result in results]
         if is_loop:
             found.insert(0, Dual.constant(inner.values(run_of(*function.results[0]))))
-        return self._with_step(found)
-
-    def _call(self, node: Node, operands: list[Dual]) -> list[Dual]:
-        given = self._with_step(operands)
-        layouts = list(map(Layout.of, given))
-        arrays = duals.flatten(layouts, given)
-        with control.placeholders(self.graph, [refs.size for refs in arrays]) as arguments:
-            results = self._inline(node.payload.function, duals.restore(layouts, arguments))
-            layouts = list(map(Layout.of, results))
-            name, returned = f"d_{node.payload.name}", duals.flatten(layouts, results)
-            found = control.call(self.graph, name, arguments, returned, arrays)
-        return duals.restore(layouts, found)
-
-    def _cond(self, node: Node, operands: list[Dual]) -> list[Dual]:
-        condition, arguments = operands[0], self._with_step(operands[1:])
-        if condition.jumped is None:
-            return self._branches(node, condition.value, arguments)
-        past_it = rebuild_control(self.graph, node, [operand.near for operand in operands])
-        total = Symbolic(self.graph, np.concatenate(past_it)).sum()
-        found = self._branches(node, self._safe_condition(condition, total.refs), arguments)
-        values = rebuild_control(self.graph, node, [operand.value for operand in operands])
-        for position, value in enumerate(values):
-            found[position] = found[position]._replace(value=value, jumped=found[position].near)
         return found
-
-    def _branches(self, node: Node, condition: Refs, arguments: list[Dual]) -> list[Dual]:
-        functions = node.payload.if_true, node.payload.if_false
-        if (known := self.graph.value(condition.item())) is not None:
-            return self._inline(functions[0] if known else functions[1], arguments)
-        first: list[Dual] = []
-        first_arrays: list[Refs] = []
-        layouts: list[Layout] = []
-
-        def if_true() -> list[Refs]:
-            first.extend(self._inline(functions[0], arguments))
-            # Both branches need one layout, so `if_false` fills this list.
-            return first_arrays
-
-        def if_false() -> list[Refs]:
-            second = self._inline(functions[1], arguments)
-            layouts.extend(map(Layout.union, map(Layout.of, first), map(Layout.of, second)))
-            first_arrays.extend(duals.flatten(layouts, first))
-            return duals.flatten(layouts, second)
-
-        return duals.restore(layouts, control.cond(self.graph, condition.item(), if_true, if_false))
-
-    def _loop(self, node: Node, operands: list[Dual]) -> list[Dual]:
-        """It widens the layouts of the carried values until a pass keeps them."""
-        count = node.payload.carried
-        start, read = self._with_step(operands[:count]), operands[count:]
-        layouts, passes = list(map(Layout.of, start)), 0
-        while True:
-            arrays = duals.flatten(layouts, start)
-            with control.placeholders(self.graph, [1, *(refs.size for refs in arrays)]) as given:
-                carried = duals.restore(layouts, given[1:])
-                arguments = [Dual.constant(given[0]), *carried[:count], *read, *carried[count:]]
-                following = self._inline(node.payload.body, arguments, is_loop=True)
-                wider = list(map(Layout.union, layouts, map(Layout.of, following)))
-                if all(map(Layout.is_same, layouts, wider)):
-                    returned = duals.flatten(layouts, following)
-                    last = control.loop(self.graph, node.payload.limit, given, returned, arrays)
-                    return duals.restore(layouts, last)
-            passes += 1
-            layouts = [
-                new if passes < _EXACT_PASSES or new.is_same(old) else new.filled()
-                for old, new in zip(layouts, wider, strict=True)
-            ]
 
 
 class _Values(Differentiator):

@@ -73,7 +73,7 @@ class Layout(NamedTuple):
         return cls(dual.value.size, dual.tangent.keys, dual.jumped is not None, dual.is_steep)
 
     def union(self, other: Layout) -> Layout:
-        keys = np.union1d(self.keys, other.keys)
+        keys = sparse.union(self.keys, other.keys)
         has_jumped, is_steep = self.has_jumped or other.has_jumped, self.is_steep or other.is_steep
         return Layout(self.size, keys, has_jumped, is_steep)
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import arrays, control, sparse, symbolic
+from .duals import Dual
 from .functions import Call, Function
 from .graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run
 from .hashing import random
@@ -198,10 +199,10 @@ def _stepped(op: Op, operands: list[Any], rates: list[Any]) -> tuple[Symbolic, l
     return op.function(*moved), moved
 
 
-def safe_condition(at_point: Symbolic, past_it: Symbolic, result_past_it: Any) -> Symbolic:
+def safe_condition(graph: Graph, condition: Dual, result_past_it: Refs) -> Refs:
     """A condition past the point, unless it guards a formula that fails at the point."""
-    safe: Symbolic = (abs(result_past_it) < np.inf).select(past_it, at_point)
-    return safe
+    is_finite = abs(Symbolic(graph, result_past_it)) < np.inf
+    return symbolic.apply(graph, Op.SELECT, is_finite.refs, condition.near, condition.value)
 
 
 def is_limit(graph: Graph, select: Node) -> bool:

@@ -107,9 +107,15 @@ def stack(parts: Sequence[Sparse]) -> Sparse:
     return Sparse(height, np.concatenate(keys), refs)
 
 
+def union(*indices: Indices) -> Indices:
+    """The distinct ones in rising order. On long sorted runs `np.unique` is many times slower."""
+    merged = np.sort(np.concatenate(indices), kind="stable")
+    return np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])
+
+
 def columns_of(*matrices: Sparse) -> Indices:
     """Those in which any of them has an entry."""
-    return np.unique(np.concatenate([matrix.columns for matrix in matrices]))
+    return union(*(matrix.columns for matrix in matrices))
 
 
 def pruned(graph: Graph, matrix: Sparse) -> Sparse:
@@ -167,15 +173,23 @@ def scale(graph: Graph, factors: Refs, matrix: Sparse) -> Sparse:
 
 def combine_rows(graph: Graph, terms: Iterable[tuple[Ref, Sparse]]) -> Sparse:
     """The sum of single rows, each times a factor: `scale` and `add`, quicker for a few entries."""
-    total: dict[int, Ref] = {}
+    numbers: dict[int, float] = {}
+    sums: dict[int, Ref] = {}
     for factor, row in terms:
-        if graph.value(factor) == 0:
+        if (weight := graph.value(factor)) == 0:
             continue
         for column, entry in zip(row.keys.tolist(), row.refs.tolist(), strict=True):
-            term = entry if factor == ONE else graph.scalar(Op.MUL, factor, entry)
-            total[column] = graph.scalar(Op.ADD, total[column], term) if column in total else term
-    columns = sorted(column for column, entry in total.items() if graph.value(entry) != 0)
-    refs = [total[column] for column in columns]
+            if weight is not None and (value := graph.value(entry)) is not None:
+                numbers[column] = numbers.get(column, 0.0) + weight * value
+            else:
+                term = graph.scalar(Op.MUL, factor, entry)
+                sums[column] = graph.scalar(Op.ADD, sums[column], term) if column in sums else term
+    for column, number in numbers.items():
+        if number:
+            term = graph.constant(number)
+            sums[column] = graph.scalar(Op.ADD, sums[column], term) if column in sums else term
+    columns = sorted(sums)
+    refs = [sums[column] for column in columns]
     return Sparse(1, np.array(columns, dtype=np.int64), np.array(refs, dtype=np.int64))
 
 
@@ -211,7 +225,7 @@ def select(graph: Graph, conditions: Refs, a: Sparse, b: Sparse) -> Sparse:
     """Each row from `a` if its condition holds, and else from `b`. One serves for all."""
     if conditions.size == 1 and (holds := graph.value(conditions.item())) is not None:
         return a if holds else b
-    keys = np.union1d(a.keys, b.keys)
+    keys = union(a.keys, b.keys)
     conditions = np.broadcast_to(conditions, a.height)[keys >> SHIFT]
     return _chosen(graph, keys, conditions, a, b)
 
@@ -236,7 +250,7 @@ def multiply(graph: Graph, a: Sparse, b: Sparse) -> Sparse:
     a = a.only(heights[a.columns] > 0)
     if a.is_zero:
         return Sparse(a.height)
-    rows, inner, columns = np.unique(a.rows), columns_of(a), columns_of(b)
+    rows, inner, columns = union(a.rows), columns_of(a), columns_of(b)
     terms, whole = heights[a.columns].sum(), rows.size * inner.size * columns.size
     if whole > max(_SMALL_PRODUCT, _SPARSE * terms):
         # A row for each entry of `a`.

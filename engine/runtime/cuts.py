@@ -42,7 +42,7 @@ def cuts_a_path(
 
 def _moves(derivation: Derivation, leaf: Node, driven: Collection[Port]) -> bool:
     """Behind another cut a whole signal stands still, and then each of its elements counts."""
-    inlet, first = leaf.payload
+    inlet, first = leaf.payload.name, leaf.payload.first
     wire = derivation.point.model.instances[inlet.block].wires[inlet.name]
     if not wire or wire.port not in driven:
         return False

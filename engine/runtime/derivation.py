@@ -19,7 +19,8 @@ from ..frontend.program import Inlet, Variable
 from ..ir import duals, sparse, symbolic
 from ..ir.derivatives import Differentiator
 from ..ir.duals import Dual
-from ..ir.graph import ELEMENT, ONE, Node, Refs
+from ..ir.functions import calls_python
+from ..ir.graph import ELEMENT, ONE, Node, Refs, nodes_of
 from ..ir.kinks import Nudge, generic
 from ..ir.ops import Op
 from ..ir.sparse import Sparse
@@ -78,21 +79,30 @@ class Derivation:
         self.probed: dict[str, Probed] = collections.defaultdict(Probed)
         self._differentiate = Differentiator(graph, self._leaf, self.nudge)
         self._evaluate = symbolic.of_constants(graph)
+        self._callers = {call.block for call in point.program.calls}
         self._instances = point.model.instances
         inputs = perturbation.inputs if perturbation else ()
         self._inputs = [(wire, point.elements_of(wire)) for wire in inputs]
-        states = collections.defaultdict(list)
-        for state in point.program.states:
-            if state.key in self.seeds:
-                states[state.block].append(state)
-        for port in point.traced.order:
+        self._derive(blocks)
+
+    def _derive(self, blocks: Collection[str]) -> None:
+        for port in self.point.traced.order:
             if port.block in blocks:
                 self.signals[port] = self._output(self._instances[port.block], port)
                 self.seen[port] = self._perturbed(port, self.signals[port])
+        states = collections.defaultdict(list)
+        for state in self.point.program.states:
+            if state.key in self.seeds:
+                states[state.block].append(state)
         for name, instance in self._instances.items():
-            if name in blocks:
-                self._line(instance)
-                self._dynamics(instance, states[name])
+            if name not in blocks:
+                continue
+            form = self.point.forms[name]
+            if form.delay:
+                self._delay(instance)
+            if form.taps is not None:
+                self._shift(instance, form.taps)
+            self._dynamics(instance, states[name])
 
     def _seed(self, unknown: Unknown) -> None:
         values = self.graph.lift(self.point.value_of(unknown))
@@ -103,9 +113,9 @@ class Derivation:
         self._first_input_direction += values.size
 
     def is_enabled(self, instance: Instance) -> bool:
-        return instance.gate is None or bool(
-            self.graph.value(self.seen[instance.gate].value.item())
-        )
+        if instance.gate is None:
+            return True
+        return self.graph.value(self.seen[instance.gate].value.item()) != 0
 
     def _constant(self, values: np.ndarray) -> Dual:
         return Dual.constant(self.graph.lift(np.ravel(values)))
@@ -125,10 +135,7 @@ class Derivation:
 
     def _leaf(self, node: Node) -> Dual:
         point = self.point
-        if node.op is Op.PYTHON:
-            block = point.program.calls[node.payload].block
-            raise _no_derivative(self._instances[block], "calls Python or a solver")
-        name, first = node.payload
+        name, first = node.payload.name, node.payload.first
         if node.op is Op.ENABLED:
             return Dual.constant(self.seen[name].value)
         if node.op is Op.INPUT:
@@ -148,14 +155,21 @@ class Derivation:
 
     def _derived(self, instance: Instance, refs: Refs) -> Dual:
         """A part of a block's graph. It still has the probes."""
-        if instance.name in self.point.traced.untraced:
-            raise _no_derivative(instance, "runs only as Python")
+        self._require_derivative(instance, refs)
         dual = self._differentiate(refs)
         tangent = dual.tangent
         if (entries := self._folded(tangent.refs)) is not tangent.refs:
             tangent = sparse.pruned(self.graph, tangent._replace(refs=entries))
         jumped = None if dual.jumped is None else self._folded(dual.jumped)
-        return Dual(self._folded(dual.value), tangent, jumped, dual.is_steep)
+        return Dual(self._folded(dual.value), tangent, jumped)
+
+    def _require_derivative(self, instance: Instance, refs: Refs) -> None:
+        if instance.name in self.point.traced.untraced:
+            raise _no_derivative(instance, "runs only as Python")
+        if instance.name in self._callers:
+            nodes = (self.graph.nodes[index] for index in self.graph.ancestors(nodes_of(refs)))
+            if any(map(calls_python, nodes)):
+                raise _no_derivative(instance, "calls Python or a solver")
 
     def _folded(self, refs: Refs) -> Refs:
         """As constants. The graph itself folds no loop."""
@@ -189,12 +203,14 @@ class Derivation:
     def _sample(self, instance: Instance, port: Port) -> Dual:
         """An output at a hit."""
         graph, refs = self.graph, self.point.program.signals[port].ravel()
-        taps, _, gain = self.point.forms[port.block]
+        form = self.point.forms[port.block]
+        taps, gain = form.taps, form.gain
         if taps is not None:
             return self._moving_sum(instance, taps, refs.size)
         if instance.held:
             refs = np.array([graph.node(ref).args[0] + (ref & ELEMENT) for ref in refs.tolist()])
         if gain is not None:
+            self._require_derivative(instance, refs)
             tangent = self._first_input(instance, refs.size).tangent
             tangent = sparse.scale(graph, symbolic.refs_of(graph, gain), tangent)
             return Dual(self._folded(self._differentiate.values(refs)), tangent)
@@ -225,22 +241,21 @@ class Derivation:
             first += len(elements)
         return signal._replace(tangent=tangent)
 
-    def _line(self, instance: Instance) -> None:
-        """What goes into a delay or a moving sum."""
-        taps, delay, _ = self.point.forms[instance.name]
+    def _shift(self, instance: Instance, taps: np.ndarray) -> None:
+        """What goes into a moving sum."""
         key = VariableKey(instance.name, PAST)
-        if taps is not None and key in self.seeds and self.is_enabled(instance):
+        if key in self.seeds and self.is_enabled(instance):
             past = self.seeds[key]
             now = self._first_input(instance, past.value.size // (len(taps) - 1))
             self.updates[key] = duals.join([now, past]).run(0, past.value.size)
-        if (
-            delay
-            and (key := VariableKey.hold(Port(instance.name, instance.outputs[0]))) in self.seeds
-        ):
+
+    def _delay(self, instance: Instance) -> None:
+        """What goes into a delay. At rest, that is its output."""
+        key = VariableKey.hold(Port(instance.name, instance.outputs[0]))
+        if key in self.seeds:
             fed = Dual.constant(self.seeds[key].value)
             if self.is_enabled(instance):
                 fed = self._first_input(instance, fed.value.size)
-            # At rest, a delay's output is its input.
             (self.delayed if self.perturbation else self.updates)[key] = fed
 
     def _dynamics(self, instance: Instance, states: Sequence[Variable]) -> None:

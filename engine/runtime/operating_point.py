@@ -128,7 +128,7 @@ class OperatingPoint:
             if (state.derivative is not None or is_sampled) and not self.forms[state.block].is_line:
                 found[state.block].append(state.key)
         for name, keys in found.items():
-            taps, delay, _ = self.forms[name]
+            taps, delay = self.forms[name].taps, self.forms[name].delay
             if taps is not None and len(taps) > 1:
                 keys.append(VariableKey(name, PAST))
             if delay or (with_holds and (instances[name].held or taps is not None)):
@@ -147,7 +147,7 @@ def leaf_values(
     parameters: Mapping[ParameterKey, Any],
 ) -> np.ndarray:
     """Those of a Program's leaf, at the start of a tick."""
-    name, first = leaf.payload
+    name, first = leaf.payload.name, leaf.payload.first
     whole: Any
     if leaf.op is Op.STATE:
         whole = memory[name]

@@ -1,0 +1,126 @@
+"""The derivatives of CALL, COND and WHILE: the same operation, of functions that pass duals.
+
+A derived function carries a tangent only where it can be non-zero. With a nudge, the nudge's step
+passes through it as its last operand and result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from . import control, duals, kinks
+from .duals import Dual, Layout
+from .functions import Function
+from .graph import Graph, Node, Ref
+from .kinks import Nudge
+from .ops import Op
+from .rewrite import rebuild_control
+from .symbolic import Symbolic
+
+_EXACT_PASSES = 4
+"""A tangent that still spreads after so many passes of a loop is taken to fill its directions."""
+Inline = Callable[[Function, Sequence[Dual], Nudge | None, bool], list[Dual]]
+"""A function's results, built in the graph. The flag says that the first is a loop's condition."""
+
+
+class ControlRules:
+    def __init__(self, graph: Graph, nudge: Nudge | None, inline: Inline) -> None:
+        self.graph, self.inline = graph, inline
+        self.nudge = nudge if nudge and nudge.step.size else None
+
+    def __call__(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        """The results of a control operation."""
+        if all(operand.tangent.is_zero and operand.jumped is None for operand in operands):
+            values = rebuild_control(self.graph, node, [operand.value for operand in operands])
+            return list(map(Dual.constant, values))
+        if self.nudge and node.op is Op.CALL and node.payload.function.equivalent:
+            # NumPy's functions that give more than indices are smooth, whichever pivots they take.
+            plain = ControlRules(self.graph, None, self.inline)(node, operands)
+            if not all(result.tangent.is_zero for result in plain):
+                return plain
+        rule = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
+        return self._take_step(rule(node, operands))
+
+    def _with_step(self, values: Sequence[Dual]) -> list[Dual]:
+        return [*values, Dual.constant(self.nudge.step)] if self.nudge else list(values)
+
+    def _take_step(self, values: list[Dual]) -> list[Dual]:
+        if not self.nudge:
+            return values
+        self.nudge.step = values[-1].value
+        return values[:-1]
+
+    def _body(self, function: Function, arguments: list[Dual], is_loop: bool = False) -> list[Dual]:
+        """Its results and then the step, from its arguments and then the step."""
+        arguments = self._take_step(arguments)
+        return self._with_step(self.inline(function, arguments, self.nudge, is_loop))
+
+    def _call(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        given = self._with_step(operands)
+        layouts = list(map(Layout.of, given))
+        arrays = duals.flatten(layouts, given)
+        with control.placeholders(self.graph, [refs.size for refs in arrays]) as arguments:
+            results = self._body(node.payload.function, duals.restore(layouts, arguments))
+            layouts = list(map(Layout.of, results))
+            name, returned = f"d_{node.payload.name}", duals.flatten(layouts, results)
+            found = control.call(self.graph, name, arguments, returned, arrays)
+        return duals.restore(layouts, found)
+
+    def _cond(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        graph, condition, arguments = self.graph, operands[0], self._with_step(operands[1:])
+        if condition.jumped is None:
+            return self._branches(node, condition.value.item(), arguments)
+        # The tangents may belong to the other branch than the values.
+        past_it = rebuild_control(graph, node, [operand.near for operand in operands])
+        total = Symbolic(graph, np.concatenate(past_it)).sum()
+        safe = kinks.safe_condition(graph, condition, total.refs)
+        found = self._branches(node, safe.item(), arguments)
+        values = rebuild_control(graph, node, [operand.value for operand in operands])
+        for position, value in enumerate(values):
+            found[position] = found[position]._replace(value=value, jumped=found[position].near)
+        return found
+
+    def _branches(self, node: Node, condition: Ref, arguments: list[Dual]) -> list[Dual]:
+        payload = node.payload
+        if (known := self.graph.value(condition)) is not None:
+            return self._body(payload.if_true if known else payload.if_false, arguments)
+        first: list[Dual] = []
+        first_arrays: list[np.ndarray] = []
+        layouts: list[Layout] = []
+
+        def if_true() -> list[np.ndarray]:
+            first.extend(self._body(payload.if_true, arguments))
+            # Both branches need one layout, so `if_false` fills this list.
+            return first_arrays
+
+        def if_false() -> list[np.ndarray]:
+            second = self._body(payload.if_false, arguments)
+            layouts.extend(map(Layout.union, map(Layout.of, first), map(Layout.of, second)))
+            first_arrays.extend(duals.flatten(layouts, first))
+            return duals.flatten(layouts, second)
+
+        return duals.restore(layouts, control.cond(self.graph, condition, if_true, if_false))
+
+    def _loop(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        """It widens the layouts of the carried values until a pass keeps them."""
+        count = node.payload.carried
+        start, read = self._with_step(operands[:count]), operands[count:]
+        layouts, passes = list(map(Layout.of, start)), 0
+        while True:
+            arrays = duals.flatten(layouts, start)
+            with control.placeholders(self.graph, [1, *(refs.size for refs in arrays)]) as given:
+                carried = duals.restore(layouts, given[1:])
+                arguments = [Dual.constant(given[0]), *carried[:count], *read, *carried[count:]]
+                following = self._body(node.payload.body, arguments, is_loop=True)
+                wider = list(map(Layout.union, layouts, map(Layout.of, following)))
+                if all(map(Layout.is_same, layouts, wider)):
+                    returned = duals.flatten(layouts, following)
+                    last = control.loop(self.graph, node.payload.limit, given, returned, arrays)
+                    return duals.restore(layouts, last)
+            passes += 1
+            layouts = [
+                new if passes < _EXACT_PASSES or new.is_same(old) else new.filled()
+                for old, new in zip(layouts, wider, strict=True)
+            ]
