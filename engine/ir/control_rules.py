@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from . import control, duals, kinks
+from . import control, duals, kinks, sparse
 from .duals import Dual, Layout
 from .functions import Function
 from .graph import Graph, Node, Ref
@@ -41,7 +41,9 @@ class ControlRules:
             if not all(result.tangent.is_zero for result in plain):
                 return plain
         rule = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
-        return self._take_step(rule(node, operands))
+        results = self._take_step(rule(node, operands))
+        # A loop that makes no pass gives back the zeros that filled its layouts.
+        return [dual._replace(tangent=sparse.pruned(self.graph, dual.tangent)) for dual in results]
 
     def _with_step(self, values: Sequence[Dual]) -> list[Dual]:
         return [*values, Dual.constant(self.nudge.step)] if self.nudge else list(values)

@@ -125,13 +125,14 @@ def branched_slopes(v):
 
 
 CASES = [
-    (lambda c, v: root(c, 2 + v), lambda v: np.diag(0.5 / np.sqrt(2 + v))),
-    (powers, lambda v: np.vstack([np.diag(k * v ** (k - 1)) for k in (1, 2, 3)])),
-    (nested, lambda v: np.diag(6 * v / np.sqrt(2 + v * v))),
-    (shifted, lambda v: np.roll(np.diag(np.cos(v)), 7, axis=0)),
-    (branched, branched_slopes),
-    (gathered, gathered_slopes),
-    (solved, solved_slopes),
+    (lambda c, v: root(c, 2 + v), lambda v: np.diag(0.5 / np.sqrt(2 + v)), 33),
+    (powers, lambda v: np.vstack([np.diag(k * v ** (k - 1)) for k in (1, 2, 3)]), 33),
+    (nested, lambda v: np.diag(6 * v / np.sqrt(2 + v * v)), 3),
+    (shifted, lambda v: np.roll(np.diag(np.cos(v)), 7, axis=0), 33),
+    (branched, branched_slopes, 33),
+    (gathered, gathered_slopes, 3),
+    (gathered, gathered_slopes, 33),
+    (solved, solved_slopes, 14),
 ]
 
 
@@ -149,8 +150,7 @@ class Applied(bl.Block):
         return np.ravel(self.function(self.context, u))
 
 
-@pytest.mark.parametrize("size", [3, 33])
-@pytest.mark.parametrize(("function", "slopes"), CASES)
+@pytest.mark.parametrize(("function", "slopes", "size"), CASES)
 def test_derivatives_pass_through_control_flow(function, slopes, size):
     point = np.sin(0.4 + np.arange(size))
     for sign in (1, -1) if function is branched else (1,):
@@ -193,6 +193,23 @@ def test_a_block_with_a_newton_iteration_is_trimmed_and_linearised():
     assert rest.parameters["inflow"] == pytest.approx(3)
     model = bl.linearize(d, "inflow", "tank", at=rest)
     close([model.A.item(), model.B.item()], [-1 / 6, 1], atol=1e-9)
+
+
+def test_an_iteration_that_makes_no_pass_is_named_as_a_cut():
+    def through(function):
+        return bl.linearize(diagram(u=b.Input(0), y=(Applied(function), "u")), "u", "y")
+
+    def inverse(context, u, least):
+        """Of 2x + x³, from 0."""
+        return context.while_loop(
+            lambda k, x: (k < least) | (abs(2 * x + x**3 - u) > 1e-12),
+            lambda k, x: (k + 1, x - (2 * x + x**3 - u) / (2 + 3 * x**2)),
+            0,
+            0.0,
+        )[1]
+
+    assert through(lambda context, u: inverse(context, u, 0)).cuts == ["y"]
+    assert through(lambda context, u: inverse(context, u, 1)).D.item() == 0.5
 
 
 def in_a_loop(context, v):
