@@ -5,6 +5,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,15 @@ def test_the_block_reference_is_current():
     assert (ROOT / "docs/blocks.md").read_text(encoding="utf-8") == markdown(LIBRARY), (
         "run `make docs`"
     )
+
+
+def test_the_architectures_example_is_current(command):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    fences = {language: code for language, _, code in FENCE.findall(page)}
+    Path("loop.yaml").write_text(fences["yaml"], encoding="utf-8")
+    assert command("check loop.yaml --graph") == fences["text"]
+    _, source = bl.export_c(bl.load("loop.yaml"), ".")
+    assert textwrap.indent(fences["c"], "    ") in source.read_text(encoding="utf-8")
 
 
 def test_the_quadrotor_in_python_is_the_example():
