@@ -37,7 +37,7 @@ def _verify_program(program):
 
 
 def _verify_plan(plan):
-    units = (unit for routine in plan.functions.values() for unit in routine.units)
+    units = (unit for routine in plan.routines.values() for unit in routine.units)
     verify(plan.graph, [index for unit in units for index in unit.nodes], IN_PLANS)
 
 

@@ -18,8 +18,8 @@ from ..ir.ops import Elements, Op, Place
 from .draft import Draft
 from .gates import Gates
 from .plan import Segment
-from .roll import Roller
 from .schedule import changes
+from .vectorize import Vectorizer
 
 _LEAST_STATES = 4
 """The solver sums fewer than these faster than it would test their gate."""
@@ -43,14 +43,14 @@ def plan_flow(draft: Draft, program: Program, gates: Gates) -> Flow:
     checks = {draft.check(c): gates.of_check(c) for c in program.checks if c.in_stages}
     small = (state.rate for state in states if state.rate.size < LARGE)
     changing = changes(draft.graph, (index for rate in small for index in nodes_of(rate)))
-    roller = Roller(draft.graph, changing, gates.tested)
+    vectorizer = Vectorizer(draft.graph, changing, gates.tested)
     segments = []
     roots: dict[int, Ref] = {}
     in_memory: dict[Ref, Ref] = {}
     columns: list[tuple[list[Ref], int, Ref]] = []
     for gate, members in _by_gate(states, checks, gates).items():
         start = draft.end_of("x").offset
-        for rates, first in _allocate_small(draft, roller, members, in_memory):
+        for rates, first in _allocate_small(draft, vectorizer, members, in_memory):
             columns.append((rates, first, gate))
         for variable, rate in members:
             if rate.size >= LARGE:
@@ -59,8 +59,8 @@ def plan_flow(draft: Draft, program: Program, gates: Gates) -> Flow:
                 roots |= dict.fromkeys(draft.store_run(rate, target), gate)
         segments.append(Segment(start, draft.end_of("x").offset - start, gate))
     for rates, first, gate in columns:
-        rolled = np.broadcast_to(roller.roll(tuple(rates), in_memory), len(rates))
-        roots |= dict.fromkeys(draft.store_run(rolled, Place("dx", first)), gate)
+        array = np.broadcast_to(vectorizer.array(tuple(rates), in_memory), len(rates))
+        roots |= dict.fromkeys(draft.store_run(array, Place("dx", first)), gate)
     return Flow(segments, roots | checks)
 
 
@@ -85,7 +85,7 @@ def _by_gate(states: list[_State], checks: dict[int, Ref], gates: Gates) -> dict
 
 
 def _allocate_small(
-    draft: Draft, roller: Roller, members: Sequence[_State], in_memory: dict[Ref, Ref]
+    draft: Draft, vectorizer: Vectorizer, members: Sequence[_State], in_memory: dict[Ref, Ref]
 ) -> list[tuple[list[Ref], int]]:
     """Returns each group of like derivatives, and the offset of its first state.
 
@@ -97,7 +97,7 @@ def _allocate_small(
     start, groups = draft.end_of("x"), []
     whole = draft.graph.add(Node(Op.STATE, size=max(len(states), 1), payload=Elements(start)))
     draft.places[whole >> SHIFT] = start
-    for group in roller.groups(rates):
+    for group in vectorizer.groups(rates):
         groups.append(([rates[position] for position in group], draft.end_of("x").offset))
         for state in (states[position] for position in group):
             place = draft.places[state >> SHIFT] = draft.layout.reserve("x", 1)

@@ -36,7 +36,7 @@ class Plan:
     program: Program
     graph: Graph
     """The program's, with the effects added."""
-    functions: Mapping[str, Routine]
+    routines: Mapping[str, Routine]
     """`start`, `outputs`, `update` and `derivative`."""
     places: Mapping[int, Place]
     sizes: Mapping[str, int]

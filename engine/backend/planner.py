@@ -51,11 +51,11 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
     every = frozenset([Clock(program.settings.record_every)])
     recording = ALWAYS if freezes_rows else either(every, frozenset([LAST]))
     tick |= _row(draft, program, columns, recording)
-    functions = _functions(draft, program, gates, tick, flow.roots, batched, with_rounds)
+    routines = _routines(draft, program, gates, tick, flow.roots, batched, with_rounds)
     return Plan(
         program=program,
         graph=draft.graph,
-        functions=MappingProxyType(functions),
+        routines=MappingProxyType(routines),
         places=MappingProxyType(draft.places),
         sizes=MappingProxyType(draft.layout.sizes),
         tables=MappingProxyType(draft.layout.tables),
@@ -68,7 +68,7 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
 
 class Probe(NamedTuple):
     plan: Plan
-    """Its one function is `probe`. Its areas start as those of the run, and are longer."""
+    """Its one routine is `probe`. Its areas start as those of the run, and are longer."""
     positions: dict[Port, np.ndarray]
     """Where in `row` it writes each signal."""
 
@@ -89,7 +89,7 @@ def make_probe(plan: Plan) -> Probe:
     probing = dataclasses.replace(
         plan,
         graph=draft.graph,
-        functions=MappingProxyType({"probe": routine}),
+        routines=MappingProxyType({"probe": routine}),
         places=MappingProxyType(draft.places),
         sizes=MappingProxyType(draft.layout.sizes),
         tables=MappingProxyType(draft.layout.tables),
@@ -130,7 +130,7 @@ def _row(draft: Draft, program: Program, columns: Columns, recording: Guard) -> 
     return roots
 
 
-def _functions(
+def _routines(
     draft: Draft,
     program: Program,
     gates: Gates,

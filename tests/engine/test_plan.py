@@ -63,7 +63,7 @@ def test_a_disabled_subsystem_leaves_no_more_work_than_an_empty_one(inner):
         units = [
             unit
             for name in ("outputs", "update", "derivative")
-            for unit in plan.functions[name].units
+            for unit in plan.routines[name].units
         ]
         nodes = [i for unit in units if unit.gate == ONE for i in unit.nodes]
         states = sum(segment.size for segment in plan.segments if segment.gate == ONE)
@@ -118,7 +118,7 @@ def test_many_like_subsystems_become_loops_and_stay_right(inner):
     d.stop = 0.04
     simulation = bl.Simulation(d)
     plan = simulation.compilation.executable.plan
-    assert any(unit.rounds for unit in plan.functions["update"].units)
+    assert any(unit.rounds for unit in plan.routines["update"].units)
     interpreted = bl.Simulation(d, compiled=False)
     close(simulation.run().rows, interpreted.run().rows)
     close(simulation["s20/b1"], interpreted["s20/b1"])
@@ -138,7 +138,7 @@ def test_a_check_in_a_loop_names_its_own_block_in_each_lane():
     for i in range(60):
         d.add(f"g{i + 1}", Guarded(100), f"g{i}")
     d.record = ["g60"]
-    assert any(unit.rounds for unit in plan_of(d).functions["outputs"].units)
+    assert any(unit.rounds for unit in plan_of(d).routines["outputs"].units)
     runs = bl.sweep(d, {"g0.value": [1, 100 / 1.01**20.5, 100 / 1.01**40.5]})
     close(runs["g60"][0], 1.01**60)
     assert "'g22'" in runs.causes[1]

@@ -125,7 +125,7 @@ def test_a_long_chain_of_like_blocks_is_rolled_into_loops_and_stays_right(shuffl
         d.add(f"v{i}", b.Integrator(), f"a{i}")
         d.add(f"x{i}", b.Integrator(np.cos(i)), f"v{i}")
     run(d)
-    units = bl.Simulation(d).compilation.executable.plan.functions["derivative"].units
+    units = bl.Simulation(d).compilation.executable.plan.routines["derivative"].units
     assert sum(len(unit.nodes) for unit in units) < 30
 
 

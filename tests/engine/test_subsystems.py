@@ -46,7 +46,7 @@ def test_deep_nesting_costs_nothing_at_run_time():
         plan = bl.Simulation(
             diagram(t=b.Clock(), y=(block, "t")), record="y"
         ).compilation.executable.plan
-        return [len(unit.nodes) for function in plan.functions.values() for unit in function.units]
+        return [len(unit.nodes) for function in plan.routines.values() for unit in function.units]
 
     assert operations(60) == operations(0)
 

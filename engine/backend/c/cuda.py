@@ -6,7 +6,8 @@ from ...model.timing import Clock
 from ..layout import HEADER
 from ..plan import Plan
 from ..schedule import FRESH, LAST, either
-from .functions import RUN_FIELDS, Source, functions, is_due
+from .branches import is_due
+from .functions import RUN_FIELDS, Source, functions
 from .text import Dialect, Lines
 
 KERNEL = "simulate"
@@ -77,6 +78,8 @@ def _outputs(code: Lines, plan: Plan) -> None:
         "outputs(r, m, x, row, events);",
     )
     recording = is_due(either(frozenset([Clock(every)]), frozenset([LAST])))
-    with code.block(f"if ({recording}{' || r->fault' * plan.freezes_rows})"):
+    if plan.freezes_rows:
+        recording += " || r->fault"
+    with code.block(f"if ({recording})"):
         number = f"(long long)((r->tick + {every - 1}u) / {every}u)"
         code.each(width, f"rows[({number} * {width} + i) * count + n] = row[i];")

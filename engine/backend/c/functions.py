@@ -15,14 +15,13 @@ from ...ir.functions import walk
 from ...ir.graph import SHIFT
 from ...ir.ops import Op
 from ...model.parameters import ParameterKey
-from ...model.timing import Clock
 from ..layout import Layout, offsets_of
 from ..plan import Plan
-from ..schedule import ALWAYS, Guard
+from .branches import is_due, when_enabled
 from .emit import write_unit
 from .precision import Precision
 from .ranges import refuse_out_of_range
-from .solver import when_enabled, write_advance
+from .solver import write_advance
 from .text import Dialect, Lines, initializer
 from .values import Definitions, Values
 
@@ -48,7 +47,7 @@ class Source(NamedTuple):
 
 
 def used_nodes(plan: Plan) -> list[int]:
-    units = (unit for function in plan.functions.values() for unit in function.units)
+    units = (unit for routine in plan.routines.values() for unit in routine.units)
     return plan.graph.ancestors(index for unit in units for index in unit.nodes)
 
 
@@ -79,22 +78,18 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
             if refs.flat[0] >> SHIFT in precision.rests
         }
     static = "static __device__" if dialect.cuda else "static"
-    head = static + " __forceinline__" * (dialect.cuda and len(used) < _INLINED_NODES) + " void"
+    is_inlined = dialect.cuda and len(used) < _INLINED_NODES
+    head = f"{static} __forceinline__ void" if is_inlined else f"{static} void"
     code, shared = Lines(dialect), Definitions()
-    for name, function in plan.functions.items():
-        if name == "derivative" and not plan.sizes["x"]:
-            continue
-        arguments = *_SHARED, *_EXTRA[name]
-        with code.block(f"{head} {name}({', '.join(arguments)})", "\n"):
-            code.add(*["const double stage = 0;"] * (name != "derivative"))
-            names = {"stage", *(argument.split()[1].strip("*") for argument in arguments)}
-            code.add(" ".join(f"(void){name};" for name in sorted(names)))
-            values = Values(code, function, precision, shared)
-            branch = functools.partial(when_enabled, code, plan, has_events=name == "outputs")
-            for unit in plan.gates.in_branches(function.units, branch):
-                write_unit(values, unit, is_due(unit.guard))
+    for name, routine in plan.routines.items():
+        if name != "derivative" or plan.segments:
+            _routine(Values(code, routine, precision, shared), plan, head, name)
     with code.block(f"{head} advance({', '.join(_SHARED)})"):
         write_advance(code, plan, layout)
+    called = (
+        f"{static} void {name}(real *m) {{\n{body}}}\n\n" for name, body in shared.functions.items()
+    )
+    text = "".join(called) + str(code)
 
     before = Lines(dialect)
     for (_, single), (name, table) in shared.tables.items():
@@ -103,36 +98,40 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
     if plan.causes:
         with before.block(f"{head} fail(run *r, int cause, long position)", "\n"):
             before.add("if (r->fault) return;", "r->fault = cause;", "r->position = position;")
-    called = (
-        f"{static} void {name}(real *m) {{\n{body}}}\n\n" for name, body in shared.functions.items()
-    )
-    text = "".join(called) + str(code)
+    # C warns of a static function that nothing calls.
     if "draw(" in text:
         _draw(before, static)
     if "angle(" in text:
-        with before.block(f"{static} real angle(double phase)", "\n"):
-            before.add(f"return (real)(phase - {math.tau!r} * rint(phase * {1 / math.tau!r}));")
+        _angle(before, static)
     # An export also needs it to set its parameters.
     if "rest(" in text or (rests and not dialect.cuda):
-        with before.block(f"{static} real rest(double value)", "\n"):
-            before.add("const real rounded = (real)value;")
-            before.add("return rounded * 0 == 0 ? (real)(value - (double)rounded) : 0;")
+        _rest(before, static)
     return Source(str(before) + text, layout.sizes, rests)
 
 
-def is_due(guard: Guard) -> str:
-    if guard == ALWAYS:
-        return "1"
-    tests = []
-    for item in sorted(guard, key=repr):
-        if isinstance(item, Clock):
-            hit = f"r->tick % {item.period}u == {item.offset % item.period}u"
-            tests.append(
-                f"({hit} && r->tick >= {item.offset}u)" if item.offset >= item.period else hit
-            )
-        else:
-            tests.append(f"(events & {item})")
-    return " || ".join(tests)
+def _routine(values: Values, plan: Plan, head: str, name: str) -> None:
+    code, arguments = values.code, (*_SHARED, *_EXTRA[name])
+    with code.block(f"{head} {name}({', '.join(arguments)})", "\n"):
+        if name != "derivative":
+            code.add("const double stage = 0;")
+        variables = {"stage", *(argument.split()[1].strip("*") for argument in arguments)}
+        code.add(" ".join(f"(void){variable};" for variable in sorted(variables)))
+        branch = functools.partial(when_enabled, code, plan, has_events="events" in variables)
+        for unit in plan.gates.in_branches(values.routine.units, branch):
+            write_unit(values, unit, is_due(unit.guard))
+
+
+def _angle(code: Lines, static: str) -> None:
+    """A phase less its whole turns, so that a float holds it."""
+    with code.block(f"{static} real angle(double phase)", "\n"):
+        code.add(f"return (real)(phase - {math.tau!r} * rint(phase * {1 / math.tau!r}));")
+
+
+def _rest(code: Lines, static: str) -> None:
+    """`Op.REST`."""
+    with code.block(f"{static} real rest(double value)", "\n"):
+        code.add("const real rounded = (real)value;")
+        code.add("return rounded * 0 == 0 ? (real)(value - (double)rounded) : 0;")
 
 
 def _draw(code: Lines, static: str) -> None:

@@ -128,7 +128,7 @@ class Precision:
             if isinstance(label := plan.graph.node(first).payload.name, RestOf):
                 rests[label.node] = plan.place(first)
         precision = cls(
-            plan, layout, plan.functions["outputs"], Dependence(plan.graph, nodes, set(rests))
+            plan, layout, plan.routines["outputs"], Dependence(plan.graph, nodes, set(rests))
         )
         precision.rests |= rests
         precision._examine_all(nodes)

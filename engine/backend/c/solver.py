@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 import functools
-from contextlib import AbstractContextManager
 
-from ...ir.graph import ONE, Ref
+from ...ir.graph import ONE
 from ...numerics.solvers import SOLVERS, WORK, System
 from ..layout import Layout
 from ..plan import Plan
-from ..schedule import FRESH
+from .branches import when_enabled
 from .text import Lines, number
 from .values import slot
-
-
-def when_enabled(
-    code: Lines, plan: Plan, gate: Ref, has_events: bool = False
-) -> AbstractContextManager[None]:
-    """A block that runs if the gate is 1, and on FRESH."""
-    fresh = f" || (events & {FRESH})" if has_events else ""
-    return code.block(f"if ({slot(plan.place(gate))} != 0{fresh})")
 
 
 def write_advance(code: Lines, plan: Plan, layout: Layout) -> None:

@@ -93,7 +93,7 @@ def most_steps(plan: Plan) -> int:
 
 def _lanes(plan: Plan) -> int:
     """A large model that is mostly loops fills the vectors by itself, and keeps to the cache."""
-    nodes = [plan.graph.nodes[i] for f in plan.functions.values() for u in f.units for i in u.nodes]
+    nodes = [plan.graph.nodes[i] for f in plan.routines.values() for u in f.units for i in u.nodes]
     looped = sum(node.size for node in nodes if node.size > 1)
     is_large = 4 * plan.sizes["x"] + plan.sizes["memory"] > _CACHED_FLOATS
     shares_tables = any(node.op is Op.MATMUL for node in nodes)

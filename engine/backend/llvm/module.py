@@ -31,13 +31,15 @@ _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
 _BRANCH_COST = 3
 _INLINED_MATH = 24
+"""With more transcendental functions than these, a routine calls them."""
 _MOST_COPIED = 200
+"""The floats in the largest area that the loop copies, so as to keep it in registers."""
 
 
 def run_module(plan: Plan, target: Target, kernel: str) -> str:
     """Exports `begin(control)` and `advance(control, until)`. `kernel` names the scheduler."""
     module = Module()
-    for name in plan.functions:
+    for name in plan.routines:
         _function(module, plan, target, name)
     code = Code(module, "failed", {"memory": "ptr"})
     alive = code.parameter("memory").at(FAULT_CODE).load(target.lanes).compare("oeq", 0.0)
@@ -85,7 +87,7 @@ def _each_group(
 
 def _size(plan: Plan, name: str) -> tuple[int, int]:
     """The operations in a function, and how many of them are transcendental."""
-    units = plan.functions[name].units
+    units = plan.routines[name].units
     nodes = [plan.graph.nodes[index] for unit in units for index in unit.nodes]
     branches = sum(unit.guard != ALWAYS or unit.gate != ONE for unit in units)
     return sum(map(_cost, nodes)) + _BRANCH_COST * branches, sum(node.op in MATH for node in nodes)
@@ -109,8 +111,9 @@ def _is_inlined(plan: Plan, name: str) -> bool:
 
 def _in_registers(plan: Plan) -> bool:
     """Whether the solver works on single states, where otherwise it loops over them."""
-    units = plan.functions["derivative"].units
-    has_loops = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
+    units = plan.routines["derivative"].units
+    has_arrays = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
+    has_loops = has_arrays or any(unit.rounds for unit in units)
     return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
 
 
@@ -137,8 +140,10 @@ def _steps(module: Module, plan: Plan, target: Target, kernel: str) -> list[str]
         for area, size in sizes.items()
     }
 
+    kept = [area for area in local if area not in WORK]
+
     def copy(source: dict[str, Value], into: dict[str, Value]) -> None:
-        for area in (area for area in local if area not in WORK):
+        for area in kept:
             for slot in range(0, sizes[area] * target.lanes, target.lanes):
                 into[area].at(slot).store(source[area].at(slot).load(target.lanes))
 
@@ -164,7 +169,7 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
 
 
 def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
-    code, function = Code(module, name, _SIGNATURES[name]), plan.functions[name]
+    code, routine = Code(module, name, _SIGNATURES[name]), plan.routines[name]
     args = {key: _argument(code, key, kind.split()[0]) for key, kind in PART.items()}
     if name == "outputs":
         every = plan.program.settings.record_every
@@ -174,16 +179,15 @@ def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
     if name == "derivative" and _in_registers(plan):
         forget_gated(args["dx"], plan, target)
-    inline = _is_inlined(plan, name)
+    hints = "alwaysinline" if _is_inlined(plan, name) else "noinline"
     inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
-    for count, units in enumerate(parts(function.units)):
+    for count, units in enumerate(parts(routine.units)):
         part = Code(module, f"{name}.{count}", PART)
-        write_units(
-            Frame(part, function, target, plan.freezes_rows), plan.gates, units, inline_math
-        )
-        part.finish(hints="alwaysinline" if inline else "noinline")
+        frame = Frame(part, routine, target, plan.freezes_rows)
+        write_units(frame, plan.gates, units, inline_math)
+        part.finish(hints=hints)
         code.call(f"@{part.name}", "void", 1, *args.values())
-    code.finish(code.constant(0, 1, "i64"), "", "alwaysinline" if inline else "noinline")
+    code.finish(code.constant(0, 1, "i64"), "", hints)
 
 
 def _argument(code: Code, name: str, kind: str) -> Value:

@@ -115,7 +115,7 @@ def _write_sum(
 
     if unrolled and "probe" in kinds:
         forget_gated(code.parameter("probe"), plan, target)
-    frame = Frame(code, plan.functions["derivative"], target, freezes_rows=False)
+    frame = Frame(code, plan.routines["derivative"], target, freezes_rows=False)
     for like in plan.gates.in_branches(_like(plan), functools.partial(when_enabled, frame)):
         first, *others = like.segments
         if not others:
@@ -125,6 +125,5 @@ def _write_sum(
             gate = by_round(number, [plan.place(each.gate).offset for each in like.segments])
             with code.when(frame.load(Place("memory", gate)).compare("une", 0.0).any()):
                 sweep(number * first.size + first.start, first.size)
-    code.finish(
-        code.constant(0, 1, "i64"), "", "alwaysinline" if len(plan.segments) < LARGE else "noinline"
-    )
+    hints = "alwaysinline" if len(plan.segments) < LARGE else "noinline"
+    code.finish(code.constant(0, 1, "i64"), "", hints)

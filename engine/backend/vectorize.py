@@ -1,4 +1,4 @@
-"""Turns many derivatives of one form, as in a chain of like blocks, into loops over memory."""
+"""Turns many derivatives of one form, as in a chain of like blocks, into operations on arrays."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _HEAVIEST = 200
 """Operations in one derivative, counting a shared one each time that it is read."""
 
 
-class Roller:
+class Vectorizer:
     """Derivatives that select on different ones of `gates` have different forms."""
 
     def __init__(
@@ -35,14 +35,13 @@ class Roller:
                     form = (node.op, *map(self._form, node.args))
                     self._forms[index] = numbers.setdefault(form, len(numbers))
                     weights[index] = weight
-        self._rolled: dict[tuple[Ref, ...], Refs] = {}
+        self._arrays: dict[tuple[Ref, ...], Refs] = {}
 
     def _form(self, ref: Ref) -> object:
         if ref in self._gates:
             return Op.HOLD, self._gates[ref]
-        return self._forms.get(
-            ref >> SHIFT, Op.STATE if self.graph.node(ref).op is Op.STATE else "other"
-        )
+        is_state = self.graph.node(ref).op is Op.STATE
+        return self._forms.get(ref >> SHIFT, Op.STATE if is_state else None)
 
     def groups(self, rates: list[Ref]) -> list[list[int]]:
         """The positions of `rates`, grouped by form; the rare forms stay alone and in place."""
@@ -58,16 +57,16 @@ class Roller:
                 groups.append(by_form[form])
         return groups
 
-    def roll(self, column: tuple[Ref, ...], in_memory: Mapping[Ref, Ref]) -> Refs:
+    def array(self, column: tuple[Ref, ...], in_memory: Mapping[Ref, Ref]) -> Refs:
         """One array for refs of one form. `in_memory` gives each state as an array's element."""
         if len(set(column)) == 1:
             return np.array(column)
         if column[0] >> SHIFT not in self._forms:
             return np.array([in_memory.get(ref, ref) for ref in column])
-        if column not in self._rolled:
+        if column not in self._arrays:
             nodes = [self.graph.node(ref) for ref in column]
             operands = [
-                self.roll(args, in_memory) for args in zip(*(n.args for n in nodes), strict=True)
+                self.array(args, in_memory) for args in zip(*(n.args for n in nodes), strict=True)
             ]
-            self._rolled[column] = arrays.elementwise(self.graph, nodes[0].op, *operands)
-        return self._rolled[column]
+            self._arrays[column] = arrays.elementwise(self.graph, nodes[0].op, *operands)
+        return self._arrays[column]
