@@ -71,19 +71,13 @@ class _Linearization:
     def __init__(
         self, point: OperatingPoint, inputs: list[Wire], outputs: list[Wire], opened: list[Wire]
     ) -> None:
-        self.point, self.instances, self.settings = (
-            point,
-            point.model.instances,
-            point.model.settings,
-        )
+        self.point = point
+        self.instances, self.settings = point.model.instances, point.model.settings
         self.inputs, self.outputs, self.opened = inputs, outputs, opened
         self.paths = Paths(point, inputs, outputs, opened)
         self.unknowns = Unknowns(point, self.paths.moving, with_holds=True)
-        self.rows, self.values, self.order = (
-            self.unknowns.rows,
-            self.unknowns.values,
-            self.unknowns.size,
-        )
+        self.rows, self.values = self.unknowns.rows, self.unknowns.values
+        self.order = self.unknowns.size
         self.width = self.order + sum(len(point.elements_of(wire)) for wire in inputs)
         # At a kink, it goes again with each further state that proves safe to nudge.
         movable = np.append(self.unknowns.movable, np.ones(self.width - self.order, dtype=bool))

@@ -116,19 +116,15 @@ class _Problem:
         blocks = {
             name for name, i in instances.items() if name not in ignore and (i.wires or i.flows)
         }
-        self.unknowns = Unknowns(point, blocks, False, list(self.free.values()))
+        self.unknowns = Unknowns(point, blocks, list(self.free.values()), with_holds=False)
         self._last: tuple[bytes, Affine] | None = None
 
     def evaluate(self, unknowns: np.ndarray) -> Affine:
         """What must be zero."""
         if self._last and self._last[0] == unknowns.tobytes():
             return self._last[1]
-        point, rows, movable = (
-            self.unknowns.point_at(unknowns),
-            self.unknowns.rows,
-            self.unknowns.movable,
-        )
-        self.equations = Equations(point, rows, movable, point.model.instances)
+        point, rows = self.unknowns.point_at(unknowns), self.unknowns.rows
+        self.equations = Equations(point, rows, self.unknowns.movable, point.model.instances)
         parts = [(f"'{key.block}' still moves", rate) for key, rate in self.equations.rates.items()]
         for key, update in self.equations.updates.items():
             own = np.eye(len(update.value), len(unknowns), rows[key].start)

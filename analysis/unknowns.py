@@ -21,8 +21,9 @@ class Unknowns:
         self,
         point: OperatingPoint,
         blocks: Collection[str],
-        with_holds: bool,
         parameters: Sequence[str] = (),
+        *,
+        with_holds: bool,
     ) -> None:
         self.point = point
         self.variables = point.moving_variables(blocks, with_holds)

@@ -87,7 +87,7 @@ class Layout(NamedTuple):
         return self._replace(keys=np.ravel(np.arange(self.size)[:, None] << SHIFT | columns))
 
     def flatten(self, dual: Dual) -> list[Refs]:
-        """The arrays that pass a dual with this layout, or with a part of it. None is empty."""
+        """The arrays that pass a dual with this layout, or with a part of it."""
         arrays = [dual.value]
         if self.keys.size:
             arrays.append(dual.tangent.at(self.keys))

@@ -74,8 +74,9 @@ class Nudge:
             rates = [ties[0] * self._moving_rows(sparse.subtract(self.graph, *felt))]
         elif op in COMPARISONS:
             # A limit prefers the side on which it passes its signal, and others the point's own.
-            has_one_signal = picked is not None and felt[0].is_zero != felt[1].is_zero
-            holds = not felt[picked or 0].is_zero if has_one_signal else op is Op.LE
+            holds = op is Op.LE
+            if picked is not None and felt[0].is_zero != felt[1].is_zero:
+                holds = not felt[picked].is_zero
             rates = [self._rates(ties[0], -1.0 if holds else 1.0, *felt)]
         elif op in ROUNDINGS:
             stays = op.function(operands[0] + 0.25) == op.function(operands[0])
@@ -114,7 +115,7 @@ class Nudge:
 
         The values have the tangent `tangent - minus`.
         """
-        graph, other = self.graph, minus or Sparse(tangent.height)
+        graph, other = self.graph, Sparse(tangent.height) if minus is None else minus
         directions, still = sparse.columns_of(tangent, other), np.full(tangent.height, ZERO)
         if not directions.size:
             return Symbolic(graph, still)
@@ -146,7 +147,8 @@ def _chooser(height: int, width: int, keys: bytes) -> Function:
         slopes = sparse.select(graph, tied, Sparse(height, pattern, entries), Sparse(height))
         results = _choose(slopes, *(Symbolic(graph, refs) for refs in (preferred, step, weights)))
         rates, _ = control.call(graph, "", arguments, results, arguments)
-    function: Function = graph.node(graph.node(int(rates[0])).args[0]).payload.function
+    call = graph.node(graph.node(int(rates[0])).args[0])
+    function: Function = call.payload.function
     return function
 
 

@@ -256,9 +256,8 @@ def multiply(graph: Graph, a: Sparse, b: Sparse) -> Sparse:
         # A row for each entry of `a`.
         met = b.take(a.columns)
         keys = a.rows[met.rows] << SHIFT | met.columns
-        return _summed(
-            graph, a.height, keys, _each(graph, Op.MUL, keys, a.refs[met.rows], met.refs)
-        )
+        products = _each(graph, Op.MUL, keys, a.refs[met.rows], met.refs)
+        return _summed(graph, a.height, keys, products)
     left, right = a.take(rows).dense(inner), b.take(inner).dense(columns)
     if rows.size > columns.size:
         # The back ends run along the rows of the second matrix, so make those long.

@@ -36,7 +36,7 @@ def cuts_a_path(
         return True
     # An input that the outputs read, at once or through the states, and do not feel.
     felt = _felt(derivation, probed, tangent)
-    unfelt = {leaf for leaf in moving if probed.directions[leaf] not in felt}
+    unfelt = {leaf for leaf in moving if not felt[probed.directions[leaf]]}
     return bool(unfelt and unfelt & _read_through_states(graph, probed, refs))
 
 
@@ -69,18 +69,16 @@ def _read_through_states(graph: Graph, probed: Probed, refs: Refs) -> set[Node]:
     return found
 
 
-def _felt(derivation: Derivation, probed: Probed, outputs: Sparse) -> set[int]:
-    """The directions that move some outputs, at once or through the states."""
-    tangents = sparse.stack([tangent for _, _, tangent in probed.dynamics])
-    owners = [derivation.seeds[state.key].tangent.columns for state, _, _ in probed.dynamics]
-    rows: dict[int, list[int]] = {}
-    for row, direction in enumerate(direction for own in owners for direction in own.tolist()):
-        rows.setdefault(direction, []).append(row)
-    felt = set(outputs.columns.tolist())
-    waiting = list(felt)
-    while waiting:
-        for row in rows.get(waiting.pop(), ()):
-            behind = set(tangents.run(row, 1).columns.tolist()) - felt
-            felt |= behind
-            waiting += behind
+def _felt(derivation: Derivation, probed: Probed, outputs: Sparse) -> np.ndarray:
+    """A mask of the directions that move some outputs, at once or through the states."""
+    felt = np.zeros(derivation.width + len(probed.directions), dtype=bool)
+    is_new = np.zeros_like(felt)
+    is_new[outputs.columns] = True
+    while is_new.any():
+        felt |= is_new
+        behind = np.zeros_like(felt)
+        for state, _, tangent in probed.dynamics:
+            own = derivation.seeds[state.key].tangent.columns
+            behind[tangent.take(np.flatnonzero(is_new[own])).columns] = True
+        is_new = behind & ~felt
     return felt

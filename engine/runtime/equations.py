@@ -79,7 +79,7 @@ class Equations:
 
     def _affine(self, dual: Dual) -> Affine:
         slope = np.zeros((dual.value.size, self._derivation.width))
-        slope[dual.tangent.rows, dual.tangent.columns] += self._numbers(dual.tangent.refs)
+        slope[dual.tangent.rows, dual.tangent.columns] = self._numbers(dual.tangent.refs)
         return Affine(self._numbers(dual.value), slope)
 
     def _each(self, found: Mapping[VariableKey, Dual]) -> dict[VariableKey, Affine]:
