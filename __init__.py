@@ -11,13 +11,22 @@ from .analysis.tune import tune
 from .blocks import c2d
 from .diagrams.loading import load
 from .diagrams.saving import save
-from .engine.errors import DiagramError, Interrupted, SimulationError, StopRun
-from .engine.export.files import export_c
-from .engine.model.block import Block, Trait
-from .engine.model.diagram import Diagram
-from .engine.model.fields import Array, Time
-from .engine.runtime.result import Result
-from .engine.runtime.simulation import Simulation, Snapshot, simulate
+from .engine import (
+    Array,
+    Block,
+    Diagram,
+    DiagramError,
+    Interrupted,
+    Result,
+    Simulation,
+    SimulationError,
+    Snapshot,
+    StopRun,
+    Time,
+    Trait,
+    export_c,
+    simulate,
+)
 from .scope import draw, live
 
 __all__ = [

@@ -7,9 +7,7 @@ from typing import Any
 
 from .analysis.linear_model import LinearModel
 from .analysis.runs import Runs
-from .engine.host.views import figure_of, svg_of
-from .engine.model.diagram import Diagram
-from .engine.runtime.result import Result
+from .engine import Diagram, Result, figure_of, svg_of
 
 
 @figure_of.register(Result)

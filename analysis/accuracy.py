@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.runtime.simulation import Simulation, simulate
+from ..engine import Simulation, simulate
 
 
 def step_errors(

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, whole_number
-from ..engine.host.interrupts import postponing_ctrl_c
-from ..engine.model.diagram import Diagram
-from ..engine.model.settings import Settings
-from ..engine.runtime.cases import Cases
-from ..engine.runtime.ensemble import Ensemble
-from ..engine.runtime.result import select_columns
+from ..engine import (
+    Cases,
+    Diagram,
+    DiagramError,
+    Ensemble,
+    Settings,
+    postponing_ctrl_c,
+    select_columns,
+    whole_number,
+)
 from .cases import column, monte_carlo
 
 

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, Origin, shown, whole_number
-from ..engine.frontend.model import Model
-from ..engine.model.context import Context
-from ..engine.model.parameters import Definition
-from ..engine.model.settings import read_option
-from ..engine.runtime.cases import Cases
+from ..engine import (
+    Cases,
+    Context,
+    Definition,
+    DiagramError,
+    Model,
+    Origin,
+    read_option,
+    shown,
+    whole_number,
+)
 
 MAX_RUNS = 100_000_000
 

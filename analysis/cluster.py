@@ -20,10 +20,7 @@ from typing import Any
 import cloudpickle
 import distributed
 
-from ..engine.host.forks import held_during_fork
-from ..engine.host.installed import is_local
-from ..engine.runtime.cases import Cases
-from ..engine.runtime.ensemble import Ensemble
+from ..engine import Cases, Ensemble, held_during_fork, is_local
 from .workers import Chunk, Deliver, Worker
 
 _TASKS_PER_THREAD = 8

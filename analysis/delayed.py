@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError
+from ..engine import DiagramError
 
 MAX_STATES = 3000
 _MOST_POINTS = 500_000

@@ -12,11 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError, listed
-from ..engine.host.views import figure_of
-from ..engine.model.settings import read_seconds
-from ..engine.model.timing import format_time
-from ..engine.runtime.operating_point import PAST
+from ..engine import PAST, DiagramError, figure_of, format_time, listed, read_seconds
 from .delayed import MAX_STATES, System, in_s_plane
 from .margins import Crossing, Margins, by_nearness, crossings, stabilising
 from .sampling import sampled, samples_held

@@ -10,14 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, listed
-from ..engine.model.diagram import Diagram
-from ..engine.model.signals import Wire
-from ..engine.model.timing import Clock, format_time
-from ..engine.model.variables import VariableKey
-from ..engine.runtime.derivation import Perturbation
-from ..engine.runtime.equations import Affine, Equations
-from ..engine.runtime.operating_point import OperatingPoint
+from ..engine import (
+    Affine,
+    Clock,
+    Diagram,
+    DiagramError,
+    Equations,
+    OperatingPoint,
+    Perturbation,
+    VariableKey,
+    Wire,
+    format_time,
+    listed,
+)
 from .delayed import System
 from .linear_model import LinearModel, Variable
 from .paths import Paths

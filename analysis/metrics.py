@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.model.timing import TOLERANCE
-from ..engine.runtime.result import Result
+from ..engine import TOLERANCE, DiagramError, Result
 
 _MOST_CROSSINGS = 9
 

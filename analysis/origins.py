@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine.runtime.ensemble import Ensemble
+from ..engine import Ensemble
 from .runs import Runs
 from .workers import Cause
 

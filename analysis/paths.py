@@ -7,9 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import networkx as nx
 
-from ..engine.model.signals import Port, Wire
-from ..engine.runtime.equations import Equations
-from ..engine.runtime.operating_point import OperatingPoint
+from ..engine import Equations, OperatingPoint, Port, Wire
 
 
 class Paths:

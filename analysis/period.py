@@ -15,7 +15,7 @@ from fractions import Fraction
 import networkx as nx
 import numpy as np
 
-from ..engine.errors import DiagramError
+from ..engine import DiagramError
 from .delayed import MAX_STATES, pade
 from .sparsity import columns_read, upstream
 

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 
-from ..engine.errors import DiagramError, suggest
+from ..engine import DiagramError, suggest
 from ..scope.panels import COLOURS, MAX_PANELS, element_labels
 from ..scope.plots import STYLE, new_figure
 from .delayed import resolving

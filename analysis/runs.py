@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import listed
-from ..engine.frontend.columns import Columns
-from ..engine.host.files import PathLike
-from ..engine.host.views import figure_of
-from ..engine.model.settings import Settings
-from ..engine.model.signals import Wire
-from ..engine.runtime.cases import Cases
-from ..engine.runtime.recording import allocate
-from ..engine.runtime.result import select_columns
-from ..engine.runtime.tables import save_table, unique
+from ..engine import (
+    Cases,
+    Columns,
+    PathLike,
+    Settings,
+    Wire,
+    allocate,
+    figure_of,
+    listed,
+    save_table,
+    select_columns,
+    unique_names,
+)
 from .workers import Cause, Chunk
 
 _NOT_RUN = Cause("", "the sweep was interrupted before this run ended", True)
@@ -183,5 +186,5 @@ def _element_name(name: str, index: tuple[int, ...]) -> str:
 
 
 def _joined(*parts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    names = unique(name for part in parts for name in part)
+    names = unique_names(name for part in parts for name in part)
     return dict(zip(names, (value for part in parts for value in part.values()), strict=True))

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ..engine.model.poles import growth_rates
+from ..engine import growth_rates
 from .delayed import System, resolving
 from .sparsity import upstream
 

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.compiler import compile
-from ..engine.errors import DiagramError, Interrupted, shown, whole_number
-from ..engine.frontend.parameter_table import Structural
-from ..engine.model.diagram import Diagram
-from ..engine.model.settings import ENDLESS
-from ..engine.runtime.cases import Cases
-from ..engine.runtime.ensemble import Ensemble
-from ..engine.runtime.gpu import Device
+from ..engine import (
+    ENDLESS,
+    Cases,
+    Device,
+    Diagram,
+    DiagramError,
+    Ensemble,
+    Interrupted,
+    Structural,
+    compile,
+    shown,
+    whole_number,
+)
 from .cases import column, make_cases
 from .origins import name_origins
 from .runs import Runs

@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.compiler import compile
-from ..engine.errors import DiagramError, shown, suggest
-from ..engine.frontend.parameter_table import ParameterTable
-from ..engine.model.diagram import Diagram
-from ..engine.model.fields import to_array
-from ..engine.model.ports import Input
-from ..engine.model.signals import Port
-from ..engine.model.variables import VariableKey
-from ..engine.runtime.equations import Affine, Equations
-from ..engine.runtime.operating_point import OperatingPoint
+from ..engine import (
+    Affine,
+    Diagram,
+    DiagramError,
+    Equations,
+    Input,
+    OperatingPoint,
+    ParameterTable,
+    Port,
+    VariableKey,
+    compile,
+    shown,
+    suggest,
+    to_array,
+)
 from .unknowns import Unknowns, labels_of
 
 _TOLERANCE = 1e-8

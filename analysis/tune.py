@@ -9,12 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.compiler import compile
-from ..engine.errors import DiagramError, Interrupted, SimulationError, shown
-from ..engine.frontend.parameter_table import ParameterTable
-from ..engine.model.diagram import Diagram
-from ..engine.model.fields import to_array
-from ..engine.runtime.cases import Cases
+from ..engine import (
+    Cases,
+    Diagram,
+    DiagramError,
+    Interrupted,
+    ParameterTable,
+    SimulationError,
+    compile,
+    shown,
+    to_array,
+)
 from .sweep import Sweeper
 
 _POPULATION = 32

@@ -7,10 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.frontend.model import WHOLE
-from ..engine.model.variables import Role, VariableKey
-from ..engine.runtime.operating_point import OperatingPoint, Unknown
+from ..engine import WHOLE, DiagramError, OperatingPoint, Role, Unknown, VariableKey
 from .delayed import MAX_STATES
 
 

@@ -10,13 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.errors import SimulationError
-from ..engine.host.interrupts import restoring_ctrl_c
-from ..engine.runtime.cases import Cases
-from ..engine.runtime.ensemble import Ensemble
-from ..engine.runtime.faults import Fault
-from ..engine.runtime.lanes import Lockstep
-from ..engine.runtime.simulation import Simulation
+from ..engine import Cases, Ensemble, Fault, Lockstep, Simulation, SimulationError, restoring_ctrl_c
 
 Deliver = Callable[[slice, "Chunk"], None]
 """Takes some finished runs, and their place among the cases."""

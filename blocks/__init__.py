@@ -1,7 +1,6 @@
 """The block library."""
 
-from ..engine.model.diagram import Subsystem
-from ..engine.model.ports import Input, Output
+from ..engine import Input, Output, Subsystem
 from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
 from .arx.control import QuasiARXController

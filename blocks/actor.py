@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, shown
-from ..engine.host.files import PathLike
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Signal
+from ..engine import Array, Block, DiagramError, PathLike, Signal, Trait, shown
 from .common import require, require_ordered
 from .trained import load_model, save_model
 

@@ -9,12 +9,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..engine.model.arithmetic import CONSTANTS, parse_arithmetic, without_comments
-from ..engine.model.block import Trait
-from ..engine.model.fields import UNTRACED, VERBATIM, Array, Signal
-from ..engine.model.formula import PARAMETER, Formula
-from ..engine.model.ports import Variadic, numbered_ports
-from ..engine.model.signals import names_in
+from ..engine import (
+    CONSTANTS,
+    PARAMETER,
+    UNTRACED,
+    VERBATIM,
+    Array,
+    Formula,
+    Signal,
+    Trait,
+    Variadic,
+    names_in,
+    numbered_ports,
+    parse_arithmetic,
+    without_comments,
+)
 from .common import Elementwise, require
 
 _EXPONENTIAL = re.compile(r"(?<![\w$])e\s*\*\*(?!\s*[\d$])")

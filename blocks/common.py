@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError, shown
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Signal
-from ..engine.model.timing import TOLERANCE
-from ..engine.tracing.traced import is_zero
+from ..engine import TOLERANCE, Block, DiagramError, Signal, Trait, is_zero, shown
 
 GRAVITY = 9.81
 XYZ = ("x", "y", "z")

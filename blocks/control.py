@@ -7,12 +7,20 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Limit, PositiveArray, Signal
-from ..engine.model.timing import TOLERANCE
-from ..engine.numerics.control_flow import ControlFlow
-from ..engine.tracing.traced import is_live, is_zero, plain
+from ..engine import (
+    TOLERANCE,
+    Array,
+    Block,
+    ControlFlow,
+    DiagramError,
+    Limit,
+    PositiveArray,
+    Signal,
+    Trait,
+    is_live,
+    is_zero,
+    plain,
+)
 from .algebra import matrix_times
 from .common import Elementwise, require, require_ordered, scaled, vector
 from .linear import as_matrices, state_equation

@@ -8,9 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ..engine.model.block import Trait
-from ..engine.model.fields import Array, Duration, Signal
-from ..engine.model.timing import TOLERANCE, format_time
+from ..engine import TOLERANCE, Array, Duration, Signal, Trait, format_time
 from .common import Elementwise, require, shaped_like
 
 MAX_SAMPLES = 10_000_000

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..engine.model.fields import Signal
+from ..engine import Signal
 
 
 def _hidden(weights: Sequence[Signal], x: Signal) -> Signal:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Duration, NonNegativeArray, Signal
+from ..engine import Array, Block, Duration, NonNegativeArray, Signal, Trait
 from .common import GRAVITY, XYZ, require_length, vector
 from .quadrotor import ANGLES, quaternion_of, rotation_of
 

@@ -9,8 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Positive, PositiveArray, Signal, Time
+from ..engine import Array, Block, Positive, PositiveArray, Signal, Time, Trait
 from . import systems
 from .common import Elementwise, has_reached, require
 from .linear import LinearBlock

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Duration, Positive, Signal
+from ..engine import Array, Block, Duration, Positive, Signal, Trait
 from .common import GRAVITY, XYZ, has_reached, require, require_length, require_rising, vector
 from .nonlinear import wrapped
 from .quadrotor import ANGLES

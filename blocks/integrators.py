@@ -7,9 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Limit, Signal
-from ..engine.model.nan import keep_nan
+from ..engine import Array, Block, Limit, Signal, Trait, keep_nan
 from .common import Elementwise, require_ordered
 
 

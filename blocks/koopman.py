@@ -10,11 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.host.files import PathLike
-from ..engine.model.arithmetic import parse_arithmetic
-from ..engine.model.fields import Signal
-from ..engine.runtime.recurrence import Recurrence
+from ..engine import DiagramError, PathLike, Recurrence, Signal, parse_arithmetic
 from .encoder import encode
 from .trained import load_model, save_model
 

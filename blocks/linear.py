@@ -8,12 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Signal
-from ..engine.model.formula import has_formula
-from ..engine.model.settings import read_seconds
-from ..engine.tracing.traced import is_zero
+from ..engine import Array, Block, DiagramError, Signal, Trait, has_formula, is_zero, read_seconds
 from . import systems
 from .algebra import matrix_times
 from .common import require, scaled

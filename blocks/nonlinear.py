@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine.model.fields import Array, Limit, NonNegativeArray, PositiveArray, Signal
-from ..engine.model.nan import keep_nan
+from ..engine import Array, Limit, NonNegativeArray, PositiveArray, Signal, keep_nan
 from .common import Elementwise, require, require_ordered
 
 

@@ -9,8 +9,16 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Array, Duration, NonNegativeArray, Positive, PositiveArray, Signal
+from ..engine import (
+    Array,
+    Block,
+    Duration,
+    NonNegativeArray,
+    Positive,
+    PositiveArray,
+    Signal,
+    Trait,
+)
 from .common import GRAVITY, XYZ, require, require_length, require_ordered, scaled, vector
 
 ANGLES = ("roll", "pitch", "yaw")

@@ -6,11 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..engine.errors import StopRun
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import Signal
-from ..engine.model.nan import refuse_nan
-from ..engine.model.ports import Recorder
+from ..engine import Block, Recorder, Signal, StopRun, Trait, refuse_nan
 
 
 class Scope(Recorder):

@@ -8,18 +8,19 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..engine.model import ports
-from ..engine.model.block import Block, Trait
-from ..engine.model.fields import (
+from ..engine import (
+    TOLERANCE,
     Array,
+    Block,
     Delay,
     Duration,
+    LiteralValue,
     NonNegativeArray,
     Positive,
     Signal,
     Time,
+    Trait,
 )
-from ..engine.model.timing import TOLERANCE
 from .common import Elementwise, has_reached, require, shaped_like
 
 
@@ -27,7 +28,7 @@ class _Source(Elementwise):
     inputs = ()
 
 
-class Constant(ports.Literal):
+class Constant(LiteralValue):
     """y = value, in any unit."""
 
 

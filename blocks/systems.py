@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.model.poles import growth_rates
+from ..engine import DiagramError, growth_rates
 
 
 class Matrices(NamedTuple):

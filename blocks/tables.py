@@ -8,11 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.model.block import Block
-from ..engine.model.fields import Array, Duration, Signal, Time
-from ..engine.model.nan import keep_nan
-from ..engine.model.timing import TOLERANCE
+from ..engine import TOLERANCE, Array, Block, DiagramError, Duration, Signal, Time, keep_nan
 from .common import Elementwise, require, require_rising
 
 if TYPE_CHECKING:

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError
-from ..engine.host.files import Kind, PathLike, check_writable, replacing
-from ..engine.runtime.tables import write_npz
+from ..engine import DiagramError, FileKind, PathLike, check_writable, replacing, write_npz
 
 FORMAT = 1
 MAX_BYTES = 1_000_000_000
@@ -23,7 +21,7 @@ def _is_model(path: Path) -> bool:
         return {"format.npy", "kind.npy", "settings.npy"} <= set(archive.namelist())
 
 
-MODEL = Kind("trained model", (".npz",), _is_model)
+MODEL = FileKind("trained model", (".npz",), _is_model)
 
 
 def save_model(

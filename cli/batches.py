@@ -17,7 +17,7 @@ from ..analysis.cases import MAX_RUNS
 from ..analysis.runs import Runs
 from ..diagrams.document import read_typed
 from ..diagrams.editing import check_editable, write_parameters
-from ..engine.errors import DiagramError, Interrupted, SimulationError
+from ..engine import DiagramError, Interrupted, SimulationError
 from . import options
 from .options import option
 from .report import print_table, progress_bar

@@ -10,7 +10,7 @@ import typer
 from ..diagrams import catalog, reference
 from ..diagrams.document import read_text
 from ..diagrams.loading import load
-from ..engine.errors import DiagramError, suggest
+from ..engine import DiagramError, suggest
 from . import options
 from .report import print_table
 

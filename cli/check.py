@@ -7,10 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ..analysis.accuracy import step_errors
-from ..engine.compiler import compile
-from ..engine.model.settings import ENDLESS
-from ..engine.model.timing import FINE_STEP, format_time
-from ..engine.runtime.simulation import Simulation
+from ..engine import ENDLESS, FINE_STEP, Simulation, compile, format_time
 from . import options
 from .report import print_table, rate_of
 

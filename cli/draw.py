@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from ..engine.host.files import claim
+from ..engine import claim
 from . import options
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..engine.export.files import export_c
+from ..engine import export_c
 from . import options
 from .options import option
 

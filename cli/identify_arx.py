@@ -10,9 +10,7 @@ import numpy as np
 import typer
 
 from ..blocks.trained import MODEL
-from ..engine.errors import DiagramError
-from ..engine.host.files import claim, protect
-from ..engine.model.timing import format_time
+from ..engine import DiagramError, claim, format_time, protect
 from ..learning.arx.fit import fit_arx, likely_delays
 from ..learning.arx.trial import plot_trial, trial
 from ..learning.samples import Samples

@@ -9,8 +9,7 @@ import typer
 
 from ..blocks.trained import MODEL
 from ..diagrams.catalog import EXAMPLES
-from ..engine.errors import DiagramError
-from ..engine.host.files import claim, protect
+from ..engine import DiagramError, claim, protect
 from ..learning.koopman.data import from_diagram
 from ..learning.koopman.fit import fit_koopman
 from . import options

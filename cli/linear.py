@@ -12,9 +12,7 @@ from ..analysis.delayed import MAX_STATES
 from ..analysis.linear_model import MOST_PRINTED, LinearModel
 from ..analysis.trim import trim
 from ..diagrams.document import read_typed
-from ..engine.errors import listed
-from ..engine.model.poles import growth_rates
-from ..engine.model.timing import format_time
+from ..engine import format_time, growth_rates, listed
 from . import options
 from .options import option
 from .report import print_table

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from ..engine.errors import DiagramError
-from ..engine.host.files import PathLike
+from ..engine import DiagramError, PathLike
 from ..learning.samples import Samples, read_several
 from .options import option
 

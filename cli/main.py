@@ -7,8 +7,7 @@ import sys
 
 import typer
 
-from ..engine.errors import DiagramError, SimulationError
-from ..engine.host.files import one_command
+from ..engine import DiagramError, SimulationError, one_command
 from . import (
     batches,
     browse,

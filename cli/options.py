@@ -11,13 +11,17 @@ import typer
 from ..diagrams.catalog import load_plugin
 from ..diagrams.document import read_typed
 from ..diagrams.loading import load
-from ..engine.errors import DiagramError
-from ..engine.host.files import claim, has_content, protect
-from ..engine.model.block import field_values
-from ..engine.model.diagram import Diagram
-from ..engine.model.formula import map_leaves
-from ..engine.numerics.solvers import SOLVERS
-from ..engine.runtime.tables import RESULT
+from ..engine import (
+    RESULT_FILE,
+    SOLVERS,
+    Diagram,
+    DiagramError,
+    claim,
+    field_values,
+    has_content,
+    map_leaves,
+    protect,
+)
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -51,7 +55,7 @@ Plot = Annotated[Path | None, option("Save a plot to a .png, .svg or .pdf file."
 def check_outputs(out: Path | None, plot: Path | None) -> None:
     """Refuse before the work a file that must not or could not be written after it."""
     if out:
-        claim(out, RESULT)
+        claim(out, RESULT_FILE)
     if plot:
         from ..scope.plots import PLOT
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from ..engine.frontend.model import Instance, Model
+from ..engine import Instance, Model
 
 _QUIET_SECONDS = 0.5
 

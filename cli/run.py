@@ -10,11 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from .. import scope
-from ..engine.errors import Interrupted, SimulationError, listed
-from ..engine.model.diagram import Diagram
-from ..engine.model.timing import format_time
-from ..engine.runtime.result import Result
-from ..engine.runtime.simulation import Simulation
+from ..engine import Diagram, Interrupted, Result, Simulation, SimulationError, format_time, listed
 from . import options
 from .report import print_table, progress_bar, rate_of
 

@@ -13,9 +13,7 @@ import numpy as np
 from .. import learning
 from ..blocks.actor import Policy
 from ..diagrams.document import read_typed
-from ..engine.host.files import Kind, claim, replacing
-from ..engine.host.interrupts import postponing_ctrl_c
-from ..engine.runtime.tables import RESULT, save_table
+from ..engine import RESULT_FILE, FileKind, claim, postponing_ctrl_c, replacing, save_table
 from ..learning.rl.episodes import find_actor
 from ..learning.rl.settings import DDPGSettings, read_settings
 from . import options
@@ -40,8 +38,8 @@ def _is_checkpoint(path: Path) -> bool:
         return b"\x04\0\0\0ddpg" in archive.read(name)
 
 
-_ACTOR = Kind("trained actor", (".npz",), lambda path: Policy.load(path) is not None)
-_CHECKPOINT = Kind("checkpoint", (".ckpt",), _is_checkpoint)
+_ACTOR = FileKind("trained actor", (".npz",), lambda path: Policy.load(path) is not None)
+_CHECKPOINT = FileKind("checkpoint", (".ckpt",), _is_checkpoint)
 
 
 def train(
@@ -67,7 +65,7 @@ def train(
     actor, block = find_actor(diagram, actor)
     own_models = [block.model, parameters.get(f"{actor}.model")]
     out = claim(out, _ACTOR, even_if_read=_is_among(out, own_models))
-    curve = claim(out.with_suffix(".curve.csv"), RESULT)
+    curve = claim(out.with_suffix(".curve.csv"), RESULT_FILE)
     checkpoint = claim(out.with_suffix(".ckpt"), _CHECKPOINT)
     options.check_outputs(None, plot)
     # Before torch is imported, which takes seconds.
@@ -110,7 +108,7 @@ def _save_curve(agent: DDPG, path: Path) -> None:
     save_table(path, dict, lambda: {key: np.array([row[key] for row in rows]) for key in rows[0]})
 
 
-def _keep_previous(files: dict[Path, Kind]) -> None:
+def _keep_previous(files: dict[Path, FileKind]) -> None:
     """Hours of training must outlive a forgotten --resume."""
     copies = {
         file: claim(file.with_suffix(f".previous{file.suffix}"), kind)

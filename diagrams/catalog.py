@@ -8,8 +8,7 @@ import traceback
 from pathlib import Path
 
 from .. import blocks
-from ..engine.errors import DiagramError, suggest
-from ..engine.model.block import Block, defined_types
+from ..engine import Block, DiagramError, defined_types, suggest
 
 LIBRARY: dict[str, type[Block]] = {
     name: kind for name in blocks.__all__ if isinstance(kind := getattr(blocks, name), type)

@@ -10,8 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from ..engine.errors import DiagramError
-from ..engine.host.text import decode
+from ..engine import DiagramError, decode_text
 
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 400
@@ -46,7 +45,7 @@ def read_encoded(path: Path) -> tuple[str, str]:
             raise DiagramError(
                 f"{path} is over {MAX_BYTES // 10**6} MB. Keep data in a FromFile log"
             )
-        return decode(path.read_bytes())
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise DiagramError(f"cannot read {path}: {error.strerror}. Check the path") from None
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..engine.errors import DiagramError
-from ..engine.host.files import check_writable, replacing
+from ..engine import DiagramError, check_writable, replacing
 from .catalog import EXAMPLES
 from .document import Table, parse, read_encoded
 from .saving import as_typed, inline

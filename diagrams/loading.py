@@ -8,14 +8,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..engine.errors import DiagramError, Origin, listed, shown, suggest
-from ..engine.host.files import PathLike
-from ..engine.model.block import Block, fields_of
-from ..engine.model.diagram import Diagram, Entry, Subsystem, read_inputs
-from ..engine.model.formula import map_leaves
-from ..engine.model.nesting import MAX_DEPTH
-from ..engine.model.settings import DEFAULTS
-from ..engine.model.signals import block_of
+from ..engine import (
+    DEFAULTS,
+    MAX_DEPTH,
+    Block,
+    Diagram,
+    DiagramError,
+    Entry,
+    Origin,
+    PathLike,
+    Subsystem,
+    block_of,
+    fields_of,
+    listed,
+    map_leaves,
+    read_inputs,
+    shown,
+    suggest,
+)
 from .catalog import EXAMPLES, block_type
 from .document import Table, parse, read_text
 

@@ -9,13 +9,20 @@ from typing import Any
 
 import pydantic
 
-from ..engine.errors import shown
-from ..engine.model.block import Block, Trait, fields_of, is_library, port_names
-from ..engine.model.diagram import Subsystem
-from ..engine.model.fields import REQUIRED, Field
-from ..engine.model.ports import Variadic
-from ..engine.numerics.solvers import SOLVERS
-from ..engine.tracing.traceable import assemble
+from ..engine import (
+    REQUIRED,
+    SOLVERS,
+    Block,
+    Field,
+    Subsystem,
+    Trait,
+    Variadic,
+    assemble,
+    fields_of,
+    is_library,
+    port_names,
+    shown,
+)
 from .loading import FORMAT
 
 _FORMULA = {"type": "string", "pattern": r"\$"}

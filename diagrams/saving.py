@@ -16,15 +16,23 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from ..engine.errors import DiagramError, shown
-from ..engine.host.files import PathLike, check_writable, replacing
-from ..engine.model.block import Block, defined_types
-from ..engine.model.diagram import Diagram, Entry, Subsystem
-from ..engine.model.formula import Formula
-from ..engine.model.handles import resolve_handles
-from ..engine.model.nesting import count_blocks
-from ..engine.model.parameters import Parameter
-from ..engine.model.settings import DEFAULTS
+from ..engine import (
+    DEFAULTS,
+    Block,
+    Diagram,
+    DiagramError,
+    Entry,
+    Formula,
+    Parameter,
+    PathLike,
+    Subsystem,
+    check_writable,
+    count_blocks,
+    defined_types,
+    replacing,
+    resolve_handles,
+    shown,
+)
 from .catalog import LIBRARY
 from .document import scalar
 from .loading import FORMAT

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..blocks.arx.model import ARXModel as ARXModel
 from ..blocks.koopman import KoopmanModel as KoopmanModel
-from ..engine.errors import DiagramError
+from ..engine import DiagramError
 from .arx.fit import fit_arx as fit_arx
 from .arx.fit import load_arx as load_arx
 from .arx.kernels import fit_kernel as fit_kernel

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.errors import DiagramError
+from ..engine import DiagramError
 
 Weights = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _ITERATIONS_PER_EPOCH = 50

@@ -16,7 +16,7 @@ from lightning_fabric.plugins.environments.cluster_environment import ClusterEnv
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning.utilities import rank_zero_only
 
-from ..engine.host.interrupts import restoring_ctrl_c
+from ..engine import restoring_ctrl_c
 
 _TERMINATED = 128 + signal.SIGTERM
 """The exit status that a shell gives to a process that SIGTERM has ended."""

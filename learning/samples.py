@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..engine.host.files import PathLike
-from ..engine.model.settings import read_seconds
-from ..engine.model.timing import format_time
+from ..engine import PathLike, format_time, read_seconds
 
 if TYPE_CHECKING:
     from ..blocks.logs.reading import Key

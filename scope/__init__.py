@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.host.files import PathLike
-from ..engine.model.diagram import Diagram
-from ..engine.runtime.result import Result
+from ..engine import Diagram, PathLike, Result
 
 
 def live(diagram: Diagram, parameters: Mapping[str, Any] | None = None, **options: Any) -> Result:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.model.settings import ENDLESS, Settings
-from ..engine.runtime.recording import allocate
+from ..engine import ENDLESS, Settings, allocate
 
 FACTOR = 16
 """How many bins of one level make one of the next."""

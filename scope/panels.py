@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine.frontend.columns import Columns, Display
-from ..engine.model.signals import Wire
+from ..engine import Columns, Display, Wire
 
 MAX_CURVES = 24
 MAX_PANELS = 12

@@ -9,9 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..engine.errors import DiagramError
-from ..engine.host.files import Kind, PathLike, check_writable, replacing
-from ..engine.runtime.result import Result
+from ..engine import DiagramError, FileKind, PathLike, Result, check_writable, replacing
 from .history import envelope
 from .panels import COLOURS, Panel, panels_of
 
@@ -31,8 +29,8 @@ STYLE: Any = {
 }
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 _MAKER = "blockloop, with Matplotlib"
-PLOT = Kind("plot", PLOT_FORMATS, lambda path: b"Matplotlib" in path.read_bytes())
-OWN_PLOT = Kind("plot", PLOT_FORMATS, lambda path: _MAKER.encode() in path.read_bytes())
+PLOT = FileKind("plot", PLOT_FORMATS, lambda path: b"Matplotlib" in path.read_bytes())
+OWN_PLOT = FileKind("plot", PLOT_FORMATS, lambda path: _MAKER.encode() in path.read_bytes())
 """For a name that a command derives, which the user's own Matplotlib figure may have too."""
 _MOST_POINTS = 100_000
 _DASHES = ("-", "--", ":", "-.")

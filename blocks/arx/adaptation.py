@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ...engine.model.fields import Signal
+from ...engine import Signal
 
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Forgetting = Annotated[float, Field(gt=0, le=1)]

@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ...engine.model.block import Block, Trait
-from ...engine.model.fields import Array, Positive, Signal
+from ...engine import Array, Block, Positive, Signal, Trait
 from ..common import require, require_length
 from ..encoder import encoder_gradient
 from .adaptation import Adaptation, Forgetting, NonNegative

@@ -12,9 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...engine.errors import DiagramError
-from ...engine.host.files import PathLike
-from ...engine.model.fields import Signal
+from ...engine import DiagramError, PathLike, Signal
 from ..encoder import encode
 from ..trained import load_model, save_model
 

@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.errors import DiagramError, shown, whole_number
-from ...engine.host.files import PathLike
-from ...engine.model.fields import Signal
-from ...engine.runtime.recurrence import Recurrence
+from ...engine import DiagramError, PathLike, Recurrence, Signal, shown, whole_number
 from ..trained import load_model, save_model
 from .kernels import MISFITS, Kernel, damaged, regressor, with_one
 

@@ -11,9 +11,7 @@ import numpy as np
 from pydantic import Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
-from ...engine.model.block import Block, Trait
-from ...engine.model.fields import Positive, Signal
-from ...engine.model.timing import format_time
+from ...engine import Block, Positive, Signal, Trait, format_time
 from ..common import require
 from .adaptation import Adaptation, Forgetting, NonNegative
 from .model import ARXModel

@@ -11,8 +11,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ...engine.errors import DiagramError, listed, shown
-from ...engine.model.timing import parse_time
+from ...engine import DiagramError, listed, parse_time, shown
 from . import timestamps
 from .names import TIME_UNITS, plain, split_unit, time_rank, unit_of
 from .table import LONG_INTEGER, Table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 from .reading import Series
 from .timestamps import HOUR
 

@@ -16,7 +16,7 @@ import psutil
 import pyarrow
 import pyarrow.csv
 
-from ...engine.host.text import decode
+from ...engine import decode_text
 from .layout import SAMPLE, Layout, Row, find_layout
 from .table import LONG_INTEGER, Table
 
@@ -27,7 +27,7 @@ _MEMORY_PER_BYTE = 7
 
 def read_text(path: Path) -> list[Table]:
     data = path.read_bytes()
-    text, encoding = decode(data)
+    text, encoding = decode_text(data)
     head = itertools.islice(re.finditer(r"([^\r\n]*)\r?\n?", text), SAMPLE)
     lines = [_normalised(line[1]) for line in head]
     separator, layout, rows = _best_split(lines)

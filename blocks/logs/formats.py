@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 from .arrays import tables_of
 from .delimited import read_text
 from .layout import SAMPLE, find_layout

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matio.utils import MatlabOpaque
 
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 from .arrays import Name, columns_of, tables_of
 from .table import Table, numbered
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.errors import DiagramError, listed, shown, suggest
-from ...engine.runtime.tables import matlab_name
+from ...engine import DiagramError, listed, matlab_name, shown, suggest
 from .clock import Times, read_times
 from .formats import read_tables
 from .names import plain, split_unit

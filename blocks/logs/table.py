@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
 NUMBER = r"[-+−]?(?:\d+(?:[.,' ]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"

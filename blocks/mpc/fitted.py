@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
-from ...engine.model.fields import Array, Signal
+from ...engine import Array, Signal
 from ..arx.model import ARXModel
 from ..common import require
 from ..control import square

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.model.context import Context
-from ...engine.model.fields import Signal
-from ...engine.tracing.traced import is_live, is_zero
+from ...engine import Context, Signal, is_live, is_zero
 from ..control import square
 
 

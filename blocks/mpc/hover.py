@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.model.fields import Delay, Positive, PositiveArray, Signal
+from ...engine import Delay, Positive, PositiveArray, Signal
 from .. import systems
 from ..common import GRAVITY, require_length
 from .predictive import Predictive

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.model.fields import Array, Signal
+from ...engine import Array, Signal
 from .. import systems
 from ..common import require, require_length
 from ..control import square

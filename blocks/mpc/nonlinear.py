@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.model.fields import Signal
+from ...engine import Signal
 from ..common import require
 from .predictive import Predictive
 

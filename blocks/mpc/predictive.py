@@ -10,11 +10,21 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ...engine.errors import DiagramError
-from ...engine.model.block import Block, Trait
-from ...engine.model.fields import Array, Limit, NonNegativeArray, Positive, Signal
-from ...engine.model.timing import TOLERANCE, format_time
-from ...engine.tracing.traced import is_live, is_zero, plain
+from ...engine import (
+    TOLERANCE,
+    Array,
+    Block,
+    DiagramError,
+    Limit,
+    NonNegativeArray,
+    Positive,
+    Signal,
+    Trait,
+    format_time,
+    is_live,
+    is_zero,
+    plain,
+)
 from ..common import require, require_length, require_ordered, vector
 from ..control import require_weight, square
 from ..nonlinear import wrapped

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.host.forks import held_during_fork
+from ...engine import held_during_fork
 
 _INFEASIBLE = (
     "no input keeps the states within their hard bounds: the QP is infeasible. "

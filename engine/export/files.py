@@ -18,7 +18,7 @@ from ..compiler import Compilation, Mode, compile
 from ..errors import DiagramError, StopRun
 from ..frontend.part import Selection
 from ..frontend.program import Check
-from ..host.files import Kind, PathLike, claim, replacing
+from ..host.files import FileKind, PathLike, claim, replacing
 from ..ir.graph import nodes_of
 from ..ir.ops import Place
 from ..model.diagram import Diagram
@@ -63,7 +63,7 @@ def _is_unedited(path: Path) -> bool:
     return text == _signed(text.partition("\n")[2]) or bool(_UNSIGNED.match(text))
 
 
-_CODE = Kind("unedited export", (".h", ".c"), _is_unedited)
+_CODE = FileKind("unedited export", (".h", ".c"), _is_unedited)
 
 
 class _Field(NamedTuple):

@@ -26,7 +26,7 @@ from ..model.parameters import (
     is_numeric,
     read_value,
 )
-from ..model.ports import Input, Literal
+from ..model.ports import Input, LiteralValue
 from ..model.settings import read_settings
 from ..model.signals import Port, SignalNames, Wire
 from ..tracing.traceable import same
@@ -300,7 +300,7 @@ class _Builder:
             self._loose.append(_LooseWire(instance, port, source, scope.prefix))
         elif source is not None:
             try:
-                literal = Literal(source)
+                literal = LiteralValue(source)
             except DiagramError:
                 message = f"input '{port}' = {shown(source)}: it should be a signal or a number"
                 raise instance.error(message, "inputs") from None

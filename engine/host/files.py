@@ -8,8 +8,8 @@ order. `open_diagram` and `check_outputs` in `cli/options.py` do so for diagrams
     plot = claim(out.with_suffix(".png"), OWN_PLOT)
 
 A claim is refused if the command reads that file or has claimed it already, or if the file exists
-and is not of the claimed `Kind`. Each kind is defined beside its writer. A Python call claims only
-the names that it derives: to replace the file that it is given is its job. Every writer then
+and is not of the claimed `FileKind`. Each kind is defined beside its writer. A Python call claims
+only the names that it derives: to replace the file that it is given is its job. Every writer then
 writes through `replacing`.
 """
 
@@ -30,7 +30,7 @@ from ..errors import DiagramError
 PathLike = str | os.PathLike[str]
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     """A kind of file that blockloop writes."""
 
     noun: str
@@ -68,7 +68,7 @@ def protect(*paths: PathLike) -> None:
             _refuse_if_read(target, paths)
 
 
-def claim(path: PathLike, kind: Kind, *, even_if_read: bool = False) -> Path:
+def claim(path: PathLike, kind: FileKind, *, even_if_read: bool = False) -> Path:
     """Refuse now a file that the command must not or could not write later.
 
     `even_if_read` is for a file that the command is meant to read and then write anew.
@@ -95,7 +95,7 @@ def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def _is_of_kind(path: Path, kind: Kind) -> bool:
+def _is_of_kind(path: Path, kind: FileKind) -> bool:
     try:
         return kind.recognises(path)
     except Exception:  # Each format's library has errors of its own for a foreign file.

@@ -6,7 +6,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 """Any bytes are Latin-1, so there is always a match."""
 
 
-def decode(data: bytes) -> tuple[str, str]:
+def decode_text(data: bytes) -> tuple[str, str]:
     """The text, and the encoding that writes it back as it was."""
     import charset_normalizer
 

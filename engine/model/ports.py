@@ -8,7 +8,7 @@ from .block import Block, Trait
 from .fields import Array, Limit, Signal
 
 
-class Literal(Block, listed=False):
+class LiteralValue(Block, listed=False):
     """A number that stands where a signal could."""
 
     value: Limit

@@ -14,7 +14,7 @@ from ..host.files import PathLike
 from ..host.views import figure_of
 from ..model.settings import Settings
 from ..model.signals import Wire
-from .tables import save_table, unique
+from .tables import save_table, unique_names
 
 
 class Result:
@@ -80,10 +80,12 @@ class Result:
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {wire.text: self.values(wire) for wire in self.columns.wires}
-        return dict(zip(unique(["time", *arrays]), [self.time, *arrays.values()], strict=True))
+        return dict(
+            zip(unique_names(["time", *arrays]), [self.time, *arrays.values()], strict=True)
+        )
 
     def _flat_columns(self) -> dict[str, np.ndarray]:
-        names = unique(["time", *self.columns.labels])
+        names = unique_names(["time", *self.columns.labels])
         return dict(zip(names, [self.time, *self.rows.T], strict=True))
 
     def __repr__(self) -> str:

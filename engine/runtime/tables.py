@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..host.files import Kind, PathLike, check_writable, replacing
+from ..host.files import FileKind, PathLike, check_writable, replacing
 
 FORMATS = (".csv", ".npz", ".mat", ".parquet")
 _SHORTEST = re.compile(r"-?(\d+(\.\d*[1-9])?(e[-+]\d+)?|inf|nan)")
@@ -27,7 +27,7 @@ def save_table(path: PathLike, arrays: Callable[[], Named], columns: Callable[[]
         _WRITERS[suffix](draft, arrays() if suffix in (".npz", ".mat") else columns())
 
 
-def unique(names: Iterable[str]) -> list[str]:
+def unique_names(names: Iterable[str]) -> list[str]:
     """The names, each repeat with `_` added."""
     taken: dict[str, None] = {}
     for name in names:
@@ -80,7 +80,7 @@ def _mat(path: Path, arrays: Named) -> None:
 
     if any(array.nbytes >= 2**31 for array in arrays.values()):
         raise OSError("a .mat file holds at most 2 GB per signal. Save as .npz or .parquet")
-    variables = dict(zip(unique(map(matlab_name, arrays)), arrays.values(), strict=True))
+    variables = dict(zip(unique_names(map(matlab_name, arrays)), arrays.values(), strict=True))
     scipy.io.savemat(path, variables, oned_as="column")
 
 
@@ -126,5 +126,5 @@ _INSPECTORS = {
     ".npz": _inspect_npz,
     ".mat": _inspect_mat,
 }
-RESULT = Kind("result", FORMATS, _is_table)
+RESULT_FILE = FileKind("result", FORMATS, _is_table)
 """The rows of a run or a sweep, or a learning curve."""

@@ -13,8 +13,7 @@ import numpy as np
 
 from ...blocks.arx.kernels import MAX_PARAMETERS, default_knots
 from ...blocks.arx.model import ARXModel
-from ...engine.errors import DiagramError, shown, suggest, whole_number
-from ...engine.model.settings import read_seconds
+from ...engine import DiagramError, read_seconds, shown, suggest, whole_number
 from .kernels import kernel_of
 from .records import Records
 from .refining import Refinement, best_refinement, refined

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...blocks.arx.kernels import KERNELS, Kernel, default_knots
-from ...engine.errors import DiagramError, shown, suggest, whole_number
+from ...engine import DiagramError, shown, suggest, whole_number
 from ..autoencoder import fit_autoencoder
 from .records import Records
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...blocks.arx.model import paired
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 
 HORIZON = 500
 """A free run that scores or refines a model starts again from the data after this many samples."""

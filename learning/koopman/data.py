@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis.sweep import sweep
-from ...engine.errors import DiagramError
-from ...engine.model.diagram import Diagram
+from ...engine import Diagram, DiagramError
 
 
 class Episode(NamedTuple):

@@ -11,9 +11,7 @@ import numpy as np
 
 from ...blocks.koopman import KINDS, KoopmanModel
 from ...blocks.nonlinear import wrapped
-from ...engine.errors import DiagramError, shown, suggest, whole_number
-from ...engine.model.arithmetic import parse_arithmetic
-from ...engine.model.settings import read_seconds
+from ...engine import DiagramError, parse_arithmetic, read_seconds, shown, suggest, whole_number
 from .data import Episode, read_episodes, split
 from .report import assess
 

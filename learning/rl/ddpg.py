@@ -18,9 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...blocks.actor import Policy, to_bounds
-from ...engine.errors import DiagramError, SimulationError
-from ...engine.model.diagram import Diagram
-from ...engine.model.settings import MAX_TICKS
+from ...engine import MAX_TICKS, Diagram, DiagramError, SimulationError
 from .episodes import Episodes, Task, find_actor
 from .parts import Network, ReplayBuffer
 from .settings import read_settings

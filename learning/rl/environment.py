@@ -10,8 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ...engine.errors import DiagramError, listed, shown
-from ...engine.model.diagram import Diagram
+from ...engine import Diagram, DiagramError, listed, shown
 from .episodes import Episodes, Task
 
 Info = dict[str, Any]

@@ -10,15 +10,23 @@ import numpy as np
 
 from ...analysis.cases import monte_carlo
 from ...blocks.actor import Actor
-from ...engine.compiler import compile
-from ...engine.errors import DiagramError, listed, shown, suggest, whole_number
-from ...engine.frontend.parameter_table import ParameterTable
-from ...engine.model.diagram import Diagram, Subsystem
-from ...engine.model.nesting import count_blocks
-from ...engine.model.parameters import Definition, Parameter
-from ...engine.runtime.cases import Cases
-from ...engine.runtime.ensemble import Ensemble
-from ...engine.runtime.staggered import StaggeredLanes
+from ...engine import (
+    Cases,
+    Definition,
+    Diagram,
+    DiagramError,
+    Ensemble,
+    Parameter,
+    ParameterTable,
+    StaggeredLanes,
+    Subsystem,
+    compile,
+    count_blocks,
+    listed,
+    shown,
+    suggest,
+    whole_number,
+)
 
 _DRAWN_AHEAD = 1024
 """Drawing and validating many episodes costs little more than doing so for one."""

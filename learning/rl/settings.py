@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ...engine.errors import DiagramError, shown, suggest
-from ...engine.model.fields import Duration
+from ...engine import DiagramError, Duration, shown, suggest
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Sizes = list[Annotated[int, Field(gt=0, le=4096)]]

@@ -13,9 +13,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import CheckpointIO, TorchCheckpointIO
 
-from ...engine.errors import DiagramError, Interrupted
-from ...engine.host.files import PathLike, check_writable, replacing
-from ...engine.model.diagram import Diagram
+from ...engine import Diagram, DiagramError, Interrupted, PathLike, check_writable, replacing
 from ..lightning import fit, new_trainer, quietly_on_one_thread
 from .ddpg import DDPG
 

@@ -6,13 +6,21 @@ import re
 import textwrap
 from pathlib import Path
 
-from ...engine.errors import DiagramError
-from ...engine.host.files import Kind, PathLike, check_writable, replacing
-from ...engine.model.block import port_names
-from ...engine.model.diagram import Diagram, Entry, Subsystem
-from ...engine.model.nesting import count_blocks
-from ...engine.model.ports import Input, Output
-from ...engine.model.signals import block_of
+from ...engine import (
+    Diagram,
+    DiagramError,
+    Entry,
+    FileKind,
+    Input,
+    Output,
+    PathLike,
+    Subsystem,
+    block_of,
+    check_writable,
+    count_blocks,
+    port_names,
+    replacing,
+)
 from .colours import Colours
 from .placement import Link, Net, place
 from .routing import arrow, route
@@ -28,7 +36,7 @@ def _is_drawing(path: Path) -> bool:
     return mark in path.read_text(encoding="latin-1")
 
 
-DRAWING = Kind("drawing", (".svg", ".png"), _is_drawing)
+DRAWING = FileKind("drawing", (".svg", ".png"), _is_drawing)
 
 
 def svg_of(diagram: Diagram, opened: bool = False) -> str:

@@ -7,12 +7,7 @@ import itertools
 
 import networkx as nx
 
-from ...engine.compiler import compile
-from ...engine.errors import DiagramError
-from ...engine.frontend.model import Model
-from ...engine.model.block import Trait
-from ...engine.model.diagram import Diagram
-from ...engine.model.timing import FINE_STEP, Clock
+from ...engine import FINE_STEP, Clock, Diagram, DiagramError, Model, Trait, compile
 from .shapes import FAULT, INK
 
 Colour = tuple[str, str]

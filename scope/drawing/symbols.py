@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ... import blocks
-from ...engine.model.block import Block
-from ...engine.model.formula import Formula
+from ...engine import Block, Formula
 from .shapes import FAINT, Box, Line, Picture, Text, rectangle, text_width
 
 PITCH = 18

@@ -12,9 +12,7 @@ from PySide6 import QtCore, QtGui, QtWidgets
 from ...diagrams.editing import is_example, write_parameters
 from ...diagrams.loading import files_of, load
 from ...diagrams.saving import save
-from ...engine.errors import DiagramError
-from ...engine.host.files import check_writable, replacing
-from ...engine.model.timing import format_time
+from ...engine import DiagramError, check_writable, format_time, replacing
 from .cursors import Cursors
 from .session import Session
 from .sketch import Sketch

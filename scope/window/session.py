@@ -11,10 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...engine.errors import DiagramError, SimulationError
-from ...engine.model.diagram import Diagram
-from ...engine.runtime.result import Result
-from ...engine.runtime.simulation import Simulation
+from ...engine import Diagram, DiagramError, Result, Simulation, SimulationError
 from ..history import History
 from ..panels import Panel, panels_of
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from PySide6 import QtCore, QtGui, QtSvg, QtSvgWidgets, QtWidgets
 
-from ...engine.errors import DiagramError
-from ...engine.model.diagram import Diagram
+from ...engine import Diagram, DiagramError
 from ..drawing import picture_of
 from ..drawing.shapes import Box
 

@@ -10,7 +10,7 @@ from PySide6 import QtCore, QtWidgets
 
 from ...diagrams.document import read_typed
 from ...diagrams.saving import as_typed
-from ...engine.errors import DiagramError
+from ...engine import DiagramError
 from .session import Session
 
 _NOTCHES = 1000

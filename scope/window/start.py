@@ -10,9 +10,7 @@ import sys
 import threading
 from typing import Any
 
-from ...engine.errors import DiagramError, Interrupted
-from ...engine.model.diagram import Diagram
-from ...engine.runtime.result import Result
+from ...engine import Diagram, DiagramError, Interrupted, Result
 from .session import Session
 
 _PROBE = "from PySide6.QtWidgets import QApplication; QApplication([])"

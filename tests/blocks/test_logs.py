@@ -7,7 +7,7 @@ from helpers import close, diagram
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.host.text import decode
+from blockloop.engine.host.text import decode_text
 from blockloop.learning import read_samples
 
 
@@ -188,7 +188,7 @@ def test_a_lone_sign_is_enough_to_tell_the_encoding(tmp_path, encoding):
 
 @pytest.mark.parametrize("text", ["°", "µ€", "\x1b[0m第\0", "Ã©", "# coding: cp1252\n°C"])
 def test_valid_utf_8_is_always_read_as_that(text):
-    assert decode(text.encode()) == (text, "utf_8")
+    assert decode_text(text.encode()) == (text, "utf_8")
 
 
 def test_grouped_thousands_are_read_where_they_are_clear(tmp_path):
