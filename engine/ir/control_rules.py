@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from . import control, duals, kinks, sparse
+from .derivative_rules import solve_rule
 from .duals import Dual, Layout
 from .functions import Function
 from .graph import Graph, Node, Ref
@@ -35,6 +36,8 @@ class ControlRules:
         if all(operand.tangent.is_zero and operand.jumped is None for operand in operands):
             values = rebuild_control(self.graph, node, [operand.value for operand in operands])
             return list(map(Dual.constant, values))
+        if node.op is Op.CALL and node.payload.function.invert:
+            return self._solve(node, *operands)
         if self.nudge and node.op is Op.CALL and node.payload.function.equivalent:
             # NumPy's functions that give more than indices are smooth, whichever pivots they take.
             plain = ControlRules(self.graph, None, self.inline)(node, operands)
@@ -69,6 +72,16 @@ class ControlRules:
             name, returned = f"d_{node.payload.name}", duals.flatten(layouts, results)
             found = control.call(self.graph, name, arguments, returned, arrays)
         return duals.restore(layouts, found)
+
+    def _solve(self, node: Node, a: Dual, b: Dual) -> list[Dual]:
+        values = rebuild_control(self.graph, node, [a.value, b.value])
+        near = rebuild_control(self.graph, node, [a.near, b.near])[0]
+        inverse = node.payload.function.invert(self.graph, a.near)
+        x = near.reshape(len(inverse), -1)
+        tangent = solve_rule(self.graph, inverse, x, a.tangent, b.tangent)
+        jumped = None if np.array_equal(near, values[0]) else near
+        solution = Dual(values[0], tangent, jumped, a.is_steep or b.is_steep)
+        return [solution, *map(Dual.constant, values[1:])]
 
     def _cond(self, node: Node, operands: list[Dual]) -> list[Dual]:
         graph, condition, arguments = self.graph, operands[0], self._with_step(operands[1:])

@@ -148,6 +148,14 @@ def _matmul(graph: Graph, node: Node, operands: list[Refs], tangents: list[Spars
     return sparse.add(graph, _transpose(turned, columns), _times(graph, a, tangents[1], columns))
 
 
+def solve_rule(graph: Graph, inverse: Refs, x: Refs, da: Sparse, db: Sparse) -> Sparse:
+    """dX = A⁻¹ (dB − dA X), where A X = B."""
+    size, columns = x.shape
+    turned = _times(graph, x.T, _transpose(da, size), size)
+    residual = sparse.subtract(graph, db, _transpose(turned, columns))
+    return _times(graph, inverse, residual, columns)
+
+
 def _transpose(tangent: Sparse, rows: int) -> Sparse:
     """From the tangent of a matrix with so many rows, to that of its transpose."""
     if rows in (1, tangent.height):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import ELEMENT, SHIFT, Graph, Node, Run
+from .graph import ELEMENT, SHIFT, Graph, Node, Refs, Run
 from .ops import Control, Kind, Op
 
 Equivalent = Callable[[Sequence[np.ndarray]], Sequence[Any]]
@@ -32,6 +32,9 @@ class Function:
     results: tuple[Run, ...]
     equivalent: Equivalent | None = None
     """NumPy's own way to the same results, which is quicker than evaluating the graph."""
+    invert: Callable[[Graph, Refs], Refs] | None = None
+    """Given if the first result solves A X = B, for the arguments A and B. It builds A⁻¹, with
+    which the derivative takes far less work than through each pass of the elimination."""
 
     @functools.cached_property
     def order(self) -> list[int]:

@@ -146,10 +146,7 @@ def _chooser(height: int, width: int, keys: bytes) -> Function:
         tied, preferred, entries, step, weights = arguments
         slopes = sparse.select(graph, tied, Sparse(height, pattern, entries), Sparse(height))
         results = _choose(slopes, *(Symbolic(graph, refs) for refs in (preferred, step, weights)))
-        rates, _ = control.call(graph, "", arguments, results, arguments)
-    call = graph.node(graph.node(int(rates[0])).args[0])
-    function: Function = call.payload.function
-    return function
+        return control.function_of(graph, arguments, results)
 
 
 def _choose(slopes: Sparse, preferred: Any, step: Any, weights: Any) -> tuple[Refs, Refs]:

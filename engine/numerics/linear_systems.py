@@ -48,12 +48,8 @@ def lu_factor(flow: ControlFlow, matrix: Any) -> Factors:
         passed = passed + np.sum(np.where(rows < chosen, is_free, 0.0))
         is_free = np.where(rows == chosen, 0.0, is_free)
         multipliers = np.where(pivot == 0, 0.0, np.where(is_free, column / pivot, 0.0))
-        return (table - np.outer(multipliers, row), is_free, passed), (
-            chosen,
-            pivot,
-            row,
-            multipliers,
-        )
+        table = table - np.outer(multipliers, row)
+        return (table, is_free, passed), (chosen, pivot, row, multipliers)
 
     _, _, passed, *factors = flow.scan(eliminate, len(rows), matrix, np.ones(len(rows)), 0.0)
     pivot_rows, pivots, upper, multipliers = factors

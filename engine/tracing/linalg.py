@@ -126,7 +126,7 @@ def _flagged(function: Any, *values: np.ndarray) -> tuple[np.ndarray, bool]:
         return np.full_like(values[-1], np.nan), True
 
 
-_SOLVE = Method(linear_systems.solve, functools.partial(_flagged, np.linalg.solve))
+_SOLVE = Method(linear_systems.solve, functools.partial(_flagged, np.linalg.solve), is_solve=True)
 _DET = Method(linear_systems.det, lambda a: [np.linalg.det(a)])
 _CHOLESKY = Method(linear_systems.cholesky, functools.partial(_flagged, np.linalg.cholesky))
 LINALG: dict[Any, Rule] = {

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir import arrays, control
 from ..ir.functions import Call
-from ..ir.graph import Run
+from ..ir.graph import Graph, Refs, Run
 from ..ir.ops import Op
 from .control import TracedFlow
 from .traced import Tracer
@@ -27,13 +27,20 @@ class Method(NamedTuple):
     """It takes a ControlFlow and then its operands, and cannot fail."""
     equivalent: Callable[..., Sequence[Any]]
     """The same results for numbers, from NumPy."""
+    is_solve: bool = False
+    """Whether the first result is the X of A X = B, for the operands A and B."""
 
     def __call__(self, tracer: Tracer, *values: Any) -> list[Any]:
-        graph, operands = tracer.graph, list(map(tracer.refs, values))
-        call, shapes = _traced(self, tracer.dispatch, tuple(refs.shape for refs in operands))
-        runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
-        results = control.add(graph, Op.CALL, call, runs)
-        return [tracer.wrap(refs) for refs in map(np.reshape, results, shapes)]
+        results = _call(self, tracer.dispatch, tracer.graph, list(map(tracer.refs, values)))
+        return list(map(tracer.wrap, results))
+
+
+def _call(
+    method: Method, dispatch: Callable[..., Any], graph: Graph, operands: list[Refs]
+) -> list[Refs]:
+    call, shapes = _traced(method, dispatch, tuple(refs.shape for refs in operands))
+    runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
+    return list(map(np.reshape, control.add(graph, Op.CALL, call, runs), shapes))
 
 
 @functools.lru_cache(maxsize=16)
@@ -49,5 +56,11 @@ def _traced(method: Method, dispatch: Callable[..., Any], shapes: Shapes) -> tup
     def equivalent(flat: Sequence[np.ndarray]) -> Sequence[Any]:
         return method.equivalent(*map(np.reshape, flat, shapes))
 
+    def invert(graph: Graph, matrix: Refs) -> Refs:
+        identity = graph.lift(np.eye(shapes[0][0]))
+        return _call(method, dispatch, graph, [matrix.reshape(identity.shape), identity])[0]
+
     function = dataclasses.replace(function, equivalent=equivalent)
+    if method.is_solve:
+        function = dataclasses.replace(function, invert=invert)
     return Call(function, method.function.__name__), tuple(refs.shape for refs in results)

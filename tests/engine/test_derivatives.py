@@ -118,6 +118,15 @@ def solved_slopes(v):
     return np.linalg.solve(coupling(len(v)) + np.diag(v), np.diag(np.cos(v) - solved(None, v)))
 
 
+def inverted(context, v):
+    return np.linalg.inv(coupling(len(v)) + np.diag(v)).ravel()
+
+
+def inverted_slopes(v):
+    inverse = inverted(None, v).reshape(len(v), -1)
+    return -np.einsum("ik,kj->ijk", inverse, inverse).reshape(-1, len(v))
+
+
 def branched_slopes(v):
     if v[0] > 0:
         return v[0] * np.eye(len(v)) + np.outer(v, np.eye(len(v))[0])
@@ -133,6 +142,7 @@ CASES = [
     (gathered, gathered_slopes, 3),
     (gathered, gathered_slopes, 33),
     (solved, solved_slopes, 14),
+    (inverted, inverted_slopes, 9),
 ]
 
 
