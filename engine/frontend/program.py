@@ -181,8 +181,10 @@ class _Link:
         value, latch, hold = self.copy(refs), None, None
         before = np.full(value.shape, ZERO)
         if instance.latched or (instance.held and instance.clock.offset):
-            at_start = Rewriter(self.graph, self._replace_at_start)(refs)
-            before = np.where(self.traced.fed_elements(port), before, at_start)
+            is_fed = self.traced.fed_elements(port)
+            if not is_fed.all():
+                at_start = Rewriter(self.graph, self._replace_at_start)(refs)
+                before = np.where(is_fed, before, at_start)
         if instance.latched:
             last = self.graph.leaf(Op.STATE, value.shape, VariableKey.latch(port))
             value = self._if_enabled(value, last)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.graph import ZERO, Node, Refs
+from ..ir.graph import LARGE, ZERO, Node, Refs
 from ..ir.ops import Op
 from ..ir.rewrite import Rewriter
 from ..model.block import field_values, fields_of
@@ -25,8 +25,8 @@ from .blocks.template import InputShapes, Template
 from .blocks.tracer import BlockTracer, has_users_code
 from .model import Instance
 
-Numbers = Mapping[str, float]
-"""By field."""
+Numbers = Mapping[str, Any]
+"""A float or a short array, by field."""
 _SAMPLES = 4
 """So many blocks of a family are traced one by one, to test its pattern against."""
 _MOST_COMPARED = 1000
@@ -40,7 +40,7 @@ class _Family:
     samples: dict[str, tuple[Numbers, Template]] = field(default_factory=dict)
     pattern: Template | None = None
     """With a parameter for each number."""
-    filled: dict[tuple[float, ...], Template | None] = field(default_factory=dict)
+    filled: dict[object, Template | None] = field(default_factory=dict)
 
 
 class SharedTemplates:
@@ -60,7 +60,7 @@ class SharedTemplates:
         numbers, others = _split_fields(instance)
         family = self._families[instance.kind, others, instance.clock, tuple(shapes.items())]
         if family.pattern:
-            values = tuple(numbers.values())
+            values = _hashable(list(numbers.values()))
             if values not in family.filled:
                 family.filled[values] = self._filled(family.pattern, numbers)
             return family.filled[values] or trace_block(self._tracer, instance, shapes)
@@ -97,7 +97,9 @@ class SharedTemplates:
 
         def fill(leaf: Node) -> Refs | None:
             if leaf.op is Op.PARAMETER and isinstance(key := leaf.payload.name, FieldKey):
-                return np.array(graph.constant(float(numbers[key.field])))
+                return np.array(
+                    graph.constant(float(np.ravel(numbers[key.field])[leaf.payload.first]))
+                )
             return None
 
         copy = Rewriter(graph, fill)
@@ -116,22 +118,25 @@ class SharedTemplates:
 
 
 def _split_fields(instance: Instance) -> tuple[Numbers, object]:
-    """The numbers in which like blocks may differ, and all else of the fields.
-
-    Zero and infinity are no such numbers: blocks leave out states and limits for them.
-    """
+    """The numbers in which like blocks may differ, and all else of the fields."""
     block, fields = instance.block, fields_of(instance.kind)
     fixed = ("sample_time", "sample_offset", *block.structural_fields())
-    numbers: dict[str, float] = {}
+    numbers: dict[str, Any] = {}
     others: list[object] = []
     for name, value in field_values(block).items():
-        is_ordinary = isinstance(value, float) and value != 0 and math.isfinite(value)
-        if is_ordinary and name not in fixed and fields[name].is_traced:
+        if _is_ordinary(value) and name not in fixed and fields[name].is_traced:
             numbers[name] = value
-            others.append(type(value))
+            others.append((type(value), getattr(value, "shape", ())))
         else:
             others.append(_hashable(value))
     return numbers, tuple(others)
+
+
+def _is_ordinary(value: Any) -> bool:
+    """Zero and infinity are not: blocks leave out states and limits for them."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and 0 < value.size < LARGE:
+        return all(map(_is_ordinary, value.tolist()))
+    return isinstance(value, float) and value != 0 and math.isfinite(value)
 
 
 def _hashable(value: Any) -> object:

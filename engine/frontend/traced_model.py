@@ -62,4 +62,4 @@ class TracedModel:
                 for leaf in leaves_behind(self.graph, [index])
             )
         ]
-        return np.isin(refs >> SHIFT, fed)
+        return np.isin(refs >> SHIFT, fed) if refs.size > 1 else np.full(refs.shape, bool(fed))

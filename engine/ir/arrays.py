@@ -15,8 +15,9 @@ _SPARSE = 16
 
 
 def elementwise(graph: Graph, op: Op, *operands: Refs) -> Refs:
-    if not any(operand.ndim for operand in operands):
-        return np.array(graph.scalar(op, *map(int, operands)))
+    if all(operand.size == 1 for operand in operands):
+        ref = graph.scalar(op, *(operand.item() for operand in operands))
+        return np.array(ref, ndmin=max(operand.ndim for operand in operands))
     spread = np.broadcast_arrays(*operands)
     shape, size = spread[0].shape, spread[0].size
     if size < graph.large:

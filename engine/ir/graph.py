@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -144,7 +145,7 @@ class Graph:
 
     def leaf(self, op: Op, shape: tuple[int, ...], name: Any = None) -> Refs:
         """A value from outside the graph: a node per element, or one node if it is large."""
-        size = int(np.prod(shape)) if shape else 1
+        size = math.prod(shape)
         if size >= LARGE:
             return run_of(self.add(Node(op, size=size, payload=Elements(name))), size).reshape(
                 shape

@@ -32,6 +32,8 @@ def test_like_blocks_are_not_all_traced(monkeypatch):
         lambda k: b.PID(1.5, 2.0, abs(k), sample_time=0.1),
         lambda k: b.Saturation(k - 1, k + 0.25),
         lambda k: b.Integrator(k),
+        lambda k: b.TransferFunction([k, 1.0], [1.0, 2.0, 1 + abs(k)]),
+        lambda k: b.Lookup1D([0.1, 0.3, 0.4 + abs(k)], [1.0, k, 2.0]),
         lambda k: b.TransportDelay(0.1 + abs(k) / 10),
     ],
 )
