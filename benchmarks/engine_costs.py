@@ -22,6 +22,13 @@ class Network(bl.Block):
         return np.tanh(WEIGHTS[2] @ hidden)
 
 
+class Solver(bl.Block):
+    matrix: bl.Array
+
+    def output(self, t, x, u):
+        return np.linalg.solve(self.matrix + np.diag(u), u)
+
+
 def after_a_sine(block, size, steps):
     d = bl.Diagram(step="1 ms", stop=steps / 1000, record=["y"])
     d.add("u", blocks.Sine(frequency=np.linspace(1, 2, size) if size else 1))
@@ -121,6 +128,22 @@ def structure():
     report("Compiling 1,000 rates", "the chain of 500", jobs, "ms", 1e3)
 
 
+def linear_algebra():
+    row = table(
+        "Solving a linear system", "Unknowns", "Compile, s", "Step, µs", "NumPy, µs", "Ratio"
+    )
+    for size in (8, 30, 100, 300):
+        steps, u = 3_000_000 // size**2, np.ones(size)
+        block = Solver(np.random.default_rng(0).normal(size=(size, size)))
+        d, matrix = after_a_sine(block, size, steps), block.matrix + np.diag(u)
+        compiling, ours, theirs = best_times(
+            lambda d=d: bl.Simulation(d),
+            rerun(bl.Simulation(d)),
+            lambda a=matrix, u=u, steps=steps: [np.linalg.solve(a, u) for _ in range(steps)],
+        )
+        row(str(size), compiling, ours / steps * 1e6, theirs / steps * 1e6, ours / theirs)
+
+
 def growth():
     row = table(
         "Growth with size", "Blocks", "Load YAML, µs/block", "Compile, µs/block", "Memory, KB/block"
@@ -141,6 +164,7 @@ def growth():
 def main():
     ratios()
     structure()
+    linear_algebra()
     growth()
 
 
