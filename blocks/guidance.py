@@ -27,7 +27,8 @@ class _Path(Block):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return ("position", "velocity", "acceleration", "yaw", *["preview"] * bool(self.preview))
+        names = ("position", "velocity", "acceleration", "yaw")
+        return (*names, "preview") if self.preview else names
 
     def motion(self, t: Signal, tick_time: Signal) -> Signal:
         raise NotImplementedError

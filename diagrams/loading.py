@@ -109,8 +109,9 @@ class _Loader:
                 diagram.parameter(name, details.pop("value", None), **details)
         for name, entry in blocks.items():
             self._add(diagram, name, entry, path, blocks.lines[name])
-        for name in diagram.entries if self._check_wires else ():
-            _check_wires(diagram, name)
+        if self._check_wires:
+            for name in diagram.entries:
+                _check_wires(diagram, name)
         return diagram
 
     def _add(self, diagram: Diagram, name: str, entry: Any, path: Path, line: int) -> None:

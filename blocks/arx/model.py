@@ -30,7 +30,8 @@ def finite_samples(name: str, values: Any, most_axes: int) -> np.ndarray:
     if array.ndim > most_axes:
         wanted = "a row for each sample" if most_axes == 2 else "one number for each sample"
         raise DiagramError(f"{name} has the shape {array.shape}. Give {wanted}")
-    for row in np.nonzero(~np.isfinite(array))[0][:1]:
+    if not np.isfinite(array).all():
+        row = np.nonzero(~np.isfinite(array))[0][0]
         raise DiagramError(
             f"{name} has a gap (NaN or infinity) at sample {row}. Fill it in, or split the record"
         )
