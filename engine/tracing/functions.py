@@ -87,8 +87,10 @@ def _position_of(extreme: Any) -> Rule:
 
 
 def _argsort(
-    tracer: Tracer, a: Any, axis: int = -1, kind: Any = None, stable: bool | None = None
+    tracer: Tracer, a: Any, axis: int | None = -1, kind: Any = None, stable: bool | None = None
 ) -> Any:
+    if axis is None:
+        a, axis = np.ravel(a), -1
     if not stable and kind not in ("stable", "mergesort"):
         tracer.breaks_ties = True
     a, positions = np.moveaxis(a, axis, -1), np.arange(a.shape[axis], dtype=float)
@@ -102,7 +104,9 @@ def _argsort(
     return np.moveaxis(order, -1, axis)
 
 
-def _sort(tracer: Tracer, a: Any, axis: int = -1, kind: Any = None, stable: Any = None) -> Any:
+def _sort(tracer: Tracer, a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Any:
+    if axis is None:
+        a, axis = np.ravel(a), -1
     rows = np.moveaxis(a, axis, -1)
     starts = np.arange(0, a.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
     order = _argsort(tracer, rows, stable=True)

@@ -92,8 +92,13 @@ def _check_square(matrix: Any, right: Any) -> None:
 def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     if not is_live(a):
         return np.linalg.inv(a) @ b
+    if np.ndim(b) > 2:
+        # The matrices of a stack are solved side by side.
+        rows_first = np.moveaxis(b, -2, 0)
+        solution = _solve(tracer, a, rows_first.reshape(len(rows_first), -1))
+        return np.moveaxis(solution.reshape(rows_first.shape), 0, -2)
     _check_square(a, b)
-    if len(a) <= _MOST_UNROLLED:
+    if len(a) <= _MOST_UNROLLED or not np.size(b):
         solution, is_singular = small_systems.solve(a, b, is_zero)
     else:
         solution, is_singular = _SOLVE(tracer, a, b)

@@ -35,6 +35,14 @@ def test_linear_systems_of_any_size(size, tmp_path):
     on_each_back_end(d, tmp_path, tolerance=1e-6)
 
 
+@pytest.mark.parametrize(("size", "stack"), [(3, (2, 3, 4)), (9, (9, 9, 2)), (9, (9, 0))])
+def test_a_stack_of_right_sides_is_solved_matrix_by_matrix(size, stack):
+    A, B = matrix(size), np.random.default_rng(0).normal(size=stack)
+    block = block_of(lambda u: np.append(np.linalg.solve(A * u, B), u))
+    result = run(diagram(1, 1, u=samples([1, 2]), y=(block, "u")))
+    close(result["y"][1], np.append(np.linalg.solve(2 * A, B), 2))
+
+
 def test_a_solution_is_as_accurate_as_lapacks():
     A = 1 / (1 + np.add.outer(np.arange(12), np.arange(12)))
     solution, _ = linear_systems.solve(ControlFlow(), A, A.sum(axis=1))
@@ -84,3 +92,12 @@ def test_sorting_on_each_back_end(tmp_path):
 def test_a_long_sort():
     result = run(diagram(0.5, 1, u=wave(3000), y=(block_of(np.sort), "u")))
     close(result["y"], np.sort(result["u"]))
+
+
+def test_a_sort_along_no_axis_flattens():
+    def ordered(u):
+        table = u.reshape(2, 3)
+        return np.stack([np.sort(table, axis=None), u[np.argsort(table, axis=None)]])
+
+    result = run(diagram(0.5, 1, u=wave(6), y=(block_of(ordered), "u")))
+    close(result["y"], np.stack([np.sort(result["u"])] * 2, axis=1))
