@@ -111,10 +111,10 @@ class Gates:
         return self._masking(state.next, state.refs)
 
     def of_holds(self, program: Program) -> dict[int, Ref]:
-        """For each HOLD node. One of a latch's next value stays as it is with the latch."""
+        """The gate of each HOLD node. One that samples a latch's next value has the latch's."""
         latched: dict[int, Ref] = {}
-        for state in program.states if self.tested else ():
-            if state.is_latch and state.next is not None:
+        for state in program.states:
+            if self.tested and state.is_latch and state.next is not None:
                 latched |= dict.fromkeys(nodes_of(state.next), self.of_update(state))
         holds = (index for hold in program.holds for index in nodes_of(hold.refs))
         return {i: latched.get(self.graph.nodes[i].args[0] >> SHIFT, ONE) for i in holds}
@@ -215,7 +215,7 @@ def _implied(graph: Graph, ref: Ref) -> Ref:
 def _work(node: Node) -> float:
     """About how long a node takes, in additions."""
     if node.op is Op.MATMUL:
-        return math.prod(node.payload)
+        return node.size * int(node.payload.inner)
     if node.op.kind is Kind.CONTROL:
         return math.inf
     return node.size * (20 if node.op in MATH else 1) if node.args else 0

@@ -13,7 +13,8 @@ from ..ir.ops import Op, Place
 
 FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
 """The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
-_CACHE_LINE = 8
+CACHE_LINE = 8
+"""In floats."""
 
 
 class Table(NamedTuple):
@@ -34,7 +35,7 @@ class Layout:
 
     def reserve(self, area: str, size: int) -> Place:
         if size >= LARGE and area in ("memory", "tables"):
-            self.sizes[area] += -self.sizes[area] % _CACHE_LINE
+            self.sizes[area] += -self.sizes[area] % CACHE_LINE
         self.sizes[area] += size
         return Place(area, self.sizes[area] - size)
 
@@ -44,9 +45,8 @@ class Layout:
         if node.op is not Op.TABLE:
             return self.reserve("memory", node.size)
         if node.payload not in self.tables:
-            self.tables[node.payload] = Table(
-                self.reserve("tables", node.size), graph.tables[index]
-            )
+            place = self.reserve("tables", node.size)
+            self.tables[node.payload] = Table(place, graph.tables[index])
         return self.tables[node.payload].place
 
 
@@ -64,5 +64,5 @@ def offsets_of(places: Mapping[int, Place], refs: Refs) -> np.ndarray:
 
 def aligned_zeros(size: int) -> np.ndarray:
     """Floats that start on a cache line."""
-    spare = np.zeros(size + _CACHE_LINE)
+    spare = np.zeros(size + CACHE_LINE)
     return spare[-spare.ctypes.data % 64 // 8 :][:size]

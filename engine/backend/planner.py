@@ -19,18 +19,25 @@ from ..frontend.program import Check, Program
 from ..ir.graph import ONE, SHIFT, Graph, Ref
 from ..ir.ops import Op, Place
 from ..model.signals import Port
-from ..model.timing import Clock
+from .continuous import plan_continuous
 from .draft import Draft
-from .flow import plan_flow
 from .gates import Gates, find_gates
 from .layout import Layout
 from .plan import Plan
 from .repeats import with_loops
 from .routines import Routine, RoutineBuilder, Site
-from .schedule import ALWAYS, LAST, Demand, Guard, Phase, Unit, changes, either, schedule
+from .schedule import (
+    ALWAYS,
+    AT_ONCE,
+    Demand,
+    Guard,
+    Phase,
+    Unit,
+    changes,
+    schedule,
+    when_recorded,
+)
 from .updates import plan_updates
-
-_AT_ONCE = Demand(Phase.OUTPUTS, ALWAYS)
 
 
 def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bool) -> Plan:
@@ -40,18 +47,17 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
         draft.allocate(refs, "memory")
     recorded = (program.signals[port][at >= 0] for port, at in columns.positions.items())
     gates = find_gates(draft.graph, program, recorded)
-    flow = plan_flow(draft, program, gates)
+    continuous = plan_continuous(draft, program, gates)
     tick = {
         draft.check_finite(Place("x", start), size): Demand(Phase.CHECK_STEP, ALWAYS, gate)
-        for start, size, gate in flow.segments
+        for start, size, gate in continuous.segments
     }
     tick |= plan_updates(draft, program, gates)
     tick |= _holds_and_checks(draft, program, gates)
     freezes_rows = batched and any(isinstance(check.error, StopRun) for check in program.checks)
-    every = frozenset([Clock(program.settings.record_every)])
-    recording = ALWAYS if freezes_rows else either(every, frozenset([LAST]))
+    recording = ALWAYS if freezes_rows else when_recorded(program.settings.record_every)
     tick |= _row(draft, program, columns, recording)
-    routines = _routines(draft, program, gates, tick, flow.roots, batched, with_rounds)
+    routines = _routines(draft, program, gates, tick, continuous.roots, batched, with_rounds)
     return Plan(
         program=program,
         graph=draft.graph,
@@ -60,7 +66,7 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
         sizes=MappingProxyType(draft.layout.sizes),
         tables=MappingProxyType(draft.layout.tables),
         gates=gates,
-        segments=tuple(flow.segments),
+        segments=tuple(continuous.segments),
         causes=tuple(draft.causes),
         freezes_rows=freezes_rows,
     )
@@ -82,10 +88,9 @@ def make_probe(plan: Plan) -> Probe:
         start = draft.layout.reserve("row", refs.size)
         positions[port] = start.offset + np.arange(refs.size).reshape(refs.shape)
         roots += draft.store_run(refs, start)
-    units = with_loops(draft, plan.gates, schedule(draft.graph, dict.fromkeys(roots, _AT_ONCE)))
-    routine = RoutineBuilder(draft.layout, masked=False).routine(
-        draft.graph, units, draft.places, {}
-    )
+    units = with_loops(draft, plan.gates, schedule(draft.graph, dict.fromkeys(roots, AT_ONCE)))
+    builder = RoutineBuilder(draft.layout, masked=False)
+    routine = builder.routine(draft.graph, units, draft.places, {})
     probing = dataclasses.replace(
         plan,
         graph=draft.graph,
@@ -135,7 +140,7 @@ def _routines(
     program: Program,
     gates: Gates,
     tick: Mapping[int, Demand],
-    flow: Mapping[int, Ref],
+    stage_roots: Mapping[int, Ref],
     batched: bool,
     with_rounds: bool,
 ) -> dict[str, Routine]:
@@ -146,29 +151,33 @@ def _routines(
         units = with_loops(draft, gates, units) if with_rounds else units
         return builder.routine(graph, units, draft.places, sites, exported)
 
-    changing = changes(graph, [*flow, *tick])
-    hoisted = _hoisted(graph, flow.keys(), changing)
-    needed = gates.of_ancestors(flow.items()) if gates.tested else {}
+    changing = changes(graph, [*stage_roots, *tick])
+    hoisted = _hoisted(graph, stage_roots.keys(), changing)
+    needed = gates.of_ancestors(stage_roots.items()) if gates.tested else {}
     before_stages = {
         index: Demand(Phase.UPDATE, ALWAYS, needed.get(index, ONE))
         for index in hoisted
         if graph.nodes[index].op is not Op.HOLD
     }
     each_tick = routine(schedule(graph, {**tick, **before_stages}, gates, changing), hoisted)
-    stage = {index: _AT_ONCE._replace(gate=gate) for index, gate in flow.items()}
+    stage = {index: AT_ONCE._replace(gate=gate) for index, gate in stage_roots.items()}
     start = draft.initialize((*program.states, *program.holds))
     start += [draft.check(check) for check in program.checks if check.method == "initial_state"]
     outputs = [unit for unit in each_tick.units if unit.phase < Phase.UPDATE]
     return {
-        "start": routine(schedule(graph, dict.fromkeys(start, _AT_ONCE))),
+        "start": routine(schedule(graph, dict.fromkeys(start, AT_ONCE))),
         "outputs": dataclasses.replace(each_tick, units=outputs),
         "update": dataclasses.replace(each_tick, units=each_tick.units[len(outputs) :]),
         "derivative": routine(schedule(graph, stage, gates, available=hoisted)),
     }
 
 
-def _hoisted(graph: Graph, flow: Set[int], changing: Mapping[int, Guard | None]) -> set[int]:
+def _hoisted(graph: Graph, stage_roots: Set[int], changing: Mapping[int, Guard | None]) -> set[int]:
     """What the stages read that cannot change within a step, and so is computed before it."""
-    in_stages = {i for i in graph.ancestors(flow, opaque=Op.HOLD) if changing[i] is None}
-    read = {ref >> SHIFT for index in in_stages | flow for ref in graph.nodes[index].args}
-    return {index for index in read - in_stages if graph.nodes[index].args}
+    changing_within = {
+        i for i in graph.ancestors(stage_roots, opaque=Op.HOLD) if changing[i] is None
+    }
+    read = {
+        ref >> SHIFT for index in changing_within | stage_roots for ref in graph.nodes[index].args
+    }
+    return {index for index in read - changing_within if graph.nodes[index].args}

@@ -7,38 +7,44 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..ir.graph import SHIFT, Graph, Run
 from ..ir.ops import Op
 from .schedule import Unit, steps
 
 
+class _Read(NamedTuple):
+    reader: int
+    elements: Run
+
+
 class Reuse:
-    """`results` are by position. `earlier` are the leaves in their places before, if any."""
+    """`results` are by position. `earlier` are the leaves that their places hold at the start."""
 
     def __init__(
         self, graph: Graph, units: list[Unit], results: Mapping[int, Run], earlier: Sequence[Run]
     ) -> None:
         self._graph = graph
-        self._kept = {start >> SHIFT for start, _ in results.values()}
+        self._kept = {run.node for run in results.values()}
         in_order = (step for unit in units for step in steps(graph, unit.nodes))
         self._step = {index: number for number, step in enumerate(in_order) for index in step}
-        self._reads: dict[int, list[tuple[int, Run]]] = collections.defaultdict(list)
-        """For each node: who reads it, and which elements."""
+        self._reads: dict[int, list[_Read]] = collections.defaultdict(list)
+        """By the node that is read."""
         for index in self._step:
-            for ref, span in graph.nodes[index].operands():
-                self._reads[ref >> SHIFT].append((index, Run(ref, span)))
+            for run in graph.nodes[index].runs():
+                self._reads[run.node].append(_Read(index, run))
 
         self.at_home: dict[int, list[int]] = {}
         """By position: a result that is computed in its place, and the nodes that lead to it."""
         self.sharing: list[list[int]] = []
-        """Other rows of nodes that each need one place."""
+        """Other chains of nodes. One place serves all the nodes of a chain."""
         placed: set[int] = set()
         for position, result in results.items():
-            index = result.start >> SHIFT
+            index = result.node
             if index in self._step and index not in placed and result == self._whole(index):
                 chain = self._chain(index)
-                if not earlier or self._may_overwrite(chain[-1], earlier[position].start >> SHIFT):
+                if not earlier or self._may_overwrite(chain[-1], earlier[position].node):
                     self.at_home[position] = chain
                     placed.update(chain)
         for index in reversed(self._step):
@@ -64,8 +70,8 @@ class Reuse:
         else:
             return None
         base = start >> SHIFT
-        late = [read for read in self._reads[base] if self._step[read[0]] >= self._step[writer]]
-        is_last = late == [(writer, self._whole(base))] and base not in self._kept
+        late = [read for read in self._reads[base] if self._step[read.reader] >= self._step[writer]]
+        is_last = late == [_Read(writer, self._whole(base))] and base not in self._kept
         return base if is_last and node.size == self._whole(base).size > 1 else None
 
     def _chain(self, index: int) -> list[int]:

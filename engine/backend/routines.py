@@ -1,5 +1,6 @@
-"""Routines, which are what a back end writes code for, and the bodies of control operations.
+"""Makes routines of scheduled units: reserves memory for their values, and plans their bodies.
 
+A back end writes code for routines. A *body* is the routine of a control operation's function.
 No function calls itself, so each value has a fixed place, and a body takes its arguments and
 leaves its results in memory. What a loop carries is kept where the loop's results are.
 """
@@ -19,7 +20,7 @@ from ..ir.graph import ONE, SHIFT, Graph, Node, Ref, Run, run_of
 from ..ir.ops import Elements, Kind, Op, Place
 from .layout import Layout, place_of
 from .reuse import Reuse
-from .schedule import ALWAYS, Demand, Phase, Unit, passed_through_memory, schedule
+from .schedule import ALWAYS, AT_ONCE, Phase, Unit, passed_through_memory, schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +63,9 @@ class Site(NamedTuple):
 
 def parts_of(join: Node, place: Place) -> Iterator[Copy]:
     """Each operand of a join that is kept at `place`, and where it goes."""
-    for ref, span in join.operands():
-        yield Copy(Run(ref, span), place)
-        place = place.shifted(span)
+    for run in join.runs():
+        yield Copy(run, place)
+        place = place.shifted(run.size)
 
 
 class RoutineBuilder:
@@ -113,10 +114,10 @@ class RoutineBuilder:
         if function not in self._called:
             given = {
                 position: self.layout.reserve("memory", function.arguments[position].size)
-                for position in _read_arguments(function)
+                for position in function.read_arguments()
             }
             own = [self.layout.reserve("memory", size) for size in result_sizes(node)]
-            self._called[function] = given, self._body(_Draft(function, given), own, [])
+            self._called[function] = given, self._body(_BodyDraft(function, given), own, [])
         given, body = self._called[function]
         operands = read_operands(node)
         copies = [Copy(operands[position], place) for position, place in given.items()]
@@ -126,7 +127,7 @@ class RoutineBuilder:
         condition = Run(node.args[0], 1)
         bodies: list[Body] = []
         for function in node.payload.functions:
-            draft = _Draft(function, {})
+            draft = _BodyDraft(function, {})
             copies = self._bind(caller, draft, read_operands(node))
             if self.masked and bodies:
                 # The other branch has run before, for the lanes in which the condition holds.
@@ -139,36 +140,38 @@ class RoutineBuilder:
 
     def _while(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
         loop = node.payload
-        counter = self.layout.reserve("memory", 1) if 0 in _read_arguments(loop.body) else None
-        draft = _Draft(loop.body, dict(enumerate(homes, 1)) | ({0: counter} if counter else {}))
+        counter = self.layout.reserve("memory", 1) if loop.reads_counter else None
+        draft = _BodyDraft(loop.body, dict(enumerate(homes, 1)) | ({0: counter} if counter else {}))
         draft.earlier = list(loop.body.arguments[1 : 1 + loop.carried])
-        draft.uniform.add(loop.body.arguments[0].start >> SHIFT)
-        copies = list(map(Copy, itertools.starmap(Run, node.operands()), homes))
+        draft.uniform.add(loop.counter)
+        copies = list(map(Copy, node.runs(), homes))
         copies += self._bind(caller, draft, read_operands(node))
         if self.masked and not runs_to_limit(caller.graph, node):
             # A lane that is done keeps its values.
             draft.choose(draft.earlier[0].start, draft.results, draft.earlier)
         return Site([self._body(draft, homes, copies)], homes, counter)
 
-    def _bind(self, caller: Routine, draft: _Draft, operands: dict[int, Run]) -> list[Copy]:
+    def _bind(self, caller: Routine, draft: _BodyDraft, operands: dict[int, Run]) -> list[Copy]:
         """Give places to the arguments that a body only reads. Returns the copies they need."""
         copies = []
-        for position in sorted(_read_arguments(draft.function) & operands.keys()):
-            operand, index = operands[position], draft.function.arguments[position].start >> SHIFT
+        for position in sorted(draft.function.read_arguments() & operands.keys()):
+            operand, index = operands[position], draft.function.arguments[position].node
             if operand.size > 1 and caller.graph.node(operand.start).op is not Op.TABLE:
                 draft.places[index] = caller.place(operand.start)
             else:
                 draft.places[index] = self.layout.reserve("memory", operand.size)
                 copies.append(Copy(operand, draft.places[index]))
-            if operand.start >> SHIFT in caller.uniform:
+            if operand.node in caller.uniform:
                 draft.uniform.add(index)
         return copies
 
-    def _body(self, draft: _Draft, homes: list[Place], copies: list[Copy]) -> Body:
+    def _body(self, draft: _BodyDraft, homes: list[Place], copies: list[Copy]) -> Body:
         """Code that leaves a function's results in `homes`."""
         graph, changed = draft.graph, draft.changed()
-        roots = [run.start >> SHIFT for run in changed.values()]
-        reuse = Reuse(graph, _units(graph, roots), changed, draft.earlier)
+        roots = [run.node for run in changed.values()]
+        computed = [index for index in roots if graph.nodes[index].args]
+        units = schedule(graph, dict.fromkeys(computed, AT_ONCE))
+        reuse = Reuse(graph, units, changed, draft.earlier)
         for position, indices in reuse.at_home.items():
             draft.places |= dict.fromkeys(indices, homes[position])
         for indices in reuse.sharing:
@@ -180,7 +183,6 @@ class RoutineBuilder:
         ]
         draft.places |= {index: graph.nodes[index].payload for index in stores}
         # The stores come last, in a unit of their own: they overwrite arguments.
-        units = _units(graph, roots)
         if stores:
             units.append(Unit(Phase.COMMIT, ALWAYS, ONE, stores))
         for index in graph.ancestors(roots):
@@ -193,7 +195,7 @@ class RoutineBuilder:
         return Body(copies, routine, f"body{next(self._numbers)}", homes)
 
 
-class _Draft:
+class _BodyDraft:
     """A function on its way to becoming a routine. `given` has places by argument."""
 
     def __init__(self, function: Function, given: Mapping[int, Place]) -> None:
@@ -201,7 +203,7 @@ class _Draft:
         self.results = list(function.results)
         self.earlier: list[Run] = []
         """If the places of the results hold values before it runs: the leaves for those."""
-        self.places = {function.arguments[at].start >> SHIFT: place for at, place in given.items()}
+        self.places = {function.arguments[at].node: place for at, place in given.items()}
         self.uniform: set[int] = set()
         for index in function.order:
             self.graph.nodes[index] = _as_rank_one(self.graph, self.graph.nodes[index])
@@ -218,11 +220,11 @@ class _Draft:
             arrays.elementwise(self.graph, Op.SELECT, np.array(condition), run_of(*a), run_of(*b))
             for a, b in zip(if_true, if_false, strict=True)
         )
-        self.results = [Run(arrays.pack(self.graph, refs), refs.size) for refs in chosen]
+        self.results = arrays.packed(self.graph, chosen)
 
     def changed(self) -> dict[int, Run]:
         """The results that must be written, by position. None reads a place that is written."""
-        overwritten = {start >> SHIFT for start, _ in self.earlier}
+        overwritten = {run.node for run in self.earlier}
         found = {}
         for position, (start, size) in enumerate(self.results):
             if self.earlier and self.earlier[position] == (start, size):
@@ -235,10 +237,8 @@ class _Draft:
 
 def _as_rank_one(graph: Graph, node: Node) -> Node:
     """A ± outer(u, v) as one operation, which takes one pass over memory and can be in place."""
-    if node.op not in (Op.ADD, Op.SUB) or node.spans != (node.size, node.size):
-        return node
-    product = graph.node(node.args[1])
-    if product.op is not Op.MATMUL or product.payload.inner > 1 or product.size != node.size:
+    product = arrays.outer_term(graph, node)
+    if product is None:
         return node
     sign = 1 if node.op is Op.ADD else -1
     args, spans = (node.args[0], *product.args), (node.size, *product.spans)
@@ -248,13 +248,3 @@ def _as_rank_one(graph: Graph, node: Node) -> Node:
 def runs_to_limit(graph: Graph, loop: Node) -> bool:
     """Whether a loop is known to make all its passes."""
     return bool(loop.payload.is_counted and graph.value(loop.args[0]))
-
-
-def _read_arguments(function: Function) -> set[int]:
-    nodes = (function.graph.nodes[index] for index in function.order)
-    return {node.payload.position for node in nodes if node.op is Op.ARGUMENT}
-
-
-def _units(graph: Graph, roots: list[int]) -> list[Unit]:
-    computed = (index for index in roots if graph.nodes[index].args)
-    return schedule(graph, dict.fromkeys(computed, Demand(Phase.OUTPUTS, ALWAYS)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..ir.functions import calls_python
 from ..ir.graph import ELEMENT, ONE, SHIFT, Graph, Node, Ref
-from ..ir.ops import Kind, Op
+from ..ir.ops import FIXED, Kind, Op
 from ..model.timing import EVERY_TICK, Clock
 from .gates import Gates
 
@@ -23,12 +23,12 @@ UNIT_SIZE = 600
 """LLVM's time grows faster than a function's length."""
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
-_EFFECTS = (Op.HOLD, Op.STORE, Op.STORE_ELEMENT, Op.ADD_OUTER, Op.CHECK, Op.CHECK_FINITE)
+_EFFECTS = {*(op for op in Op if op.kind is Kind.EFFECT), Op.HOLD}
 _LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE}
 IMMEDIATE = (Op.CONSTANT, Op.TICK, Op.STAGE)
 _IN_MEMORY = {*(op for op in Op if op.kind in (Kind.ARRAY, Kind.RUN)), Op.STORE} - {Op.TAKE}
 _LEAF_CHANGES: dict[Op, Guard] = {
-    **dict.fromkeys((Op.CONSTANT, Op.TABLE, Op.EMPTY), frozenset()),
+    **dict.fromkeys(FIXED, frozenset()),
     Op.PARAMETER: frozenset([FRESH]),
     Op.TICK: ALWAYS,
     Op.SENSED: ALWAYS,  # An input of exported code.
@@ -61,7 +61,12 @@ class Demand(NamedTuple):
     gate: Ref = ONE
 
 
+AT_ONCE = Demand(Phase.OUTPUTS, ALWAYS)
+
+
 class Unit(NamedTuple):
+    """Nodes that run one after the other, for one demand."""
+
     phase: Phase
     guard: Guard
     gate: Ref
@@ -82,6 +87,11 @@ def either(a: Guard, b: Guard) -> Guard:
         return ALWAYS
     clocks = [item for item in both if isinstance(item, Clock)]
     return both - {clock for clock in clocks if any(c != clock and c.covers(clock) for c in clocks)}
+
+
+def when_recorded(every: int) -> Guard:
+    """The ticks that have a row."""
+    return either(frozenset([Clock(every)]), frozenset([LAST]))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -169,9 +179,9 @@ def _grouped(graph: Graph, order: list[int], demands: Mapping[int, Demand]) -> l
 def cut_into_units(order: list[int], demands: list[Demand]) -> list[Unit]:
     """Cut nodes that are in order where their demand changes, and where a unit is full."""
     units = []
-    pairs = zip(demands, order, strict=True)
-    for (phase, guard, gate), group in itertools.groupby(pairs, lambda pair: pair[0]):
-        nodes = [index for _, index in group]
+    remaining = iter(order)
+    for (phase, guard, gate), group in itertools.groupby(demands):
+        nodes = [next(remaining) for _ in group]
         for first in range(0, len(nodes), UNIT_SIZE):
             units.append(Unit(phase, guard, gate, nodes[first : first + UNIT_SIZE]))
     return units
@@ -219,9 +229,8 @@ def passed_through_memory(graph: Graph, units: list[Unit], exported: Set[int]) -
                 for operand in (ref >> SHIFT for ref in node.args):
                     op = graph.nodes[operand].op
                     is_unread = op is Op.EMPTY and node.op is Op.WHILE
-                    if not (
-                        op in IMMEDIATE or is_unread or operand in registers or operand in step
-                    ):
+                    is_at_hand = op in IMMEDIATE or operand in registers or operand in step
+                    if not is_at_hand and not is_unread:
                         stored.add(operand)
     # The rounds of a loop share their code, and so their stores.
     for loop in (unit for unit in units if unit.rounds):

@@ -35,7 +35,8 @@ def plan_updates(draft: Draft, program: Program, gates: Gates) -> dict[int, Dema
             by_clock[state.clock].append((gate, state))
     roots: dict[int, Demand] = {}
     for clock, states in by_clock.items():
-        roots |= _allocate_checked(draft, gates, clock, [s for s in states if not s[1].is_latch])
+        checked = [(gate, state) for gate, state in states if not state.is_latch]
+        roots |= _allocate_checked(draft, gates, clock, checked)
         for _, state in states:
             if state.is_latch:
                 draft.allocate(state.refs, "memory")
@@ -77,7 +78,7 @@ def _commit(draft: Draft, state: Variable) -> list[int]:
     values = _snapshot(draft.graph, state.next)
     if state.derivative is None or state.refs.size >= LARGE:
         return draft.store_run(values, draft.start_of(state))
-    # `flow` may have parted the elements of a small state.
+    # `continuous` may have parted the elements of a small state.
     return draft.scatter(values, "x", offsets_of(draft.places, state.refs))
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
-from .graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from .graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run, run_of
 from .ops import Op, Product, fold, neutral_operand
 
 _UNROLLED_PRODUCTS, _UNROLLED_DENSE = 256, 80
@@ -78,14 +79,27 @@ def writes_of(graph: Graph, start: Ref, size: int) -> tuple[Ref, list[tuple[Ref,
     return node.args[0], list(zip(node.args[1::2], node.args[2::2], strict=True))
 
 
-def added_outer(graph: Graph, start: Ref, base: Ref, size: int) -> Node | None:
-    """The outer product that, added to the array at `base`, gives the array at `start`."""
-    node = graph.node(start)
-    if node.op is not Op.ADD or node.spans != (size, size) or node.args[0] != base:
+def outer_term(graph: Graph, node: Node) -> Node | None:
+    """The product in a node that is A ± outer(u, v)."""
+    if node.op not in (Op.ADD, Op.SUB) or node.spans != (node.size, node.size):
         return None
     product = graph.node(node.args[1])
-    is_outer = product.op is Op.MATMUL and product.size == size and product.payload.inner == 1
-    return product if is_outer and min(product.spans) >= LARGE else None
+    is_outer = product.op is Op.MATMUL and product.size == node.size and product.payload.inner == 1
+    return product if is_outer else None
+
+
+def added_outer(graph: Graph, start: Ref, base: Ref, size: int) -> Node | None:
+    """The large outer product that, added to the array at `base`, gives the array at `start`."""
+    node = graph.node(start)
+    if node.op is not Op.ADD or node.size != size or node.args[0] != base:
+        return None
+    product = outer_term(graph, node)
+    return product if product and min(product.spans) >= LARGE else None
+
+
+def packed(graph: Graph, arrays: Iterable[Refs]) -> list[Run]:
+    """A run for each array."""
+    return [Run(pack(graph, refs), refs.size) for refs in arrays]
 
 
 def pack(graph: Graph, refs: Refs) -> Ref:
@@ -179,6 +193,8 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     (rows, inner), columns = a.shape, b.shape[1]
     left, right = _nonzero(graph, a), _nonzero(graph, b)
     terms = int(left.sum(axis=0) @ right.sum(axis=1))
+    if not terms:
+        return np.full((rows, columns), ZERO)
     whole = rows * inner * columns
     fills_vectors = (
         terms == whole > _UNROLLED_DENSE
@@ -191,7 +207,7 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     if terms <= max(few, most) and not fills_vectors:
         product = np.full((rows, columns), ZERO)
         add = functools.partial(graph.scalar, Op.ADD)
-        for i, j in np.ndindex(rows, columns) if terms else ():
+        for i, j in np.ndindex(rows, columns):
             used = np.flatnonzero(left[i] & right[:, j])
             pairs = zip(a[i, used].tolist(), b[used, j].tolist(), strict=True)
             product[i, j] = functools.reduce(add, (graph.scalar(Op.MUL, *p) for p in pairs), ZERO)

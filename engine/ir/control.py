@@ -11,14 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .arrays import pack
+from .arrays import packed
 from .functions import Call, Cond, Function, While, result_sizes
 from .graph import ELEMENT, LARGE, SHIFT, Graph, Node, Ref, Refs, Run, run_of
-from .ops import Argument, Control, Op
+from .ops import FIXED, Argument, Control, Op
 
 Branch = Callable[[], Sequence[Refs]]
-_FIXED = (Op.CONSTANT, Op.TABLE, Op.EMPTY)
-"""The leaves that a function has its own copy of."""
 
 
 @contextlib.contextmanager
@@ -45,7 +43,7 @@ def call(
 ) -> list[Refs]:
     """What `results` are with `operands` in place of the placeholders `arguments`."""
     function, read = _body_of(graph, arguments, results)
-    found = add(graph, Op.CALL, Call(function, name), [*_packed(graph, operands), *read])
+    found = add(graph, Op.CALL, Call(function, name), [*packed(graph, operands), *read])
     return [refs.reshape(result.shape) for refs, result in zip(found, results, strict=True)]
 
 
@@ -66,7 +64,7 @@ def loop(
     kept = [position for position, refs in enumerate(start) if refs.size]
     arguments = [arguments[0], *(arguments[1 + position] for position in kept)]
     body, read = _body_of(graph, arguments, [following[position] for position in kept])
-    operands = [*_packed(graph, [start[position] for position in kept]), *read]
+    operands = [*packed(graph, [start[position] for position in kept]), *read]
     last = list(start)
     for number, refs in enumerate(add(graph, Op.WHILE, While(body, limit), operands)):
         if body.results[number] != body.arguments[1 + number]:
@@ -86,7 +84,7 @@ def cond(graph: Graph, condition: Ref, if_true: Branch, if_false: Branch) -> lis
         b = if_false()
         pairs = [np.broadcast_arrays(*pair) for pair in zip(a, b, strict=True)]
         differing = [(one, other) for one, other in pairs if not np.array_equal(one, other)]
-        sides = [_packed(graph, side) for side in zip(*differing, strict=True)]
+        sides = [packed(graph, side) for side in zip(*differing, strict=True)]
     if not differing:
         return [refs.copy() for refs, _ in pairs]
     built = {ref >> SHIFT for ref in (*first.values(), *second.values())}
@@ -101,9 +99,9 @@ def cond(graph: Graph, condition: Ref, if_true: Branch, if_false: Branch) -> lis
 
 def function_of(graph: Graph, arguments: Sequence[Refs], results: Sequence[Refs]) -> Function:
     """For results that read nothing but the placeholders and constants."""
-    runs = _packed(graph, results)
+    runs = packed(graph, results)
     given = [int(refs[0]) >> SHIFT for refs in arguments]
-    return _moved(graph, given, graph.ancestors(run.start >> SHIFT for run in runs), runs)
+    return _moved(graph, given, graph.ancestors(run.node for run in runs), runs)
 
 
 def add(graph: Graph, op: Op, payload: Control, operands: Sequence[Run]) -> list[Refs]:
@@ -121,15 +119,11 @@ def _argument(position: int, size: int, depth: int = 0) -> Node:
     return Node(Op.ARGUMENT, size=size, payload=Argument(position, depth))
 
 
-def _packed(graph: Graph, values: Sequence[Refs]) -> list[Run]:
-    return [Run(pack(graph, refs), refs.size) for refs in values]
-
-
 def _body_of(
     graph: Graph, arguments: Sequence[Refs], results: Sequence[Refs]
 ) -> tuple[Function, list[Run]]:
     """All that depends on the placeholders, and the values that it takes after them."""
-    runs = _packed(graph, results)
+    runs = packed(graph, results)
     (function,), read = _outline(graph, arguments, [runs], _dependents(graph, arguments, runs))
     return function, read
 
@@ -139,7 +133,7 @@ def _dependents(graph: Graph, arguments: Sequence[Refs], results: Sequence[Run])
     leaves = {int(refs[0]) >> SHIFT for refs in arguments}
     found = set(leaves)
     older = range(min(leaves, default=0))
-    for index in graph.ancestors((start >> SHIFT for start, _ in results), older):
+    for index in graph.ancestors((run.node for run in results), older):
         if any(ref >> SHIFT in found for ref in graph.nodes[index].args):
             found.add(index)
     return found - leaves
@@ -155,7 +149,7 @@ def _outline(
         index
         for indices in reached
         for index in indices
-        if index not in inside and index not in given and graph.nodes[index].op not in _FIXED
+        if index not in inside and index not in given and graph.nodes[index].op not in FIXED
     )
     functions = [
         _moved(graph, [*given, *outer], sorted(indices), runs)
@@ -167,7 +161,7 @@ def _outline(
 def _reached(graph: Graph, results: list[Run], inside: set[int]) -> list[int]:
     """The nodes `inside` and their operands, in an order that the formula alone decides."""
     found: dict[int, None] = {}
-    waiting = [start >> SHIFT for start, _ in results]
+    waiting = [run.node for run in results]
     while waiting:
         if (index := waiting.pop()) not in found:
             found[index] = None

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import control, duals, kinks, sparse
 from .derivative_rules import solve_rule
-from .duals import Dual, Layout
+from .duals import Dual, Pattern
 from .functions import Function
 from .graph import Graph, Node, Ref
 from .kinks import Nudge
@@ -27,6 +27,8 @@ Inline = Callable[[Function, Sequence[Dual], Nudge | None, bool], list[Dual]]
 
 
 class ControlRules:
+    """Adds the derived operations to `graph`. It changes the step of `nudge`."""
+
     def __init__(self, graph: Graph, nudge: Nudge | None, inline: Inline) -> None:
         self.graph, self.inline = graph, inline
         self.nudge = nudge if nudge and nudge.step.size else None
@@ -45,7 +47,7 @@ class ControlRules:
                 return plain
         rule = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._loop}[node.op]
         results = self._take_step(rule(node, operands))
-        # A loop that makes no pass gives back the zeros that filled its layouts.
+        # A loop that makes no pass gives back the zeros that filled its patterns.
         return [dual._replace(tangent=sparse.pruned(self.graph, dual.tangent)) for dual in results]
 
     def _with_step(self, values: Sequence[Dual]) -> list[Dual]:
@@ -64,14 +66,14 @@ class ControlRules:
 
     def _call(self, node: Node, operands: list[Dual]) -> list[Dual]:
         given = self._with_step(operands)
-        layouts = list(map(Layout.of, given))
-        arrays = duals.flatten(layouts, given)
+        patterns = list(map(Pattern.of, given))
+        arrays = duals.flatten(patterns, given)
         with control.placeholders(self.graph, [refs.size for refs in arrays]) as arguments:
-            results = self._body(node.payload.function, duals.restore(layouts, arguments))
-            layouts = list(map(Layout.of, results))
-            name, returned = f"d_{node.payload.name}", duals.flatten(layouts, results)
+            results = self._body(node.payload.function, duals.restore(patterns, arguments))
+            patterns = list(map(Pattern.of, results))
+            name, returned = f"d_{node.payload.name}", duals.flatten(patterns, results)
             found = control.call(self.graph, name, arguments, returned, arrays)
-        return duals.restore(layouts, found)
+        return duals.restore(patterns, found)
 
     def _solve(self, node: Node, a: Dual, b: Dual) -> list[Dual]:
         values = rebuild_control(self.graph, node, [a.value, b.value])
@@ -103,39 +105,39 @@ class ControlRules:
             return self._body(payload.if_true if known else payload.if_false, arguments)
         first: list[Dual] = []
         first_arrays: list[np.ndarray] = []
-        layouts: list[Layout] = []
+        patterns: list[Pattern] = []
 
         def if_true() -> list[np.ndarray]:
             first.extend(self._body(payload.if_true, arguments))
-            # Both branches need one layout, so `if_false` fills this list.
+            # Both branches need one pattern, so `if_false` fills this list.
             return first_arrays
 
         def if_false() -> list[np.ndarray]:
             second = self._body(payload.if_false, arguments)
-            layouts.extend(map(Layout.union, map(Layout.of, first), map(Layout.of, second)))
-            first_arrays.extend(duals.flatten(layouts, first))
-            return duals.flatten(layouts, second)
+            patterns.extend(map(Pattern.union, map(Pattern.of, first), map(Pattern.of, second)))
+            first_arrays.extend(duals.flatten(patterns, first))
+            return duals.flatten(patterns, second)
 
-        return duals.restore(layouts, control.cond(self.graph, condition, if_true, if_false))
+        return duals.restore(patterns, control.cond(self.graph, condition, if_true, if_false))
 
     def _loop(self, node: Node, operands: list[Dual]) -> list[Dual]:
-        """It widens the layouts of the carried values until a pass keeps them."""
+        """Traces the body again, widening the patterns of the carried values until they settle."""
         count = node.payload.carried
         start, read = self._with_step(operands[:count]), operands[count:]
-        layouts, passes = list(map(Layout.of, start)), 0
+        patterns, passes = list(map(Pattern.of, start)), 0
         while True:
-            arrays = duals.flatten(layouts, start)
+            arrays = duals.flatten(patterns, start)
             with control.placeholders(self.graph, [1, *(refs.size for refs in arrays)]) as given:
-                carried = duals.restore(layouts, given[1:])
+                carried = duals.restore(patterns, given[1:])
                 arguments = [Dual.constant(given[0]), *carried[:count], *read, *carried[count:]]
                 following = self._body(node.payload.body, arguments, is_loop=True)
-                wider = list(map(Layout.union, layouts, map(Layout.of, following)))
-                if all(map(Layout.is_same, layouts, wider)):
-                    returned = duals.flatten(layouts, following)
+                wider = list(map(Pattern.union, patterns, map(Pattern.of, following)))
+                if all(map(Pattern.is_same, patterns, wider)):
+                    returned = duals.flatten(patterns, following)
                     last = control.loop(self.graph, node.payload.limit, given, returned, arrays)
-                    return duals.restore(layouts, last)
+                    return duals.restore(patterns, last)
             passes += 1
-            layouts = [
+            patterns = [
                 new if passes < _EXACT_PASSES or new.is_same(old) else new.filled()
-                for old, new in zip(layouts, wider, strict=True)
+                for old, new in zip(patterns, wider, strict=True)
             ]

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import arrays, sparse
 from .duals import Dual
-from .graph import LARGE, SHIFT, Graph, Node, Refs
+from .graph import LARGE, Graph, Node, Refs
 from .ops import Op
 from .sparse import Indices, Sparse
 from .symbolic import Symbolic, refs_of
@@ -170,11 +170,11 @@ def _times(graph: Graph, matrix: Refs, tangent: Sparse, columns: int) -> Sparse:
     # All the directions of one row of the second matrix, side by side.
     directions = int(tangent.columns.max()) + 1
     row, column = np.divmod(tangent.rows, columns)
-    keys = row << SHIFT | column * directions + tangent.columns
+    keys = sparse.keys_of(row, column * directions + tangent.columns)
     wide = Sparse(matrix.shape[1], keys, tangent.refs)
     found = sparse.premultiply(graph, matrix, wide)
     column, direction = np.divmod(found.columns, directions)
-    keys = found.rows * columns + column << SHIFT | direction
+    keys = sparse.keys_of(found.rows * columns + column, direction)
     return Sparse(len(matrix) * columns, keys, found.refs)
 
 

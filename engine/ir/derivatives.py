@@ -17,9 +17,21 @@ from .control_rules import ControlRules
 from .derivative_rules import PARTIALS, RULES, STEEP, chain_rule
 from .duals import Dual
 from .functions import Function
-from .graph import ELEMENT, LARGE, ONE, SHIFT, Graph, Node, Ref, Refs, nodes_of, run_of
+from .graph import (
+    ELEMENT,
+    LARGE,
+    ONE,
+    SHIFT,
+    Graph,
+    Node,
+    Ref,
+    Refs,
+    nodes_of,
+    positions_in,
+    run_of,
+)
 from .kinks import Nudge
-from .ops import COMPARISONS, Kind, Op
+from .ops import COMPARISONS, FIXED, Kind, Op
 from .rewrite import rebuild
 from .sparse import Sparse
 from .symbolic import Symbolic
@@ -79,8 +91,7 @@ class Differentiator:
         indices = nodes_of(flat)
         sizes = [self.source.nodes[index].size for index in indices]
         whole = duals.join([self._run(i << SHIFT, n) for i, n in zip(indices, sizes, strict=True)])
-        starts = np.cumsum([0, *sizes])[np.searchsorted(indices, flat >> SHIFT)]
-        return whole.take(starts + (flat & ELEMENT))
+        return whole.take(positions_in(indices, sizes, flat))
 
     def values(self, refs: Refs) -> Refs:
         """Flat values alone. Their ties decide nothing."""
@@ -98,7 +109,7 @@ class Differentiator:
         return Dual.constant(run_of(ref, size)) if dual is None else dual.run(ref & ELEMENT, size)
 
     def _derive(self, index: int, node: Node) -> Dual | None:
-        is_open = not node.args and node.op not in (Op.CONSTANT, Op.TABLE, Op.EMPTY)
+        is_open = not node.args and node.op not in FIXED
         if is_open and (replaced := self.replace(node)) is not None:
             return replaced
         if self.source is self.graph and self._stays(node):
@@ -109,13 +120,12 @@ class Differentiator:
             return self._results[node.args[0] >> SHIFT][int(node.payload)]
         if node.op is Op.WHILE:
             condition = Dual.constant(self.values(np.array(node.args[0])))
-            operands = [condition, *(self._run(*run) for run in list(node.operands())[1:])]
+            operands = [condition, *(self._run(*run) for run in node.runs()[1:])]
         else:
             operands = [self._run(ref, size) for ref, size in node.operands()]
         if node.op.kind is Kind.CONTROL:
-            self._results[index] = ControlRules(self.graph, self.nudge, self._inline)(
-                node, operands
-            )
+            rules = ControlRules(self.graph, self.nudge, self._inline)
+            self._results[index] = rules(node, operands)
             return Dual.constant(run_of(index << SHIFT, 1))
         return self._operation(index, node, operands)
 
@@ -194,7 +204,7 @@ class Differentiator:
 
         inner = Differentiator(self.graph, replace, nudge, function.graph)
         results = function.results[1:] if is_loop else function.results
-        inner._derive_nodes(start >> SHIFT for start, _ in results)
+        inner._derive_nodes(run.node for run in results)
         found = [inner._run(*result) for result in results]
         if is_loop:
             found.insert(0, Dual.constant(inner.values(run_of(*function.results[0]))))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import sparse
-from .graph import SHIFT, Refs
+from .graph import Refs
 from .sparse import Indices, Sparse
 
 
@@ -59,7 +59,7 @@ def join(parts: Sequence[Dual]) -> Dual:
     return Dual(value, sparse.stack([part.tangent for part in parts]), jumped, is_steep)
 
 
-class Layout(NamedTuple):
+class Pattern(NamedTuple):
     """What the code of a function must know of a dual: all but its refs."""
 
     size: int
@@ -69,25 +69,25 @@ class Layout(NamedTuple):
     is_steep: bool
 
     @classmethod
-    def of(cls, dual: Dual) -> Layout:
+    def of(cls, dual: Dual) -> Pattern:
         return cls(dual.value.size, dual.tangent.keys, dual.jumped is not None, dual.is_steep)
 
-    def union(self, other: Layout) -> Layout:
+    def union(self, other: Pattern) -> Pattern:
         keys = sparse.union(self.keys, other.keys)
         has_jumped, is_steep = self.has_jumped or other.has_jumped, self.is_steep or other.is_steep
-        return Layout(self.size, keys, has_jumped, is_steep)
+        return Pattern(self.size, keys, has_jumped, is_steep)
 
-    def is_same(self, other: Layout) -> bool:
+    def is_same(self, other: Pattern) -> bool:
         flags = self.has_jumped == other.has_jumped and self.is_steep == other.is_steep
         return flags and np.array_equal(self.keys, other.keys)
 
-    def filled(self) -> Layout:
+    def filled(self) -> Pattern:
         """With an entry for each element in each direction that any element has."""
         columns = sparse.columns_of(Sparse(self.size, self.keys))
-        return self._replace(keys=np.ravel(np.arange(self.size)[:, None] << SHIFT | columns))
+        return self._replace(keys=sparse.keys_of(np.arange(self.size)[:, None], columns).ravel())
 
     def flatten(self, dual: Dual) -> list[Refs]:
-        """The arrays that pass a dual with this layout, or with a part of it."""
+        """The arrays that pass a dual with this pattern, or with a part of it."""
         arrays = [dual.value]
         if self.keys.size:
             arrays.append(dual.tangent.at(self.keys))
@@ -97,17 +97,17 @@ class Layout(NamedTuple):
 
     def restore(self, arrays: Iterator[Refs]) -> Dual:
         value = next(arrays)
-        tangent = (
-            Sparse(self.size, self.keys, next(arrays)) if self.keys.size else Sparse(self.size)
-        )
+        tangent = Sparse(self.size)
+        if self.keys.size:
+            tangent = Sparse(self.size, self.keys, next(arrays))
         return Dual(value, tangent, next(arrays) if self.has_jumped else None, self.is_steep)
 
 
-def flatten(layouts: Sequence[Layout], duals: Sequence[Dual]) -> list[Refs]:
-    pairs = zip(layouts, duals, strict=True)
-    return [refs for layout, dual in pairs for refs in layout.flatten(dual)]
+def flatten(patterns: Sequence[Pattern], duals: Sequence[Dual]) -> list[Refs]:
+    pairs = zip(patterns, duals, strict=True)
+    return [refs for pattern, dual in pairs for refs in pattern.flatten(dual)]
 
 
-def restore(layouts: Sequence[Layout], arrays: Sequence[Refs]) -> list[Dual]:
+def restore(patterns: Sequence[Pattern], arrays: Sequence[Refs]) -> list[Dual]:
     remaining = iter(arrays)
-    return [layout.restore(remaining) for layout in layouts]
+    return [pattern.restore(remaining) for pattern in patterns]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from .functions import Function
-from .graph import ELEMENT, SHIFT, Graph, Node, Refs, nodes_of
+from .graph import ELEMENT, SHIFT, Graph, Node, Refs, nodes_of, positions_in
 from .ops import Kind, Op
 
 
@@ -44,8 +44,7 @@ class Evaluation:
             return self.spread(self.operand(int(flat[0]), flat.size))
         indices = sorted(set(nodes_of(refs)))
         parts = [self.spread(self.values[index]) for index in indices]
-        starts = np.cumsum([0, *map(len, parts)])
-        rows = starts[np.searchsorted(indices, flat >> SHIFT)] + (flat & ELEMENT)
+        rows = positions_in(indices, list(map(len, parts)), flat)
         return np.asarray(np.concatenate([*parts, np.empty((0, self.points))])[rows])
 
     def operand(self, ref: int, span: int) -> np.ndarray:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +38,12 @@ class Function:
     @functools.cached_property
     def order(self) -> list[int]:
         """The nodes that the results need."""
-        return self.graph.ancestors(start >> SHIFT for start, _ in self.results)
+        return self.graph.ancestors(run.node for run in self.results)
+
+    def read_arguments(self) -> set[int]:
+        """The positions of the arguments that the results need."""
+        nodes = (self.graph.nodes[index] for index in self.order)
+        return {node.payload.position for node in nodes if node.op is Op.ARGUMENT}
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -113,6 +117,15 @@ class While(Control):
         return len(self.body.results)
 
     @property
+    def counter(self) -> int:
+        """The node of the body that is the number of the pass."""
+        return self.body.arguments[0].node
+
+    @property
+    def reads_counter(self) -> bool:
+        return self.counter in self.body.order
+
+    @property
     def is_counted(self) -> bool:
         """Whether the body leaves the condition as it is."""
         return self.body.results[0] == self.body.arguments[1]
@@ -120,12 +133,12 @@ class While(Control):
 
 def result_sizes(node: Node) -> list[int]:
     """Those of a control operation."""
-    return [size for _, size in node.payload.functions[0].results]
+    return [run.size for run in node.payload.functions[0].results]
 
 
 def argument_operands(node: Node) -> dict[int, Run]:
     """By position: the operand that each argument of a control operation's functions starts as."""
-    operands = list(itertools.starmap(Run, node.operands()))
+    operands = node.runs()
     if node.op is Op.COND:
         return dict(enumerate(operands[1:]))
     return dict(enumerate(operands, 1 if node.op is Op.WHILE else 0))
@@ -174,7 +187,7 @@ def digest_of(graph: Graph, runs: Sequence[Run], portable: bool = False) -> byte
         parts = [(digests[ref >> SHIFT], ref & ELEMENT, size) for ref, size in operands]
         return hashlib.blake2b(repr((head, parts)).encode(), digest_size=16).digest()
 
-    for index in graph.ancestors(start >> SHIFT for start, _ in runs):
+    for index in graph.ancestors(run.node for run in runs):
         node = graph.nodes[index]
         payload = node.payload
         if portable and calls_python(node):

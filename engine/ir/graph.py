@@ -34,6 +34,11 @@ class Run(NamedTuple):
     start: Ref
     size: int
 
+    @property
+    def node(self) -> int:
+        """The index of that node."""
+        return self.start >> SHIFT
+
 
 class Node(NamedTuple):
     op: Op
@@ -47,6 +52,10 @@ class Node(NamedTuple):
     def operands(self) -> Iterable[tuple[Ref, int]]:
         return zip(self.args, self.spans or (1,) * len(self.args), strict=True)
 
+    def runs(self) -> list[Run]:
+        """The operands with named parts, which is slower."""
+        return [Run(*operand) for operand in self.operands()]
+
 
 def run_of(start: Ref, size: int) -> Refs:
     return np.arange(start, start + size, dtype=np.int64)
@@ -59,6 +68,12 @@ def nodes_of(refs: Refs) -> list[int]:
         indices = np.unique(np.append(indices[:-1][indices[:-1] != indices[1:]], indices[-1]))
     found: list[int] = indices.tolist()
     return found
+
+
+def positions_in(indices: list[int], sizes: list[int], refs: Refs) -> Refs:
+    """Where refs are in the elements of some nodes, put end to end. Their `indices` rise."""
+    starts = np.cumsum([0, *sizes])[np.searchsorted(indices, refs >> SHIFT)]
+    return np.asarray(starts + (refs & ELEMENT))
 
 
 class Graph:
@@ -147,9 +162,8 @@ class Graph:
         """A value from outside the graph: a node per element, or one node if it is large."""
         size = math.prod(shape)
         if size >= LARGE:
-            return run_of(self.add(Node(op, size=size, payload=Elements(name))), size).reshape(
-                shape
-            )
+            start = self.add(Node(op, size=size, payload=Elements(name)))
+            return run_of(start, size).reshape(shape)
         flat = [self.add(Node(op, payload=Elements(name, element))) for element in range(size)]
         return np.array(flat, dtype=np.int64).reshape(shape)
 

@@ -1,4 +1,4 @@
-"""Chooses one smooth branch of a function at a kink or a jump.
+"""For the differentiator: chooses one smooth branch of a function at a kink or a jump.
 
 Each tie is decided as if the point had moved an infinitesimal step, the *nudge*, in one direction.
 That direction is computed in the graph, and costs time only where there is a tie.
@@ -15,7 +15,7 @@ import numpy as np
 from . import arrays, control, sparse, symbolic
 from .duals import Dual
 from .functions import Call, Function
-from .graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run
+from .graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs
 from .hashing import random
 from .ops import COMPARISONS, Op
 from .sparse import Indices, Sparse
@@ -125,7 +125,7 @@ class Nudge:
             slopes = sparse.subtract(graph, tangent, other)
             if slopes.is_zero:
                 return [still, before]
-            keys = slopes.rows << SHIFT | np.searchsorted(directions, slopes.columns)
+            keys = sparse.keys_of(slopes.rows, np.searchsorted(directions, slopes.columns))
             function = _chooser(slopes.height, len(directions), keys.tobytes())
             sides = np.broadcast_to(refs_of(graph, preferred), slopes.height)
             ties = np.broadcast_to(tied.refs, slopes.height)
@@ -164,7 +164,7 @@ def _call(graph: Graph, function: Function, operands: list[Refs]) -> list[Refs]:
     """The results of the chooser. Of constants they are constants."""
     values = [known[:, None] for refs in operands if (known := graph.values(refs)) is not None]
     if len(values) < len(operands):
-        runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
+        runs = arrays.packed(graph, operands)
         return control.add(graph, Op.CALL, Call(function, "choose_side"), runs)
     with np.errstate(all="ignore"):
         results = symbolic.of_constants(graph).results(function, values)

@@ -228,6 +228,8 @@ class Op(enum.Enum):
     __repr__ = __str__
 
 
+FIXED = (Op.CONSTANT, Op.TABLE, Op.EMPTY)
+"""The leaves that depend on nothing, so that any graph can have its own copy."""
 COMPARISONS = (Op.LT, Op.LE, Op.EQ, Op.NE)
 EXACT = (Op.SQRT, Op.FABS, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
 """Functions that have these names in C, and are one instruction."""

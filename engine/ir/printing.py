@@ -72,7 +72,7 @@ class Printer:
 
     def _function(self, function: Function) -> list[str]:
         inner = Printer(function.graph, self._numbers)
-        arguments = ", ".join(inner._declare(run.start >> SHIFT) for run in function.arguments)
+        arguments = ", ".join(inner._declare(run.node) for run in function.arguments)
         body = inner.define(function.order)
         body.append(f"return {', '.join(inner._run(*run) for run in function.results)}")
         return [f"({arguments}):", *(f"    {line}" for line in body)]

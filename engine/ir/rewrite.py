@@ -8,7 +8,7 @@ import numpy as np
 
 from . import arrays, control
 from .functions import Function
-from .graph import ELEMENT, SHIFT, Graph, Node, Ref, Refs, Run, nodes_of, run_of
+from .graph import ELEMENT, SHIFT, Graph, Node, Ref, Refs, nodes_of, positions_in, run_of
 from .ops import Kind, Op
 
 
@@ -35,8 +35,7 @@ class Rewriter:
             flat = [self._element(ref) for ref in refs.ravel().tolist()]
             return np.array(flat, dtype=np.int64).reshape(refs.shape)
         parts = [np.ravel(self._copies[index]) for index in indices]
-        starts = np.cumsum([0] + [part.size for part in parts])
-        positions = starts[np.searchsorted(indices, refs >> SHIFT)] + (refs & ELEMENT)
+        positions = positions_in(indices, [part.size for part in parts], refs)
         return np.asarray(np.concatenate(parts)[positions])
 
     def copy_nodes(self, roots: Sequence[int]) -> None:
@@ -112,8 +111,7 @@ def rebuild_control(graph: Graph, node: Node, operands: list[Refs]) -> list[Refs
         with control.placeholders(graph, [1, *(refs.size for refs in start)]) as arguments:
             following = inline(graph, payload.body, [*arguments, *read])
             return control.loop(graph, payload.limit, arguments, following, start)
-    runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
-    return control.add(graph, node.op, payload, runs)
+    return control.add(graph, node.op, payload, arrays.packed(graph, operands))
 
 
 def inline(graph: Graph, function: Function, operands: Sequence[Refs]) -> list[Refs]:

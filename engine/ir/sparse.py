@@ -22,30 +22,35 @@ _SPARSE = 16
 """A larger product is computed densely unless under one of so many terms can be non-zero."""
 
 
+def keys_of(rows: Indices, columns: Indices | int) -> Indices:
+    """One integer for each (row, column), which sorts by row first."""
+    return (rows << SHIFT) | columns
+
+
 class Sparse(NamedTuple):
-    """It has any number of columns."""
+    """A matrix of `height` rows, and of any number of columns."""
 
     height: int
     keys: Indices = _NONE
-    """For each entry, `row << SHIFT | column`, in rising order."""
+    """Where the entries are, in rising order."""
     refs: Refs = _NONE
 
     @classmethod
     def of(cls, height: int, rows: Indices, columns: Indices, refs: Refs) -> Sparse:
         """From entries in any order."""
-        keys = rows << SHIFT | columns
+        keys = keys_of(rows, columns)
         order = np.argsort(keys, kind="stable")
         return cls(height, keys[order], refs[order])
 
     @classmethod
     def identity(cls, height: int, first_column: int = 0) -> Sparse:
         rows = np.arange(height)
-        return cls(height, rows << SHIFT | rows + first_column, np.full(height, ONE))
+        return cls(height, keys_of(rows, rows + first_column), np.full(height, ONE))
 
     @classmethod
     def full(cls, matrix: Refs, columns: Indices) -> Sparse:
         """With an entry for each element of a matrix, which holds these columns."""
-        keys = np.arange(len(matrix))[:, None] << SHIFT | columns
+        keys = keys_of(np.arange(len(matrix))[:, None], columns)
         return cls(len(matrix), keys.ravel(), matrix.ravel())
 
     @property
@@ -78,16 +83,16 @@ class Sparse(NamedTuple):
     def take(self, rows: Indices) -> Sparse:
         if self.is_zero:
             return Sparse(len(rows))
-        starts = np.searchsorted(self.keys, rows << SHIFT)
-        counts = np.searchsorted(self.keys, rows + 1 << SHIFT) - starts
+        starts = np.searchsorted(self.keys, keys_of(rows, 0))
+        counts = np.searchsorted(self.keys, keys_of(rows + 1, 0)) - starts
         new_rows = np.repeat(np.arange(len(rows)), counts)
         entries = np.arange(new_rows.size) + (starts + counts - np.cumsum(counts))[new_rows]
-        keys = new_rows << SHIFT | self.keys[entries] & ELEMENT
+        keys = keys_of(new_rows, self.keys[entries] & ELEMENT)
         return Sparse(len(rows), keys, self.refs[entries])
 
     def run(self, first: int, height: int) -> Sparse:
         """Consecutive rows."""
-        start, end = self.keys.searchsorted((first << SHIFT, first + height << SHIFT))
+        start, end = self.keys.searchsorted((first << SHIFT, (first + height) << SHIFT))
         return Sparse(height, self.keys[start:end] - (first << SHIFT), self.refs[start:end])
 
     def spread(self, height: int) -> Sparse:
@@ -175,6 +180,10 @@ def combine_rows(graph: Graph, terms: Iterable[tuple[Ref, Sparse]]) -> Sparse:
     """The sum of single rows, each times a factor: `scale` and `add`, quicker for a few entries."""
     numbers: dict[int, float] = {}
     sums: dict[int, Ref] = {}
+
+    def accumulate(column: int, term: Ref) -> None:
+        sums[column] = graph.scalar(Op.ADD, sums[column], term) if column in sums else term
+
     for factor, row in terms:
         if (weight := graph.value(factor)) == 0:
             continue
@@ -182,12 +191,10 @@ def combine_rows(graph: Graph, terms: Iterable[tuple[Ref, Sparse]]) -> Sparse:
             if weight is not None and (value := graph.value(entry)) is not None:
                 numbers[column] = numbers.get(column, 0.0) + weight * value
             else:
-                term = graph.scalar(Op.MUL, factor, entry)
-                sums[column] = graph.scalar(Op.ADD, sums[column], term) if column in sums else term
+                accumulate(column, graph.scalar(Op.MUL, factor, entry))
     for column, number in numbers.items():
         if number:
-            term = graph.constant(number)
-            sums[column] = graph.scalar(Op.ADD, sums[column], term) if column in sums else term
+            accumulate(column, graph.constant(number))
     columns = sorted(sums)
     refs = [sums[column] for column in columns]
     return Sparse(1, np.array(columns, dtype=np.int64), np.array(refs, dtype=np.int64))
@@ -222,7 +229,7 @@ def _summed(graph: Graph, height: int, keys: Indices, refs: Refs) -> Sparse:
 
 
 def select(graph: Graph, conditions: Refs, a: Sparse, b: Sparse) -> Sparse:
-    """Each row from `a` if its condition holds, and else from `b`. One serves for all."""
+    """Each row from `a` if its condition holds, and else from `b`. One condition may serve all."""
     if conditions.size == 1 and (holds := graph.value(conditions.item())) is not None:
         return a if holds else b
     keys = union(a.keys, b.keys)
@@ -231,7 +238,7 @@ def select(graph: Graph, conditions: Refs, a: Sparse, b: Sparse) -> Sparse:
 
 
 def zero_where_zero(graph: Graph, other: Sparse, matrix: Sparse) -> Sparse:
-    """The matrix, with 0 where another is 0. That one has all of its entries."""
+    """`matrix`, with 0 where `other` is 0. `other` has an entry wherever `matrix` has one."""
     conditions = other.refs[np.searchsorted(other.keys, matrix.keys)]
     return _chosen(graph, matrix.keys, conditions, matrix, Sparse(matrix.height))
 
@@ -255,7 +262,7 @@ def multiply(graph: Graph, a: Sparse, b: Sparse) -> Sparse:
     if whole > max(_SMALL_PRODUCT, _SPARSE * terms):
         # A row for each entry of `a`.
         met = b.take(a.columns)
-        keys = a.rows[met.rows] << SHIFT | met.columns
+        keys = keys_of(a.rows[met.rows], met.columns)
         products = _each(graph, Op.MUL, keys, a.refs[met.rows], met.refs)
         return _summed(graph, a.height, keys, products)
     left, right = a.take(rows).dense(inner), b.take(inner).dense(columns)
@@ -265,7 +272,7 @@ def multiply(graph: Graph, a: Sparse, b: Sparse) -> Sparse:
     else:
         found = symbolic.product(graph, left, right)
     has_terms = (left != ZERO).astype(np.float32) @ (right != ZERO).astype(np.float32) > 0
-    keys = rows[:, None] << SHIFT | columns
+    keys = keys_of(rows[:, None], columns)
     return pruned(graph, Sparse(a.height, keys[has_terms], found[has_terms]))
 
 
@@ -280,7 +287,7 @@ def premultiply(graph: Graph, matrix: Refs, b: Sparse) -> Sparse:
     with np.errstate(all="ignore"):
         product = left @ right
     rows, places = np.nonzero(product)
-    return Sparse(len(matrix), rows << SHIFT | columns[places], graph.lift(product[rows, places]))
+    return Sparse(len(matrix), keys_of(rows, columns[places]), graph.lift(product[rows, places]))
 
 
 def from_dense(graph: Graph, matrix: Refs) -> Sparse:

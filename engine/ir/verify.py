@@ -6,10 +6,10 @@ from collections.abc import Container, Iterable
 
 from .functions import Function, argument_operands, result_sizes
 from .graph import ELEMENT, SHIFT, Graph, Node, Run
-from .ops import Argument, Kind, Op
+from .ops import FIXED, Argument, Kind, Op
 
 _IN_FUNCTIONS = {op for op in Op if op.kind in (Kind.ELEMENTWISE, Kind.ARRAY, Kind.CONTROL)}
-_IN_FUNCTIONS |= {Op.CONSTANT, Op.TABLE, Op.EMPTY, Op.ARGUMENT, Op.PYTHON}
+_IN_FUNCTIONS |= {*FIXED, Op.ARGUMENT, Op.PYTHON}
 
 
 class Malformed(AssertionError):
@@ -20,18 +20,20 @@ def verify(graph: Graph, roots: Iterable[int], allowed: Container[Op]) -> None:
     """Check the roots and all that they read, also inside functions."""
     for index in graph.ancestors(roots):
         node = graph.nodes[index]
-        if node.op not in allowed:
-            problem: str | None = "it does not belong in this stage"
-        else:
-            problem = _of_form(node) or _of_operands(graph, index, node) or _of_sizes(graph, node)
-        if problem:
+        if problem := (
+            _wrong_form(node, allowed)
+            or _wrong_operand(graph, index, node)
+            or _wrong_size(graph, node)
+        ):
             raise Malformed(f"node {index}, {node}: {problem}")
         if node.op.kind is Kind.CONTROL:
             for function in node.payload.functions:
                 _verify_function(function)
 
 
-def _of_form(node: Node) -> str | None:
+def _wrong_form(node: Node, allowed: Container[Op]) -> str | None:
+    if node.op not in allowed:
+        return "it does not belong in this stage"
     if not isinstance(node.payload, node.op.payload):
         return f"its payload should be of the type {node.op.payload.__name__}"
     if node.op.operands not in (None, len(node.args)) or len(node.spans) not in (0, len(node.args)):
@@ -41,7 +43,7 @@ def _of_form(node: Node) -> str | None:
     return None
 
 
-def _of_operands(graph: Graph, index: int, node: Node) -> str | None:
+def _wrong_operand(graph: Graph, index: int, node: Node) -> str | None:
     for ref, span in node.operands():
         if ref >> SHIFT >= index:
             return "it comes before an operand"
@@ -54,7 +56,7 @@ def _of_operands(graph: Graph, index: int, node: Node) -> str | None:
     return None
 
 
-def _of_sizes(graph: Graph, node: Node) -> str | None:
+def _wrong_size(graph: Graph, node: Node) -> str | None:
     spans, size = [span for _, span in node.operands()], node.size
     if node.op.is_elementwise or node.op in (Op.HOLD, Op.STORE):
         fits = set(spans) <= {1, size}

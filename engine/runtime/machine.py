@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.layout import FAULT_CODE
+from ..backend.layout import CACHE_LINE, FAULT_CODE
 from ..backend.llvm import jit
 from ..backend.llvm.module import probe_module
 from ..backend.planner import make_probe
@@ -44,7 +44,7 @@ class _Probe:
         self._code = jit.MachineCode(source, ("read_signals",))
         self._read_signals = self._code.entry("read_signals")
         # It needs scratch memory and tables of its own, after those of the run.
-        space.grow(plan.sizes["memory"] + 8)
+        space.grow(plan.sizes["memory"] + CACHE_LINE)
         space.use("tables", plan.table_memory())
         self._space = space
         self.signals = np.zeros(sum(positions.size for positions in self.positions.values()))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir import arrays, control
 from ..ir.functions import Call
-from ..ir.graph import Graph, Refs, Run
+from ..ir.graph import Graph, Refs
 from ..ir.ops import Op
 from .control import TracedFlow
 from .traced import Tracer
@@ -39,8 +39,8 @@ def _call(
     method: Method, dispatch: Callable[..., Any], graph: Graph, operands: list[Refs]
 ) -> list[Refs]:
     call, shapes = _traced(method, dispatch, tuple(refs.shape for refs in operands))
-    runs = [Run(arrays.pack(graph, refs), refs.size) for refs in operands]
-    return list(map(np.reshape, control.add(graph, Op.CALL, call, runs), shapes))
+    results = control.add(graph, Op.CALL, call, arrays.packed(graph, operands))
+    return list(map(np.reshape, results, shapes))
 
 
 @functools.lru_cache(maxsize=16)

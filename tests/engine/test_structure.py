@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.backend import flow, gates, updates
+from blockloop.engine.backend import continuous, gates, updates
 
 
 def feedback(plant):
@@ -229,7 +229,7 @@ def gating_everything():
     """Without it, small subsystems get no branches."""
     with (
         mock.patch.object(gates, "_LEAST_WORK", 1),
-        mock.patch.object(flow, "_LEAST_STATES", 1),
+        mock.patch.object(continuous, "_LEAST_STATES", 1),
         mock.patch.object(updates, "_LEAST_CHECKED", 1),
     ):
         yield

@@ -19,6 +19,10 @@ def is_due(guard: Guard) -> str:
     return " || ".join(_hits(item) if isinstance(item, Clock) else _happens(item) for item in items)
 
 
+def when_due(code: Lines, guard: Guard) -> AbstractContextManager[None]:
+    return code.block("" if guard == ALWAYS else f"if ({is_due(guard)})")
+
+
 def when_enabled(
     code: Lines, plan: Plan, gate: Ref, has_events: bool = False
 ) -> AbstractContextManager[None]:

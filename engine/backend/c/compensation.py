@@ -15,19 +15,7 @@ import numpy as np
 
 from ...frontend.program import Check, Program, Variable
 from ...ir import arrays
-from ...ir.graph import (
-    ELEMENT,
-    LARGE,
-    ONE,
-    SHIFT,
-    ZERO,
-    Graph,
-    Node,
-    Ref,
-    Refs,
-    nodes_of,
-    run_of,
-)
+from ...ir.graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, nodes_of, run_of
 from ...ir.ops import Op, Sample
 from ...ir.rewrite import Rewriter
 from .precision import Dependence, RestOf, may_be_wide, values_of
@@ -141,9 +129,8 @@ def _timers(graph: Graph, cells: list[_Cell]) -> dict[int, _Cell]:
             steps = [graph.nodes[index] for index in path]
             others = {*nodes_of(cell.next), *(i for node in steps for i in values_of(node))}
             others -= {cell.node, *path}
-            is_exact = others <= dependence.exact and all(
-                may_be_wide(graph, node) for node in steps
-            )
+            stays_wide = all(may_be_wide(graph, node) for node in steps)
+            is_exact = stays_wide and others <= dependence.exact
             if is_exact and (_adds(graph, path) or others & dependence.timed):
                 timers[cell.node] = cell
     return timers
@@ -210,9 +197,8 @@ class _Compensator(Rewriter):
             return rest
         clock, label = node.payload.clock, node.payload.label
         port, _ = label
-        held = node._replace(
-            args=(arrays.pack(self.graph, rest),), payload=Sample(clock, RestOf(label))
-        )
+        sample = Sample(clock, RestOf(label))
+        held = node._replace(args=(arrays.pack(self.graph, rest),), payload=sample)
         refs, zeros = run_of(self.graph.add(held), node.size), np.full(node.size, ZERO)
         self.holds.append(Variable(port.block, f"rest of {port.name}", refs, zeros, clock))
         return refs

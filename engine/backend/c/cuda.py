@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...model.timing import Clock
-from ..layout import HEADER
+from ..layout import FAULT_CODE, FAULT_POSITION, FAULT_TICK
 from ..plan import Plan
-from ..schedule import FRESH, LAST, either
+from ..schedule import FRESH, LAST, when_recorded
 from .branches import is_due
 from .functions import RUN_FIELDS, Source, functions
 from .text import Dialect, Lines
@@ -65,7 +64,7 @@ def kernel_source(plan: Plan, dialect: Dialect) -> Source:
         code.add("volatile long long forgotten = count;", "count = forgotten;")
         for area, size, offset in areas:
             code.each(size, f"saved[({offset} + i) * count + n] = {area}[i];")
-        header = zip(range(HEADER), ("fault", "position", "tick"), strict=True)
+        header = (FAULT_CODE, "fault"), (FAULT_POSITION, "position"), (FAULT_TICK, "tick")
         code.add(*(f"faults[{slot} * count + n] = (long long)r->{name};" for slot, name in header))
     return source._replace(text=str(code))
 
@@ -77,7 +76,7 @@ def _outputs(code: Lines, plan: Plan) -> None:
         f"if (is_last) events |= (int)flags & {LAST};",
         "outputs(r, m, x, row, events);",
     )
-    recording = is_due(either(frozenset([Clock(every)]), frozenset([LAST])))
+    recording = is_due(when_recorded(every))
     if plan.freezes_rows:
         recording += " || r->fault"
     with code.block(f"if ({recording})"):

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ...ir.functions import read_operands
-from ...ir.graph import SHIFT, Node, Run
+from ...ir.functions import read_operands, result_sizes
+from ...ir.graph import Node, Run
 from ...ir.ops import Op, Place
 from ..routines import Body, Site, parts_of, runs_to_limit
 from ..schedule import Unit, is_loop, steps
+from .branches import when_due
 from .text import Lines
 from .values import Values, clamped, slot
 
 
-def write_unit(values: Values, unit: Unit, condition: str = "1") -> None:
-    """A block that runs if the C expression `condition` holds."""
-    with values.scope(values.code.block("" if condition == "1" else f"if ({condition})")):
+def write_unit(values: Values, unit: Unit) -> None:
+    with values.scope(when_due(values.code, unit.guard)):
         for step in steps(values.graph, unit.nodes):
             _write_step(values, step)
 
@@ -50,10 +50,10 @@ def _slice(values: Values, node: Node, place: Place) -> None:
 
 def _put(values: Values, node: Node, place: Place) -> None:
     """A PUT or a SPLICE."""
-    operands = list(node.operands())
-    values.copy(Run(*operands[0]), place)
-    for (start, _), (ref, size) in zip(operands[1::2], operands[2::2], strict=True):
-        values.copy(Run(ref, size), place, clamped(values.read(start), node.size - size))
+    target, *writes = node.runs()
+    values.copy(target, place)
+    for index, written in zip(writes[::2], writes[1::2], strict=True):
+        values.copy(written, place, clamped(values.read(index.start), node.size - written.size))
 
 
 def _matmul(values: Values, node: Node, place: Place) -> None:
@@ -121,9 +121,8 @@ def _call(values: Values, node: Node, site: Site) -> None:
         functions[body.name] = code
     _pass_arguments(values, node, site, body)
     values.code.add(f"{body.name}(m);")
-    results = node.payload.function.results
-    for source, target, result in zip(body.results, site.results, results, strict=True):
-        values.code.each(result.size, f"{slot(target, 'i')} = {slot(source, 'i')};")
+    for source, target, size in zip(body.results, site.results, result_sizes(node), strict=True):
+        values.code.each(size, f"{slot(target, 'i')} = {slot(source, 'i')};")
 
 
 def _cond(values: Values, node: Node, site: Site) -> None:
@@ -152,7 +151,7 @@ def _pass_arguments(values: Values, node: Node, site: Site, body: Body) -> None:
         rests = values.precision.bodies[body.name].rests
         function = node.payload.functions[site.bodies.index(body)]
         for position, operand in read_operands(node).items():
-            if place := rests.get(function.arguments[position].start >> SHIFT):
+            if place := rests.get(function.arguments[position].node):
                 values.copy_rest(operand, place)
 
 

@@ -1,4 +1,4 @@
-"""A plan as the C functions `start`, `outputs` and `advance`, which both targets wrap."""
+"""A plan as the C functions `start`, `outputs` and `advance`, for an export or a CUDA kernel."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ...ir.ops import Op
 from ...model.parameters import ParameterKey
 from ..layout import Layout, offsets_of
 from ..plan import Plan
-from .branches import is_due, when_enabled
+from .branches import when_enabled
 from .emit import write_unit
 from .precision import Precision
 from .ranges import refuse_out_of_range
@@ -26,7 +26,7 @@ from .text import Dialect, Lines, initializer
 from .values import Definitions, Values
 
 RUN_FIELDS = ("unsigned long long tick;", "double seed;", "int fault;", "long position;")
-"""The members of the type `run`, which the target defines. So it does `real`."""
+"""The members of the type `run`. Each target defines that type, and `real`."""
 
 _SHARED = "run *r", "real *m", "real *x"
 _EXTRA = {
@@ -53,10 +53,8 @@ def used_nodes(plan: Plan) -> list[int]:
 
 def refuse_calls(plan: Plan, consequence: str) -> None:
     nodes = walk(plan.graph, used_nodes(plan))
-    blocks = sorted(
-        {plan.program.calls[node.payload].block for node in nodes if node.op is Op.PYTHON}
-    )
-    if blocks:
+    calls = (plan.program.calls[node.payload] for node in nodes if node.op is Op.PYTHON)
+    if blocks := sorted({call.block for call in calls}):
         names = listed(f"'{block}'" for block in blocks)
         subject = f"blocks {names} call" if len(blocks) > 1 else f"block {names} calls"
         raise DiagramError(
@@ -118,7 +116,7 @@ def _routine(values: Values, plan: Plan, head: str, name: str) -> None:
         code.add(" ".join(f"(void){variable};" for variable in sorted(variables)))
         branch = functools.partial(when_enabled, code, plan, has_events="events" in variables)
         for unit in plan.gates.in_branches(values.routine.units, branch):
-            write_unit(values, unit, is_due(unit.guard))
+            write_unit(values, unit)
 
 
 def _angle(code: Lines, static: str) -> None:

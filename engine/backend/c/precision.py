@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 from ...ir.functions import read_operands
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
 from ...ir.ops import COMPARISONS, EXACT, MATH, Kind, Op, Place
-from ...model.parameters import SEED
 from ..layout import Layout
 from ..plan import Plan
 from ..routines import Routine
-from .ranges import is_huge, is_tiny
+from .ranges import is_huge, is_seed, is_tiny
 
 CIRCULAR = (Op.SIN, Op.COS, Op.TAN)
 IN_MEMORY = (Op.PARAMETER, Op.STATE, Op.HOLD, Op.JOIN)
@@ -33,10 +32,6 @@ class RestOf(NamedTuple):
     """Labels the state that holds the rest of a state that keeps time, which is this node."""
 
     node: Any
-
-
-def is_seed(node: Node) -> bool:
-    return node.op is Op.PARAMETER and node.payload.name == SEED
 
 
 def values_of(node: Node) -> list[int]:
@@ -127,9 +122,8 @@ class Precision:
             first = int(state.refs.flat[0])
             if isinstance(label := plan.graph.node(first).payload.name, RestOf):
                 rests[label.node] = plan.place(first)
-        precision = cls(
-            plan, layout, plan.routines["outputs"], Dependence(plan.graph, nodes, set(rests))
-        )
+        dependence = Dependence(plan.graph, nodes, set(rests))
+        precision = cls(plan, layout, plan.routines["outputs"], dependence)
         precision.rests |= rests
         precision._examine_all(nodes)
         for index in sorted(precision._floats_read()):
@@ -147,22 +141,20 @@ class Precision:
     def _examine_bodies(self, index: int, node: Node) -> None:
         """A wide operand passes in with its rest. The code of a CALL serves any operands."""
         operands = {} if node.op is Op.CALL else read_operands(node)
-        for function, body in zip(
-            node.payload.functions, self._routine.sites[index].bodies, strict=True
-        ):
+        bodies = self._routine.sites[index].bodies
+        for function, body in zip(node.payload.functions, bodies, strict=True):
             graph = body.routine.graph
             nodes = graph.ancestors(i for unit in body.routine.units for i in unit.nodes)
-            given = {function.arguments[at].start >> SHIFT: run for at, run in operands.items()}
+            given = {function.arguments[at].node: run for at, run in operands.items()}
             dependence = Dependence(graph, [], ())
-            dependence.adopt(self._dependence, {i: run.start >> SHIFT for i, run in given.items()})
+            dependence.adopt(self._dependence, {i: run.node for i, run in given.items()})
             if node.op is Op.WHILE:
-                dependence.counter = function.arguments[0].start >> SHIFT
+                dependence.counter = node.payload.counter
             dependence.add(nodes, ())
-            inner = self.bodies[body.name] = Precision(
-                self._plan, self._layout, body.routine, dependence
-            )
+            inner = Precision(self._plan, self._layout, body.routine, dependence)
+            self.bodies[body.name] = inner
             inner._examine_all(nodes)
-            self._widen([run.start >> SHIFT for i, run in given.items() if i in inner.wide])
+            self._widen([run.node for i, run in given.items() if i in inner.wide])
 
     def _examine(self, index: int, node: Node) -> None:
         timed, growing, operands = self._dependence.timed, self._dependence.growing, values_of(node)
@@ -195,11 +187,8 @@ class Precision:
             waiting += values_of(node)
             # A body overwrites its values, so nothing in it can be computed anew.
             is_in_body = self._graph is not self._plan.graph and node.op not in _LITERALS
-            if (
-                (node.op in IN_MEMORY or is_in_body)
-                and index not in self.rests
-                and not is_seed(node)
-            ):
+            needs_rest = (node.op in IN_MEMORY or is_in_body) and not is_seed(node)
+            if needs_rest and index not in self.rests:
                 self._reserve_rest(index, node)
                 self._keep(index)
 

@@ -1,4 +1,4 @@
-"""Numbers beyond the range of a float32."""
+"""Numbers beyond the range of a float32: replaces those that may be, and refuses the others."""
 
 from __future__ import annotations
 
@@ -19,6 +19,11 @@ _LEAST_SUBNORMAL = 2.0**-149
 _MOST_ELEMENTS = 2**24
 _SCALE_FREE = {Op.ADD, Op.SUB, Op.NEG, Op.FABS, Op.SELECT, *COMPARISONS}
 _SCALE_FREE |= {Op.COPY, Op.HOLD, Op.STORE, Op.JOIN, Op.PUT, Op.SPLICE, Op.STORE_ELEMENT}
+
+
+def is_seed(node: Node) -> bool:
+    """The seed is kept as a double, whatever `real` is."""
+    return node.op is Op.PARAMETER and node.payload.name == SEED
 
 
 def is_huge(values: Any) -> Any:
@@ -52,11 +57,7 @@ def refuse_out_of_range(
     """Refuse a number for which `within_range` would change the result by more than a trace."""
 
     def parameter(leaf: Node) -> np.ndarray | None:
-        if (
-            leaf.op is not Op.PARAMETER
-            or leaf.payload.name == SEED
-            or leaf.payload.name not in parameters
-        ):
+        if leaf.op is not Op.PARAMETER or is_seed(leaf) or leaf.payload.name not in parameters:
             return None
         values = np.ravel(np.asarray(parameters[leaf.payload.name], float))
         return values[leaf.payload.first :][: leaf.size]
@@ -100,7 +101,7 @@ def _first_problem(
 
 
 def _problem_inside(node: Node, known: Mapping[int, np.ndarray]) -> _Problem | None:
-    given = {at: known.get(run.start >> SHIFT) for at, run in argument_operands(node).items()}
+    given = {at: known.get(run.node) for at, run in argument_operands(node).items()}
 
     def argument(leaf: Node) -> np.ndarray | None:
         return given.get(leaf.payload.position) if leaf.op is Op.ARGUMENT else None
@@ -111,8 +112,7 @@ def _problem_inside(node: Node, known: Mapping[int, np.ndarray]) -> _Problem | N
 
 def _longest_index(node: Node) -> int:
     if node.op is Op.WHILE:
-        counts = node.payload.body.arguments[0].start >> SHIFT in node.payload.body.order
-        return int(node.payload.limit) if counts else 0
+        return int(node.payload.limit) if node.payload.reads_counter else 0
     if node.op is Op.STORE_ELEMENT:
         return int(node.payload.size)
     return node.spans[0] if node.op in (Op.TAKE, Op.PUT, Op.SLICE, Op.SPLICE) else 0

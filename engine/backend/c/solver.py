@@ -1,4 +1,4 @@
-"""The C function `advance`. Its solver is found by running that on placeholders."""
+"""Writes the C function `advance`, by running the solver on placeholders that write C."""
 
 from __future__ import annotations
 
@@ -80,9 +80,8 @@ class _Term:
     def __rmul__(self, factor: float) -> _Term:
         if factor == 1:
             return self
-        return _Term(
-            self.system, f"{number(factor, self.system.code.dialect.single)} * {self.operand}"
-        )
+        literal = number(factor, self.system.code.dialect.single)
+        return _Term(self.system, f"{literal} * {self.operand}")
 
 
 class _Vector(_Term):

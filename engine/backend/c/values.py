@@ -14,7 +14,8 @@ import numpy as np
 from ...ir.graph import ELEMENT, SHIFT, Node, Ref, Run
 from ...ir.ops import EXACT, MATH, Op, Place
 from ..routines import Routine
-from .precision import CIRCULAR, Precision, is_seed
+from .precision import CIRCULAR, Precision
+from .ranges import is_seed
 from .text import Lines, number
 
 _FORMS = {
@@ -132,10 +133,8 @@ class Values:
         return index in self.routine.stored or index in self._kept
 
     def _is_computed_anew(self, ref: Ref) -> bool:
-        index = ref >> SHIFT
-        return (
-            index in self._wide and index not in self.rests and bool(self.graph.nodes[index].args)
-        )
+        index, is_leaf = ref >> SHIFT, not self.graph.node(ref).args
+        return index in self._wide and index not in self.rests and not is_leaf
 
     def _declare(self, ref: Ref, at: str, kind: str, value: str) -> str:
         name = self._known[ref, at, kind] = f"v{next(self.shared.numbers)}"
@@ -198,12 +197,16 @@ class Values:
     def _table(self, ref: Ref, at: str, single: bool) -> str:
         tables, key = self.shared.tables, (self.graph.node(ref).payload, single)
         name, _ = tables.setdefault(key, (f"table{len(tables)}", self.graph.tables[ref >> SHIFT]))
-        return slot(Place(name, ref & ELEMENT), at)
+        return _subscript(name, ref & ELEMENT, at)
 
 
 def slot(place: Place, at: str = "") -> str:
-    index = f"{place.offset} + {at}" if at and place.offset else at or place.offset
-    return f"{'m' if place.area == 'memory' else place.area}[{index}]"
+    return _subscript("m" if place.area == "memory" else place.area, place.offset, at)
+
+
+def _subscript(array: str, offset: int, at: str) -> str:
+    index = f"{offset} + {at}" if at and offset else at or offset
+    return f"{array}[{index}]"
 
 
 def clamped(index: str, last: int) -> str:

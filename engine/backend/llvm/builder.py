@@ -48,14 +48,13 @@ class Value:
 
     def like(self, other: Operand) -> Value:
         """`other` with this value's type, if it is a number."""
-        return (
-            other if isinstance(other, Value) else self.code.constant(other, self.width, self.kind)
-        )
+        if isinstance(other, Value):
+            return other
+        return self.code.constant(other, self.width, self.kind)
 
     def binary(self, opcode: str, other: Operand, kind: str = "") -> Value:
-        return self.code.emit(
-            f"{opcode} {self}, {self.like(other).name}", kind or self.kind, self.width
-        )
+        text = f"{opcode} {self}, {self.like(other).name}"
+        return self.code.emit(text, kind or self.kind, self.width)
 
     def _arithmetic(self, opcode: str, other: Operand) -> Value:
         return self.binary("f" + opcode if self.kind == "double" else opcode, other)
@@ -215,9 +214,8 @@ class Code:
             return scalars[0]
         built = Value(self, "poison", scalars[0].kind, len(scalars))
         for number, scalar in enumerate(scalars):
-            built = self.emit(
-                f"insertelement {built}, {scalar}, i64 {number}", built.kind, built.width
-            )
+            text = f"insertelement {built}, {scalar}, i64 {number}"
+            built = self.emit(text, built.kind, built.width)
         return built
 
     def _begin(self, label: str) -> None:
@@ -287,7 +285,7 @@ class Code:
                     body(index + part * stride, stride)
         # An odd vector is slow to store, so the rest goes in powers of two.
         while done < size:
-            count = min(stride, 1 << (size - done).bit_length() - 1)
+            count = min(stride, 1 << ((size - done).bit_length() - 1))
             body(done, count)
             done += count
 
@@ -297,6 +295,5 @@ class Code:
         returns = vector(result.kind, result.width) if result else "void"
         parameters = ", ".join(f"{kind} %{name}" for name, kind in self.parameters.items())
         head = f"define {linkage} {returns} @{self.name}({parameters}) nounwind {hints} {{"
-        self.module.parts[self.name] = "\n".join(
-            [head, *self.lines, f"ret {result or 'void'}", "}"]
-        )
+        lines = [head, *self.lines, f"ret {result or 'void'}", "}"]
+        self.module.parts[self.name] = "\n".join(lines)

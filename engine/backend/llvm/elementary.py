@@ -113,9 +113,8 @@ def _defined(name: str, body: Callable[..., Value], args: Sequence[Value], hints
     code, width = args[0].code, args[0].width
     name = f"{name}.{width}"
     if name not in code.module.parts:
-        inner = Code(
-            code.module, name, {f"a{i}": vector("double", width) for i in range(len(args))}
-        )
+        parameters = {f"a{i}": vector("double", width) for i in range(len(args))}
+        inner = Code(code.module, name, parameters)
         inner.finish(body(*map(inner.parameter, inner.parameters)), hints=f"memory(none) {hints}")
     return code.call(f"@{name}", "double", width, *args)
 
@@ -125,14 +124,11 @@ def _unless(rare: Value, usual: Value, name: str, *args: Value) -> Value:
     code = usual.code
     before = code.label
     with code.when(rare.any(), rare=True):
-        exact = _defined(
-            f"library.{name}", functools.partial(_library, name), args, "cold noinline"
-        )
+        call = functools.partial(_library, name)
+        exact = _defined(f"library.{name}", call, args, "cold noinline")
         mended, inside = rare.select(exact, usual), code.label
-    text = (
-        f"phi {vector('double', usual.width)} [{usual.name}, %{before}], [{mended.name}, %{inside}]"
-    )
-    return code.emit(text, "double", usual.width)
+    sources = f"[{usual.name}, %{before}], [{mended.name}, %{inside}]"
+    return code.emit(f"phi {vector('double', usual.width)} {sources}", "double", usual.width)
 
 
 def _sine_and_cosine(x: Value) -> tuple[Value, Value]:

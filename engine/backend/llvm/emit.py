@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...ir.functions import result_sizes
 from ...ir.graph import LARGE, SHIFT, Node, Ref, Run
 from ...ir.ops import Op, Place
 from ..routines import Body, Site, parts_of, runs_to_limit
@@ -88,10 +89,10 @@ def _slice(frame: Frame, node: Node, place: Place) -> None:
 
 def _put(frame: Frame, node: Node, place: Place) -> None:
     """A PUT or a SPLICE."""
-    operands = list(node.operands())
-    frame.copy(Run(*operands[0]), place)
-    for (start, _), values in zip(operands[1::2], operands[2::2], strict=True):
-        _write_at(frame, place, node.size, start, Run(*values))
+    target, *writes = node.runs()
+    frame.copy(target, place)
+    for index, values in zip(writes[::2], writes[1::2], strict=True):
+        _write_at(frame, place, node.size, index.start, values)
 
 
 def _store_element(frame: Frame, node: Node) -> None:
@@ -112,10 +113,8 @@ def _call(frame: Frame, node: Node, site: Site) -> None:
     (body,) = site.bodies
     _pass_arguments(frame, body)
     _run(frame, body, is_shared=True)
-    for source, target, result in zip(
-        body.results, site.results, node.payload.function.results, strict=True
-    ):
-        frame.move(source, target, result.size)
+    for source, target, size in zip(body.results, site.results, result_sizes(node), strict=True):
+        frame.move(source, target, size)
 
 
 def _cond(frame: Frame, node: Node, site: Site) -> None:
@@ -155,7 +154,7 @@ def _run(frame: Frame, body: Body, is_shared: bool = False) -> None:
     for number, unit in enumerate(units):
         if (name := f"{body.name}.{number}") not in module.parts:
             code = Code(module, name, UNIT)
-            write_unit(Frame(code, body.routine, frame.target, False), unit, inline_math=False)
+            write_unit(Frame(code, body.routine, frame.target), unit, inline_math=False)
             is_short = len(units) <= 2 and not is_shared
             code.finish(hints="alwaysinline" if is_short else "noinline")
         frame.code.call(f"@{name}", "void", 1, *map(frame.code.parameter, UNIT))
@@ -173,14 +172,11 @@ def _python(frame: Frame, node: Node, place: Place) -> None:
     number, tick = code.constant(node.payload, 1, "i64"), code.parameter("tick")
     for lane in range(frame.lanes):
         with code.when(wanted.lane(lane)):
-            args = (
-                code.parameter("memory").at(lane),
-                inputs.at(lane),
-                frame.pointer(place).at(lane),
-            )
+            memory = code.parameter("memory").at(lane)
+            values = inputs.at(lane), frame.pointer(place).at(lane)
             # A returned status would be undefined if Ctrl-C struck as Python is entered.
-            args[0].store(code.constant(float(CALL_FAILED)))
-            code.call(function.name, "void", 1, number, tick, *args)
+            memory.store(code.constant(float(CALL_FAILED)))
+            code.call(function.name, "void", 1, number, tick, memory, *values)
 
 
 def _check(frame: Frame, node: Node) -> None:
@@ -192,7 +188,7 @@ def _check_finite(frame: Frame, node: Node) -> None:
     # Zero times a number is NaN just if the number is NaN or infinite.
     total = frame.code.constant(0.0, frame.lanes)
     stride = 4 * frame.target.stride if frame.lanes == 1 else 1
-    whole = size - size % stride if size > 32 else 0
+    whole = size - size % stride if size > LARGE else 0
     if whole:
         sums = [frame.code.constant(0.0, stride * frame.lanes)]
         with frame.code.loop(whole, stride, sums) as index:
@@ -214,8 +210,7 @@ def _check_finite(frame: Frame, node: Node) -> None:
             return found[0]
         with frame.code.loop(size, 1, found) as count:
             index = (size - 1) - count
-            position = frame.as_floats(index)
-            found[0] = unless_finite(index, position, found[0])
+            found[0] = unless_finite(index, frame.as_floats(index), found[0])
         return found[0]
 
     frame.fail_if(total.compare("uno", 0.0), code, first_position)

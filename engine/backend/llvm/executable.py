@@ -60,7 +60,7 @@ class Executable:
 
 def make_executable(plan: Plan, calls: Calls, batched: bool) -> Executable:
     """With `batched`, it takes runs side by side, each in a lane of the machine's vectors."""
-    target = Target(_lanes(plan) if batched else 1, jit.vector_width())
+    target = Target(_lanes(plan) if batched else 1, jit.vector_width(), plan.freezes_rows)
     solver = plan.program.settings.solver
     source = run_module(plan, target, jit.kernel_name(solver))
     code = jit.MachineCode(source, ("begin", "advance"), solver)
@@ -128,7 +128,6 @@ class _Caller:
             ctypes.c_double.from_address(memory).value = 0
 
     def _lane(self, address: int, count: int) -> np.ndarray:
-        memory: Any = (ctypes.c_double * ((max(count, 1) - 1) * self.lanes + 1)).from_address(
-            address
-        )
+        size = (max(count, 1) - 1) * self.lanes + 1
+        memory: Any = (ctypes.c_double * size).from_address(address)
         return np.frombuffer(memory)[:: self.lanes]

@@ -25,6 +25,8 @@ class Target:
     lanes: int
     vector_width: int
     """Floats in one of the machine's vector registers."""
+    freezes_rows: bool
+    """Whether a lane that has ended leaves its row as it is."""
 
     @property
     def stride(self) -> int:
@@ -38,12 +40,9 @@ class Target:
 
 
 class Frame:
-    """With `freezes_rows`, a lane that has ended leaves its row as it is."""
-
-    def __init__(self, code: Code, routine: Routine, target: Target, freezes_rows: bool) -> None:
+    def __init__(self, code: Code, routine: Routine, target: Target) -> None:
         self.code, self.routine, self.graph = code, routine, routine.graph
         self.target, self.lanes = target, target.lanes
-        self.freezes_rows = freezes_rows
         self.registers: dict[Ref, Value] = {}
 
     @contextlib.contextmanager
@@ -67,7 +66,7 @@ class Frame:
         return self.pointer(place, index).load(count * self.lanes)
 
     def store(self, place: Place, value: Value, index: Index = 0) -> None:
-        if place.area == "row" and self.freezes_rows:
+        if place.area == "row" and self.target.freezes_rows:
             old = self.load(place, index, value.width // self.lanes)
             value = self.alive().select(value, old)
         self.pointer(place, index).store(value)

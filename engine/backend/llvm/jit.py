@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -55,9 +55,14 @@ def _machine() -> Any:
     return target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
 
 
+class _Kernel(NamedTuple):
+    name: str
+    ir: str
+
+
 @functools.cache
-def _kernel(solver: str) -> Any:
-    """The name and the IR of a solver's kernel. numba runs once for each version of the source."""
+def _kernel(solver: str) -> _Kernel:
+    """A solver's loop over the ticks. numba runs once for each version of the source."""
     sources = b"".join(path.read_bytes() for path in (*_KERNEL_SOURCES, Path(__file__)))
     version = sources + f"{llvmlite.__version__} {_host()}".encode()
     name = f"kernel-{solver}-{hashlib.sha256(version).hexdigest()[:20]}.json"
@@ -66,13 +71,13 @@ def _kernel(solver: str) -> Any:
         stored = json.loads(cached.read_bytes())
         # Altered IR could crash the process, or give wrong numbers.
         if stored["checksum"] == _checksum(name, stored["kernel"]):
-            return stored["kernel"]
+            return _Kernel(*stored["kernel"])
     kernel = _build_kernel(solver)
     with contextlib.suppress(OSError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         with replacing(cached) as draft:
             draft.write_text(json.dumps({"checksum": _checksum(name, kernel), "kernel": kernel}))
-    return kernel
+    return _Kernel(*kernel)
 
 
 def _checksum(name: str, kernel: Any) -> str:
@@ -96,7 +101,7 @@ def _build_kernel(solver: str) -> Any:
 
 def kernel_name(solver: str) -> str:
     with _lock:
-        return str(_kernel(solver)[0])
+        return _kernel(solver).name
 
 
 class MachineCode:
@@ -109,7 +114,7 @@ class MachineCode:
             module = llvm.parse_assembly(source, self._context)
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             if solver:
-                kernel = llvm.parse_assembly(_kernel(solver)[1], self._context)
+                kernel = llvm.parse_assembly(_kernel(solver).ir, self._context)
                 kernel.triple, kernel.data_layout = module.triple, module.data_layout
                 for function in kernel.functions:
                     if not function.is_declaration:
@@ -131,9 +136,8 @@ class MachineCode:
 
     def set_pointer(self, name: str, function: Any) -> None:
         if address := self._engine.get_global_value_address(name):
-            ctypes.c_void_p.from_address(address).value = ctypes.cast(
-                function, ctypes.c_void_p
-            ).value
+            pointer = ctypes.c_void_p.from_address(address)
+            pointer.value = ctypes.cast(function, ctypes.c_void_p).value
 
     def __del__(self) -> None:
         # The engine must go before the context that owns its module.

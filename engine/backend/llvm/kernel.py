@@ -22,6 +22,7 @@ from numba.extending import lower_builtin
 from numba.types import BoundFunction, CPointer, ExternalFunction, float64, int64, none
 
 FRESH, LAST = 1, 2
+"""As in `schedule.py`, which a script cannot import."""
 _floats = CPointer(float64)
 _run = _floats, _floats, _floats
 """A run's memory, the constant tables, and the continuous state."""
@@ -99,9 +100,8 @@ def scheduler(solver: Any) -> Any:
             solver(System(memory, tables, tick), x, (probe, slope, total), h)
             tick, due, events = tick + 1, 1, 0
 
-    return numba.cfunc(int64(*[_floats] * 7, float64, int64, int64, int64), error_model="numpy")(
-        run
-    )
+    types = int64(*[_floats] * 7, float64, int64, int64, int64)
+    return numba.cfunc(types, error_model="numpy")(run)
 
 
 def _tidied(source: str) -> str:

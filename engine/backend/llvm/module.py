@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from ...ir.graph import LARGE, ONE, Node
 from ...ir.ops import MATH, Kind, Op
 from ...numerics.solvers import WORK
-from ..layout import FAULT_CODE
+from ..layout import CACHE_LINE, FAULT_CODE
 from ..plan import Plan
 from ..schedule import ALWAYS
 from .builder import Code, Module, Value
@@ -29,7 +30,7 @@ _SIGNATURES = {
 }
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400}
 """Up to this size a function is merged into the loop, which holds the derivative four times."""
-_BRANCH_COST = 3
+_BRANCH_COST, _MATH_COST = 3, 20
 _INLINED_MATH = 24
 """With more transcendental functions than these, a routine calls them."""
 _MOST_COPIED = 200
@@ -72,7 +73,7 @@ def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
 
 def stride(plan: Plan, target: Target, area: str) -> int:
     """The floats between two groups of lanes in an area."""
-    return -(-plan.sizes[area] // 8) * 8 * target.lanes
+    return math.ceil(plan.sizes[area] / CACHE_LINE) * CACHE_LINE * target.lanes
 
 
 @contextlib.contextmanager
@@ -85,12 +86,12 @@ def _each_group(
         yield control | moved | {"rows": control["rows"].at(number * control["row_stride"])}
 
 
-def _size(plan: Plan, name: str) -> tuple[int, int]:
-    """The operations in a function, and how many of them are transcendental."""
-    units = plan.routines[name].units
-    nodes = [plan.graph.nodes[index] for unit in units for index in unit.nodes]
-    branches = sum(unit.guard != ALWAYS or unit.gate != ONE for unit in units)
-    return sum(map(_cost, nodes)) + _BRANCH_COST * branches, sum(node.op in MATH for node in nodes)
+def _nodes(plan: Plan, name: str) -> list[Node]:
+    return [plan.graph.nodes[index] for unit in plan.routines[name].units for index in unit.nodes]
+
+
+def _math_calls(nodes: list[Node]) -> int:
+    return sum(node.op in MATH for node in nodes)
 
 
 def _cost(node: Node) -> int:
@@ -105,15 +106,16 @@ def _cost(node: Node) -> int:
 def _is_inlined(plan: Plan, name: str) -> bool:
     if name not in _INLINED_COST:
         return False
-    operations, math_calls = _size(plan, name)
-    return operations + 20 * math_calls <= _INLINED_COST[name]
+    nodes = _nodes(plan, name)
+    branches = sum(unit.guard != ALWAYS or unit.gate != ONE for unit in plan.routines[name].units)
+    cost = sum(map(_cost, nodes)) + _BRANCH_COST * branches + _MATH_COST * _math_calls(nodes)
+    return cost <= _INLINED_COST[name]
 
 
 def _in_registers(plan: Plan) -> bool:
     """Whether the solver works on single states, where otherwise it loops over them."""
-    units = plan.routines["derivative"].units
-    has_arrays = any(plan.graph.nodes[index].size > 1 for unit in units for index in unit.nodes)
-    has_loops = has_arrays or any(unit.rounds for unit in units)
+    has_arrays = any(node.size > 1 for node in _nodes(plan, "derivative"))
+    has_loops = has_arrays or any(unit.rounds for unit in plan.routines["derivative"].units)
     return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
 
 
@@ -162,9 +164,8 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     code, control = _entry(module, "advance")
     control["until"] = code.parameter("until")
     with _each_group(code, control, plan, target) as group:
-        code.parameter("control").store(
-            code.call("@steps", "i64", 1, *(group[key] for key in args))
-        )
+        reached = code.call("@steps", "i64", 1, *(group[key] for key in args))
+        code.parameter("control").store(reached)  # Its first slot is the tick.
     code.finish(linkage="")
 
 
@@ -180,10 +181,10 @@ def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
     if name == "derivative" and _in_registers(plan):
         forget_gated(args["dx"], plan, target)
     hints = "alwaysinline" if _is_inlined(plan, name) else "noinline"
-    inline_math = name in _INLINED_COST and _size(plan, name)[1] <= _INLINED_MATH
+    inline_math = name in _INLINED_COST and _math_calls(_nodes(plan, name)) <= _INLINED_MATH
     for count, units in enumerate(parts(routine.units)):
         part = Code(module, f"{name}.{count}", PART)
-        frame = Frame(part, routine, target, plan.freezes_rows)
+        frame = Frame(part, routine, target)
         write_units(frame, plan.gates, units, inline_math)
         part.finish(hints=hints)
         code.call(f"@{part.name}", "void", 1, *args.values())

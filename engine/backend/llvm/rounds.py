@@ -48,7 +48,7 @@ def rounds_of(outer: Frame, loop: Unit) -> Iterator[tuple[Frame, Unit]]:
         routine = Routine(builder.graph, units, builder.stored, builder.places, {})
         makers = [builder.computed[column] for column in carried.values()]
         for unit in units:
-            frame = Frame(outer.code, routine, outer.target, outer.freezes_rows)
+            frame = Frame(outer.code, routine, outer.target)
             frame.registers |= builder.registers
             yield frame, unit
             for position, ref in enumerate(makers):

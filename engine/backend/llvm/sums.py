@@ -57,21 +57,21 @@ class _Elements(_Term):
         return self
 
 
-class _Like(NamedTuple):
+class _Stretch(NamedTuple):
     """One segment, or many neighbours of one size, which share a loop. `gate` is around all."""
 
     gate: Ref
     segments: list[Segment]
 
 
-def _like(plan: Plan) -> Iterator[_Like]:
+def _stretches(plan: Plan) -> Iterator[_Stretch]:
     for _, group in itertools.groupby(plan.segments, lambda each: (each.size, each.gate == ONE)):
         segments = list(group)
         if len(segments) >= LARGE:
             gate = functools.reduce(plan.gates.common, (each.gate for each in segments))
-            yield _Like(gate, segments)
+            yield _Stretch(gate, segments)
         else:
-            yield from (_Like(each.gate, [each]) for each in segments)
+            yield from (_Stretch(each.gate, [each]) for each in segments)
 
 
 def forget_gated(vector: Value, plan: Plan, target: Target) -> None:
@@ -115,14 +115,14 @@ def _write_sum(
 
     if unrolled and "probe" in kinds:
         forget_gated(code.parameter("probe"), plan, target)
-    frame = Frame(code, plan.routines["derivative"], target, freezes_rows=False)
-    for like in plan.gates.in_branches(_like(plan), functools.partial(when_enabled, frame)):
-        first, *others = like.segments
+    frame = Frame(code, plan.routines["derivative"], target)
+    for stretch in plan.gates.in_branches(_stretches(plan), functools.partial(when_enabled, frame)):
+        first, *others = stretch.segments
         if not others:
             sweep(first.start, first.size)
             continue
-        with code.loop(len(like.segments)) as number:
-            gate = by_round(number, [plan.place(each.gate).offset for each in like.segments])
+        with code.loop(len(stretch.segments)) as number:
+            gate = by_round(number, [plan.place(each.gate).offset for each in stretch.segments])
             with code.when(frame.load(Place("memory", gate)).compare("une", 0.0).any()):
                 sweep(number * first.size + first.start, first.size)
     hints = "alwaysinline" if len(plan.segments) < LARGE else "noinline"

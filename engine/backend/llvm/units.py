@@ -1,4 +1,4 @@
-"""A routine's units as LLVM code: the branches that say when each runs, in functions of a size."""
+"""Splits units among LLVM functions, and writes the branches that say when each runs."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _LEAST_STATES = 4
 """The solver sums fewer than these faster than it would test their gate."""
 
 
-class Flow(NamedTuple):
+class Continuous(NamedTuple):
     segments: list[Segment]
     roots: dict[int, Ref]
     """The effects of a stage, each with its gate."""
@@ -36,10 +36,10 @@ class _State(NamedTuple):
     rate: Refs
 
 
-def plan_flow(draft: Draft, program: Program, gates: Gates) -> Flow:
+def plan_continuous(draft: Draft, program: Program, gates: Gates) -> Continuous:
     states = [_State(s, s.derivative) for s in program.states if s.derivative is not None]
     if not states:
-        return Flow([], {})
+        return Continuous([], {})
     checks = {draft.check(c): gates.of_check(c) for c in program.checks if c.in_stages}
     small = (state.rate for state in states if state.rate.size < LARGE)
     changing = changes(draft.graph, (index for rate in small for index in nodes_of(rate)))
@@ -61,11 +61,11 @@ def plan_flow(draft: Draft, program: Program, gates: Gates) -> Flow:
     for rates, first, gate in columns:
         array = np.broadcast_to(vectorizer.array(tuple(rates), in_memory), len(rates))
         roots |= dict.fromkeys(draft.store_run(array, Place("dx", first)), gate)
-    return Flow(segments, roots | checks)
+    return Continuous(segments, roots | checks)
 
 
 def _by_gate(states: list[_State], checks: dict[int, Ref], gates: Gates) -> dict[Ref, list[_State]]:
-    """Without its gate a state stands still, and no stage needs its value."""
+    """The states by gate. While that is 0 they stand still, and no stage needs their values."""
     if not gates.tested:
         return {ONE: states}
     own = [gates.of_derivative(state.variable) for state in states]
