@@ -86,8 +86,8 @@ from .runtime.operating_point import PAST, OperatingPoint, Unknown
 from .runtime.recording import allocate
 from .runtime.recurrence import Recurrence
 from .runtime.result import Result, select_columns
+from .runtime.result_files import RESULT_FILE, matlab_name, save_table, unique_names, write_npz
 from .runtime.simulation import Simulation, Snapshot, simulate
 from .runtime.staggered import StaggeredLanes
-from .runtime.tables import RESULT_FILE, matlab_name, save_table, unique_names, write_npz
 from .tracing.traceable import assemble
 from .tracing.traced import is_live, is_zero, plain

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..frontend.program import Program, Variable
 from ..ir.graph import LARGE, ONE, SHIFT, Node, Ref, Refs, nodes_of
-from ..ir.ops import Elements, Op, Place
+from ..ir.ops import Area, Elements, Op, Place
 from .draft import Draft
 from .gates import Gates
 from .plan import Segment
@@ -49,18 +49,18 @@ def plan_continuous(draft: Draft, program: Program, gates: Gates) -> Continuous:
     in_memory: dict[Ref, Ref] = {}
     columns: list[tuple[list[Ref], int, Ref]] = []
     for gate, members in _by_gate(states, checks, gates).items():
-        start = draft.end_of("x").offset
+        start = draft.end_of(Area.X).offset
         for rates, first in _allocate_small(draft, vectorizer, members, in_memory):
             columns.append((rates, first, gate))
         for variable, rate in members:
             if rate.size >= LARGE:
-                draft.allocate(variable.refs, "x")
-                target = Place("dx", draft.start_of(variable).offset)
+                draft.allocate(variable.refs, Area.X)
+                target = Place(Area.DX, draft.start_of(variable).offset)
                 roots |= dict.fromkeys(draft.store_run(rate, target), gate)
-        segments.append(Segment(start, draft.end_of("x").offset - start, gate))
+        segments.append(Segment(start, draft.end_of(Area.X).offset - start, gate))
     for rates, first, gate in columns:
         array = np.broadcast_to(vectorizer.array(tuple(rates), in_memory), len(rates))
-        roots |= dict.fromkeys(draft.store_run(array, Place("dx", first)), gate)
+        roots |= dict.fromkeys(draft.store_run(array, Place(Area.DX, first)), gate)
     return Continuous(segments, roots | checks)
 
 
@@ -94,12 +94,12 @@ def _allocate_small(
     small = [state for state in members if state.rate.size < LARGE]
     states = [ref for state in small for ref in state.variable.refs.ravel().tolist()]
     rates = [ref for state in small for ref in state.rate.ravel().tolist()]
-    start, groups = draft.end_of("x"), []
+    start, groups = draft.end_of(Area.X), []
     whole = draft.graph.add(Node(Op.STATE, size=max(len(states), 1), payload=Elements(start)))
     draft.places[whole >> SHIFT] = start
     for group in vectorizer.groups(rates):
-        groups.append(([rates[position] for position in group], draft.end_of("x").offset))
+        groups.append(([rates[position] for position in group], draft.end_of(Area.X).offset))
         for state in (states[position] for position in group):
-            place = draft.places[state >> SHIFT] = draft.layout.reserve("x", 1)
+            place = draft.places[state >> SHIFT] = draft.layout.reserve(Area.X, 1)
             in_memory[state] = whole + place.offset - start.offset
     return groups

@@ -13,7 +13,7 @@ import numpy as np
 from ..frontend.program import Check, Variable
 from ..ir import arrays
 from ..ir.graph import LARGE, SHIFT, Graph, Node, Ref, Refs, nodes_of
-from ..ir.ops import Op, Place, Span
+from ..ir.ops import Area, Op, Place, Span
 from .layout import Layout, offsets_of, place_of
 
 
@@ -26,11 +26,11 @@ class Draft:
     def add(self, node: Node) -> int:
         return self.graph.add(node) >> SHIFT
 
-    def allocate(self, refs: Refs, area: str) -> None:
+    def allocate(self, refs: Refs, area: Area) -> None:
         for index in dict.fromkeys(nodes_of(refs)):
             self.places[index] = self.layout.reserve(area, self.graph.nodes[index].size)
 
-    def end_of(self, area: str) -> Place:
+    def end_of(self, area: Area) -> Place:
         return Place(area, self.layout.sizes[area])
 
     def start_of(self, variable: Variable) -> Place:
@@ -47,7 +47,7 @@ class Draft:
             return [self.store(arrays.pack(self.graph, refs), refs.size, start)]
         return [self.store(ref, 1, start.shifted(i)) for i, ref in enumerate(refs.ravel().tolist())]
 
-    def scatter(self, refs: Refs, area: str, offsets: np.ndarray) -> list[int]:
+    def scatter(self, refs: Refs, area: Area, offsets: np.ndarray) -> list[int]:
         """Write each of `refs` to its own offset."""
         refs, offsets, stores = refs.ravel(), offsets.ravel(), []
         order = np.argsort(offsets)

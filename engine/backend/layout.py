@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.graph import ELEMENT, LARGE, SHIFT, Graph, Ref, Refs
-from ..ir.ops import Op, Place
+from ..ir.ops import Area, Op, Place
 
 FAULT_CODE, FAULT_POSITION, FAULT_TICK, HEADER = range(4)
 """The first slots of `memory`. A code counts from 1 into `Plan.causes`."""
@@ -26,15 +26,14 @@ class Layout:
     """Given the `sizes` and `tables` of a plan, it goes on after those and leaves them alone."""
 
     def __init__(
-        self, sizes: Mapping[str, int] = {"memory": HEADER}, tables: Mapping[bytes, Table] = {}
+        self, sizes: Mapping[Area, int] = {Area.MEMORY: HEADER}, tables: Mapping[bytes, Table] = {}
     ) -> None:
         self.sizes = collections.Counter(sizes)
-        """By area."""
         self.tables = dict(tables)
         """By digest."""
 
-    def reserve(self, area: str, size: int) -> Place:
-        if size >= LARGE and area in ("memory", "tables"):
+    def reserve(self, area: Area, size: int) -> Place:
+        if size >= LARGE and area in (Area.MEMORY, Area.TABLES):
             self.sizes[area] += -self.sizes[area] % CACHE_LINE
         self.sizes[area] += size
         return Place(area, self.sizes[area] - size)
@@ -43,9 +42,9 @@ class Layout:
         """A place for a node's value. Equal tables share one, whichever graph they are in."""
         node = graph.nodes[index]
         if node.op is not Op.TABLE:
-            return self.reserve("memory", node.size)
+            return self.reserve(Area.MEMORY, node.size)
         if node.payload not in self.tables:
-            place = self.reserve("tables", node.size)
+            place = self.reserve(Area.TABLES, node.size)
             self.tables[node.payload] = Table(place, graph.tables[index])
         return self.tables[node.payload].place
 

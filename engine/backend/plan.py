@@ -1,10 +1,6 @@
 """A Plan: where a run keeps each value, and what each generated function computes.
 
 `planner` makes it of a Program, and the back ends only read it.
-
-The areas of memory are `x` (continuous states) and `dx` (their derivatives), `memory` (a fault
-record, parameters, discrete states, holds and scratch), `row` (the row being recorded) and
-`tables` (constants, shared between runs).
 """
 
 from __future__ import annotations
@@ -17,7 +13,7 @@ import numpy as np
 
 from ..frontend.program import Check, Program, Variable
 from ..ir.graph import Graph, Ref, Refs
-from ..ir.ops import Place
+from ..ir.ops import Area, Place
 from .gates import Gates
 from .layout import Table, aligned_zeros, offsets_of, place_of
 from .routines import Routine
@@ -39,8 +35,7 @@ class Plan:
     routines: Mapping[str, Routine]
     """`start`, `outputs`, `update` and `derivative`."""
     places: Mapping[int, Place]
-    sizes: Mapping[str, int]
-    """By area."""
+    sizes: Mapping[Area, int]
     tables: Mapping[bytes, Table]
     gates: Gates
     segments: Sequence[Segment]
@@ -53,14 +48,14 @@ class Plan:
     def place(self, ref: Ref) -> Place:
         return place_of(self.places, ref)
 
-    def area(self, variable: Variable) -> str:
+    def area(self, variable: Variable) -> Area:
         return self.place(int(variable.refs.flat[0])).area
 
     def offsets(self, refs: Refs) -> np.ndarray:
         return offsets_of(self.places, refs)
 
     def table_memory(self) -> np.ndarray:
-        memory = aligned_zeros(self.sizes["tables"])
+        memory = aligned_zeros(self.sizes[Area.TABLES])
         for place, values in self.tables.values():
             memory[place.offset :][: values.size] = values
         return memory

@@ -17,7 +17,7 @@ from ..errors import StopRun
 from ..frontend.columns import Columns
 from ..frontend.program import Check, Program
 from ..ir.graph import ONE, SHIFT, Graph, Ref
-from ..ir.ops import Op, Place
+from ..ir.ops import Area, Op, Place
 from ..model.signals import Port
 from .continuous import plan_continuous
 from .draft import Draft
@@ -44,12 +44,12 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
     """`batched` is for runs in lanes. `with_rounds` is for a back end that can write those."""
     draft = Draft(program.graph, Layout())
     for refs in program.parameters.values():
-        draft.allocate(refs, "memory")
+        draft.allocate(refs, Area.MEMORY)
     recorded = (program.signals[port][at >= 0] for port, at in columns.positions.items())
     gates = find_gates(draft.graph, program, recorded)
     continuous = plan_continuous(draft, program, gates)
     tick = {
-        draft.check_finite(Place("x", start), size): Demand(Phase.CHECK_STEP, ALWAYS, gate)
+        draft.check_finite(Place(Area.X, start), size): Demand(Phase.CHECK_STEP, ALWAYS, gate)
         for start, size, gate in continuous.segments
     }
     tick |= plan_updates(draft, program, gates)
@@ -83,9 +83,9 @@ def make_probe(plan: Plan) -> Probe:
     """The plan of a function that computes every signal from the memory of a single run."""
     draft, roots, positions = Draft(plan.graph, Layout(plan.sizes, plan.tables)), [], {}
     draft.places |= plan.places
-    draft.layout.sizes["row"] = 0
+    draft.layout.sizes[Area.ROW] = 0
     for port, refs in plan.program.signals.items():
-        start = draft.layout.reserve("row", refs.size)
+        start = draft.layout.reserve(Area.ROW, refs.size)
         positions[port] = start.offset + np.arange(refs.size).reshape(refs.shape)
         roots += draft.store_run(refs, start)
     units = with_loops(draft, plan.gates, schedule(draft.graph, dict.fromkeys(roots, AT_ONCE)))
@@ -104,7 +104,7 @@ def make_probe(plan: Plan) -> Probe:
 
 def _holds_and_checks(draft: Draft, program: Program, gates: Gates) -> dict[int, Demand]:
     for hold in program.holds:
-        draft.allocate(hold.refs, "memory")
+        draft.allocate(hold.refs, Area.MEMORY)
     roots = {
         index: Demand(Phase.OUTPUTS, frozenset([draft.graph.nodes[index].payload.clock]), gate)
         for index, gate in gates.of_holds(program).items()
@@ -125,10 +125,10 @@ def _holds_and_checks(draft: Draft, program: Program, gates: Gates) -> dict[int,
 def _row(draft: Draft, program: Program, columns: Columns, recording: Guard) -> dict[int, Demand]:
     roots: dict[int, Demand] = {}
     width = len(columns.labels)
-    start = draft.layout.reserve("row", width)
+    start = draft.layout.reserve(Area.ROW, width)
     for port, positions in columns.positions.items():
         recorded = positions >= 0
-        stores = draft.scatter(program.signals[port][recorded], "row", positions[recorded])
+        stores = draft.scatter(program.signals[port][recorded], Area.ROW, positions[recorded])
         roots |= dict.fromkeys(stores, Demand(Phase.OUTPUTS, recording))
     if width:
         roots[draft.check_finite(start, width)] = Demand(Phase.CHECK_ROW, recording)

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ..ir.graph import ELEMENT, ONE, SHIFT, Graph, Node, Ref
-from ..ir.ops import Kind, Op, Place, Span
+from ..ir.ops import Area, Kind, Op, Place, Span
 from .draft import Draft
 from .gates import Gates
 from .routines import parts_of
@@ -98,7 +98,7 @@ def _source(draft: Draft, ref: Ref) -> Hashable:
     op, place = draft.graph.node(ref).op, draft.places.get(ref >> SHIFT)
     if op in (*IMMEDIATE, Op.TABLE, Op.EMPTY):
         return op
-    return place.area if place else "memory"
+    return place.area if place else Area.MEMORY
 
 
 def _fixed_payload(node: Node) -> Hashable:

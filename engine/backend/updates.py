@@ -9,7 +9,7 @@ import numpy as np
 from ..frontend.program import Check, Program, Variable
 from ..ir import arrays
 from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
-from ..ir.ops import Op, Span
+from ..ir.ops import Area, Op, Span
 from ..model.nan import not_finite
 from ..model.settings import MAX_TICKS
 from ..model.timing import Clock
@@ -30,7 +30,7 @@ def plan_updates(draft: Draft, program: Program, gates: Gates) -> dict[int, Dema
     for gate, state in gated:
         if writes_in_place(graph, state) or _added_in_place(graph, state):
             # Its commit looks for NaN in what it changes.
-            draft.allocate(state.refs, "memory")
+            draft.allocate(state.refs, Area.MEMORY)
         elif state.derivative is None:
             by_clock[state.clock].append((gate, state))
     roots: dict[int, Demand] = {}
@@ -39,7 +39,7 @@ def plan_updates(draft: Draft, program: Program, gates: Gates) -> dict[int, Dema
         roots |= _allocate_checked(draft, gates, clock, checked)
         for _, state in states:
             if state.is_latch:
-                draft.allocate(state.refs, "memory")
+                draft.allocate(state.refs, Area.MEMORY)
     for gate, state in gated:
         commit = Demand(Phase.COMMIT, frozenset([state.clock]), gate)
         roots |= dict.fromkeys(_commit(draft, state), commit)
@@ -54,16 +54,16 @@ def _allocate_checked(
     groups = collections.defaultdict(list)
     for gate, state in states:
         groups[takers[gate]].append(state)
-    checks, first = {}, draft.end_of("memory")
+    checks, first = {}, draft.end_of(Area.MEMORY)
     for gate, members in groups.items():
-        start = draft.end_of("memory")
+        start = draft.end_of(Area.MEMORY)
         for state in members:
-            draft.allocate(state.refs, "memory")
-        check = draft.check_finite(start, draft.end_of("memory").offset - start.offset)
+            draft.allocate(state.refs, Area.MEMORY)
+        check = draft.check_finite(start, draft.end_of(Area.MEMORY).offset - start.offset)
         checks[check] = Demand(Phase.CHECK_UPDATES, frozenset([clock]), gate)
     if groups.keys() - {ONE}:
         # A state may also be NaN from the start.
-        check = draft.check_finite(first, draft.end_of("memory").offset - first.offset)
+        check = draft.check_finite(first, draft.end_of(Area.MEMORY).offset - first.offset)
         checks[check] = Demand(Phase.CHECK_UPDATES, frozenset([Clock(MAX_TICKS, clock.offset)]))
     return checks
 
@@ -79,7 +79,7 @@ def _commit(draft: Draft, state: Variable) -> list[int]:
     if state.derivative is None or state.refs.size >= LARGE:
         return draft.store_run(values, draft.start_of(state))
     # `continuous` may have parted the elements of a small state.
-    return draft.scatter(values, "x", offsets_of(draft.places, state.refs))
+    return draft.scatter(values, Area.X, offsets_of(draft.places, state.refs))
 
 
 def _added_in_place(graph: Graph, state: Variable) -> Node | None:

@@ -20,33 +20,36 @@ from ..frontend.part import Selection
 from ..frontend.program import Check
 from ..host.files import FileKind, PathLike, claim, replacing
 from ..ir.graph import nodes_of
-from ..ir.ops import Place
+from ..ir.ops import Area, Place
 from ..model.diagram import Diagram
 from ..model.parameters import SEED
 from ..model.timing import format_time
 
+
+class _Function(NamedTuple):
+    returns: str
+    parameters: str
+    """{0} stands for the export's name."""
+    purpose: str
+
+
+_STATE, _PARAMETERS = "{0}_state *state", "{0}_parameters *parameters"
 _FUNCTIONS = {
-    "defaults": ("void", "{0}_parameters *parameters", "Fill in the diagram's values."),
-    "init": (
-        "int",
-        "{0}_state *state, const {0}_parameters *parameters",
-        "Go to time 0. Returns 0, or a fault.",
+    "defaults": _Function("void ", _PARAMETERS, "Fill in the diagram's values."),
+    "init": _Function(
+        "int ", f"{_STATE}, const {_PARAMETERS}", "Go to time 0. Returns 0, or a fault."
     ),
-    "set": (
-        "void",
-        "{0}_state *state, const {0}_parameters *parameters",
-        "Change the parameters between two steps.",
+    "set": _Function(
+        "void ", f"{_STATE}, const {_PARAMETERS}", "Change the parameters between two steps."
     ),
-    "step": (
-        "int",
-        "{0}_state *state, const {0}_inputs *in, {0}_outputs *out",
+    "step": _Function(
+        "int ",
+        _STATE + ", const {0}_inputs *in, {0}_outputs *out",
         "Compute the present outputs, then advance one step. Returns 0, or a fault, which lasts "
         "until init.",
     ),
-    "explain": ("const char *", "int fault", "What a fault means."),
+    "explain": _Function("const char *", "int fault", "What a fault means."),
 }
-
-
 _UNSIGNED = re.compile(
     r"(/\*.*\*/\n)?/\* Written by blockloop\. (Call \w+_step every|To change it, change the) "
 )
@@ -143,10 +146,8 @@ class _Export:
         )
 
     def _signature(self, function: str) -> str:
-        returns, parameters, _ = _FUNCTIONS[function]
-        return f"{returns} {self.name}_{function}({parameters.format(self.name)})".replace(
-            "* ", "*"
-        )
+        declared = _FUNCTIONS[function]
+        return f"{declared.returns}{self.name}_{function}({declared.parameters.format(self.name)})"
 
     def _is_double(self, parameter: str) -> bool:
         return not self.dialect.single or parameter == SEED or parameter in self.functions.rests
@@ -182,9 +183,9 @@ class _Export:
             code.add(*RUN_FIELDS)
         with code.block("typedef struct", f" {name}_state;\n"):
             code.add(f"{name}_run run;", "int events;")
-            code.add(f"{real} x[{max(sizes['x'], 1)}];", f"{real} memory[{sizes['memory']}];")
-        for function, (_, _, purpose) in _FUNCTIONS.items():
-            code.add(comment(purpose), f"{self._signature(function)};", "")
+            code.add(f"{real} x[{max(sizes[Area.X], 1)}];", f"{real} memory[{sizes[Area.MEMORY]}];")
+        for function, declared in _FUNCTIONS.items():
+            code.add(comment(declared.purpose), f"{self._signature(function)};", "")
         code.add("#ifdef __cplusplus", "}", "#endif", "#endif")
         return str(code)
 
@@ -212,7 +213,7 @@ class _Export:
         with code.block(self._signature("init"), "\n"):
             code.add(f"const run zero = {{{', '.join('0' * len(RUN_FIELDS))}}};")
             code.add("state->run = zero;")
-            code.each(self.functions.sizes["memory"], "state->memory[i] = 0;")
+            code.each(self.functions.sizes[Area.MEMORY], "state->memory[i] = 0;")
             code.add(f"{name}_set(state, parameters);")
             code.add("start(&state->run, state->memory, state->x);", "return state->run.fault;")
         with code.block(self._signature("step"), "\n"):
@@ -224,9 +225,8 @@ class _Export:
         return str(code)
 
     def _step(self, code: Lines) -> None:
-        code.add(
-            "run *r = &state->run;", f"real row[{max(self.functions.sizes['row'], 1)}] = {{0}};"
-        )
+        width = max(self.functions.sizes[Area.ROW], 1)
+        code.add("run *r = &state->run;", f"real row[{width}] = {{0}};")
         code.add("(void)in; (void)out;", "if (r->fault) return r->fault;")
         for field in self.inputs:
             _transfer(code, field, "state->memory[{1}] = in->{0};")
@@ -257,6 +257,6 @@ def _transfer(code: Lines, field: _Field, statement: str) -> None:
 
 def _meaning(cause: Check | Place) -> str:
     if isinstance(cause, Place):
-        return f"{'an output' if cause.area == 'row' else 'a state'} became NaN or infinite"
+        return f"{'an output' if cause.area is Area.ROW else 'a state'} became NaN or infinite"
     text = "it stopped the run" if isinstance(cause.error, StopRun) else str(cause.error)
     return f"block '{cause.block}': {text or type(cause.error).__name__}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -16,18 +17,19 @@ _SPARSE = 16
 
 
 def elementwise(graph: Graph, op: Op, *operands: Refs) -> Refs:
+    """An element-wise operation, with NumPy's broadcasting. Constants are folded."""
     if all(operand.size == 1 for operand in operands):
         ref = graph.scalar(op, *(operand.item() for operand in operands))
         return np.array(ref, ndmin=max(operand.ndim for operand in operands))
+    values = list(itertools.takewhile(lambda known: known is not None, map(graph.values, operands)))
+    if len(values) == len(operands):
+        return graph.lift(fold(op, *values))
     spread = np.broadcast_arrays(*operands)
     shape, size = spread[0].shape, spread[0].size
     if size < graph.large:
         columns = [operand.ravel().tolist() for operand in spread]
         flat = [graph.scalar(op, *args) for args in zip(*columns, strict=True)]
         return np.array(flat, dtype=np.int64).reshape(shape)
-    values = [graph.values(operand) for operand in operands]
-    if all(value is not None for value in values):
-        return graph.lift(fold(op, *values))
     uniform = [_is_uniform(operand) for operand in operands]
     firsts = [int(operand.flat[0]) for operand in operands]
     if all(uniform):

@@ -135,9 +135,7 @@ class Differentiator:
         return all(self._duals[ref >> SHIFT] is None for ref in _differentiated(node))
 
     def _rebuild(self, node: Node, operands: list[Refs]) -> Refs:
-        if node.op.is_elementwise and node.op is not Op.COPY:
-            refs = symbolic.apply(self.graph, node.op, *operands)
-        elif node.op is Op.MATMUL:
+        if node.op is Op.MATMUL:
             a, b = operands[0].reshape(node.payload.rows, -1), operands[1]
             refs = symbolic.product(self.graph, a, b.reshape(node.payload.inner, -1)).ravel()
         else:

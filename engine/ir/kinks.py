@@ -201,7 +201,7 @@ def _stepped(op: Op, operands: list[Any], rates: list[Any]) -> tuple[Symbolic, l
 def safe_condition(graph: Graph, condition: Dual, result_past_it: Refs) -> Refs:
     """A condition past the point, unless it guards a formula that fails at the point."""
     is_finite = abs(Symbolic(graph, result_past_it)) < np.inf
-    return symbolic.apply(graph, Op.SELECT, is_finite.refs, condition.near, condition.value)
+    return arrays.elementwise(graph, Op.SELECT, is_finite.refs, condition.near, condition.value)
 
 
 def is_limit(graph: Graph, select: Node) -> bool:

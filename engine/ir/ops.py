@@ -53,10 +53,25 @@ class Sample(NamedTuple):
         return str(self.clock)
 
 
+class Area(enum.StrEnum):
+    """The arrays that generated code works on. Each value is the array's name there."""
+
+    X = "x"
+    """The continuous states."""
+    DX = "dx"
+    """Their derivatives."""
+    MEMORY = "memory"
+    """A fault record, parameters, discrete states, holds and scratch."""
+    ROW = "row"
+    """The row being recorded."""
+    TABLES = "tables"
+    """Constants, which all runs share."""
+
+
 class Place(NamedTuple):
     """Where a run keeps a value."""
 
-    area: str
+    area: Area
     offset: int
 
     def shifted(self, elements: int) -> Place:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from . import symbolic
+from . import arrays, symbolic
 from .graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Ref, Refs, nodes_of
 from .ops import Op
 
@@ -148,11 +148,11 @@ def _each(graph: Graph, op: Op, keys: Indices, *operands: Refs) -> Refs:
     if not keys.size:
         return _NONE
     if keys.size < LARGE or all(graph.value(int(refs[0])) is not None for refs in operands):
-        return symbolic.apply(graph, op, *operands)
+        return arrays.elementwise(graph, op, *operands)
     places = next((refs for refs in operands if _is_one_array(graph, refs)), keys & ELEMENT)
     order = np.argsort(places, kind="stable")
     refs = np.empty_like(keys)
-    refs[order] = symbolic.apply(graph, op, *(x[order] if x.size > 1 else x for x in operands))
+    refs[order] = arrays.elementwise(graph, op, *(x[order] if x.size > 1 else x for x in operands))
     return refs
 
 

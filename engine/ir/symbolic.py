@@ -13,20 +13,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from . import arrays
 from .evaluation import Evaluation
 from .graph import Graph, Refs
-from .ops import Op, fold
+from .ops import Op
 
 _OPS = {op.function: op for op in Op if op.is_elementwise}
 _MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
-
-
-def apply(graph: Graph, op: Op, *operands: Refs) -> Refs:
-    """An element-wise operation on flat arrays, with quick ways for scalars and constants."""
-    if all(operand.size == 1 for operand in operands):
-        return np.array([graph.scalar(op, *(operand.item() for operand in operands))])
-    values = [graph.values(operand) for operand in operands]
-    if all(value is not None for value in values):
-        return graph.lift(fold(op, *values))
-    return arrays.elementwise(graph, op, *operands)
 
 
 class Symbolic(NDArrayOperatorsMixin):
@@ -42,7 +32,7 @@ class Symbolic(NDArrayOperatorsMixin):
 
     def _apply(self, op: Op, *operands: Any) -> Symbolic:
         refs = (refs_of(self.graph, operand) for operand in operands)
-        return Symbolic(self.graph, apply(self.graph, op, *refs))
+        return Symbolic(self.graph, arrays.elementwise(self.graph, op, *refs))
 
     def __getitem__(self, elements: Any) -> Symbolic:
         return Symbolic(self.graph, self.refs[elements])

@@ -28,7 +28,7 @@ def argsort(flow: ControlFlow, values: Any) -> tuple[Any]:
         partner = (elements + np.where(places + distance < length, distance, 0.0)).astype(int)
         other_keys = np.take(keys, partner, mode="clip")
         other_order = np.take(order, partner, mode="clip")
-        takes = _precedes(other_keys, other_order, keys, order) == is_first
+        takes = precedes(other_keys, keys, other_order < order) == is_first
         keys, order = np.where(takes, other_keys, keys), np.where(takes, other_order, order)
         merged = np.where(width == 2, 2 * merged, merged)
         return (keys, order, merged, np.where(width == 2, merged, width / 2)), ()
@@ -37,6 +37,7 @@ def argsort(flow: ControlFlow, values: Any) -> tuple[Any]:
     return (flow.scan(compare, merges * (merges + 1) // 2, values, places, 2.0, 2.0)[1],)
 
 
-def _precedes(a: Any, a_place: Any, b: Any, b_place: Any) -> Any:
+def precedes(a: Any, b: Any, is_earlier: Any) -> Any:
+    """Whether `a` sorts before `b`. At a tie, it does if it came earlier."""
     is_tie = (a == b) | (np.isnan(a) & np.isnan(b))
-    return np.where(is_tie, a_place < b_place, (a < b) | np.isnan(b))
+    return np.where(is_tie, is_earlier, (a < b) | np.isnan(b))

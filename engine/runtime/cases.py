@@ -28,9 +28,8 @@ class Cases:
     def grouped(self, names: Sequence[str]) -> Iterator[np.ndarray]:
         """The runs that share their values of `names`."""
         groups: dict[str, list[int]] = {}
-        for run, key in enumerate(
-            zip(*(self.values[name].tolist() for name in names), strict=True)
-        ):
+        columns = (self.values[name].tolist() for name in names)
+        for run, key in enumerate(zip(*columns, strict=True)):
             groups.setdefault(repr(key), []).append(run)
         return map(np.array, groups.values())
 

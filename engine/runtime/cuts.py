@@ -20,7 +20,7 @@ from .derivation import Derivation, Probed
 def cuts_a_path(
     derivation: Derivation, block: str, read: Mapping[str, Sequence[int]], driven: Collection[Port]
 ) -> bool:
-    """Between the ports in `driven` and the elements of its outputs that are `read`."""
+    """Whether `block` does, between the ports in `driven` and the output elements in `read`."""
     point, probed, graph = derivation.point, derivation.probed[block], derivation.graph
     instance = point.model.instances[block]
     if not derivation.is_enabled(instance) and (instance.latched or point.forms[block].delay):
@@ -29,8 +29,8 @@ def cuts_a_path(
     if not probed.outputs or not moving:
         return False
     outputs = [(probed.outputs[port], np.array(elements)) for port, elements in read.items()]
-    refs = np.concatenate([refs[elements] for (refs, _), elements in outputs])
-    tangent = sparse.stack([tangent.take(elements) for (_, tangent), elements in outputs])
+    refs = np.concatenate([output.refs[elements] for output, elements in outputs])
+    tangent = sparse.stack([output.tangent.take(elements) for output, elements in outputs])
     # An output that reads an input, and that nothing moves.
     if not moving.isdisjoint(_leaves(graph, np.delete(refs, tangent.rows))):
         return True
@@ -59,10 +59,10 @@ def _leaves(graph: Graph, refs: Refs) -> set[Node]:
 def _read_through_states(graph: Graph, probed: Probed, refs: Refs) -> set[Node]:
     found = newest = _leaves(graph, refs)
     while behind := [
-        equations[leaf.payload.first :][: leaf.size]
+        equation.refs[leaf.payload.first :][: leaf.size]
         for leaf in newest
-        for state, equations, _ in probed.dynamics
-        if leaf.op is Op.STATE and leaf.payload.name == state.key
+        for key, equation in probed.dynamics
+        if leaf.op is Op.STATE and leaf.payload.name == key
     ]:
         newest = _leaves(graph, np.concatenate(behind)) - found
         found = found | newest
@@ -77,8 +77,8 @@ def _felt(derivation: Derivation, probed: Probed, outputs: Sparse) -> np.ndarray
     while is_new.any():
         felt |= is_new
         behind = np.zeros_like(felt)
-        for state, _, tangent in probed.dynamics:
-            own = derivation.seeds[state.key].tangent.columns
-            behind[tangent.take(np.flatnonzero(is_new[own])).columns] = True
+        for key, equation in probed.dynamics:
+            own = derivation.seeds[key].tangent.columns
+            behind[equation.tangent.take(np.flatnonzero(is_new[own])).columns] = True
         is_new = behind & ~felt
     return felt

@@ -10,13 +10,14 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DiagramError
 from ..frontend.model import Instance
 from ..frontend.program import Inlet, Variable
-from ..ir import duals, sparse, symbolic
+from ..ir import arrays, duals, sparse, symbolic
 from ..ir.derivatives import Differentiator
 from ..ir.duals import Dual
 from ..ir.functions import calls_python
@@ -37,15 +38,21 @@ class Perturbation:
     opened: Sequence[Wire]
 
 
+class Equation(NamedTuple):
+    refs: Refs
+    """Flat, in the Program."""
+    tangent: Sparse
+
+
 @dataclasses.dataclass
 class Probed:
     """One block's equations, with a further direction for each input: they show what it cuts."""
 
     directions: dict[Node, int] = dataclasses.field(default_factory=dict)
     """That of each input leaf. A large input is one leaf."""
-    outputs: dict[str, tuple[Refs, Sparse]] = dataclasses.field(default_factory=dict)
-    dynamics: list[tuple[Variable, Refs, Sparse]] = dataclasses.field(default_factory=list)
-    """The rates and the next values of the states, as refs of the Program and as tangents."""
+    outputs: dict[str, Equation] = dataclasses.field(default_factory=dict)
+    dynamics: list[tuple[VariableKey, Equation]] = dataclasses.field(default_factory=list)
+    """The rates and the next values of the states."""
 
 
 class Derivation:
@@ -171,11 +178,13 @@ class Derivation:
             if any(map(calls_python, nodes)):
                 raise _no_derivative(instance, "calls Python or a solver")
 
+    def numbers(self, refs: Refs) -> np.ndarray:
+        """Those of a formula of constants. The graph itself folds no loop."""
+        known = self.graph.values(refs)
+        return self._evaluate(refs)[:, 0] if known is None else known
+
     def _folded(self, refs: Refs) -> Refs:
-        """As constants. The graph itself folds no loop."""
-        if self.graph.values(refs) is not None:
-            return refs
-        return self.graph.lift(self._evaluate(refs)[:, 0])
+        return self.graph.lift(self.numbers(refs)) if self.graph.values(refs) is None else refs
 
     def _without_probes(self, dual: Dual) -> Dual:
         return dual._replace(tangent=dual.tangent.only(dual.tangent.columns < self.width))
@@ -196,8 +205,8 @@ class Derivation:
         self.nudge.follow(held.tangent.columns, sample.tangent)
         if sample.jumped is None:
             return held
-        is_present = symbolic.apply(self.graph, Op.EQ, held.value, sample.value)
-        near = symbolic.apply(self.graph, Op.SELECT, is_present, sample.jumped, held.value)
+        is_present = arrays.elementwise(self.graph, Op.EQ, held.value, sample.value)
+        near = arrays.elementwise(self.graph, Op.SELECT, is_present, sample.jumped, held.value)
         return held._replace(jumped=near)
 
     def _sample(self, instance: Instance, port: Port) -> Dual:
@@ -215,7 +224,7 @@ class Derivation:
             tangent = sparse.scale(graph, symbolic.refs_of(graph, gain), tangent)
             return Dual(self._folded(self._differentiate.values(refs)), tangent)
         found = self._derived(instance, refs)
-        self.probed[port.block].outputs[port.name] = refs, found.tangent
+        self.probed[port.block].outputs[port.name] = Equation(refs, found.tangent)
         return self._without_probes(found)
 
     def _moving_sum(self, instance: Instance, taps: np.ndarray, size: int) -> Dual:
@@ -269,7 +278,8 @@ class Derivation:
             dual = self._derived(instance, refs)
             found[state.key] = self._without_probes(dual)
             if found is self.rates or not self.point.is_corrected(state.block):
-                self.probed[state.block].dynamics.append((state, refs.ravel(), dual.tangent))
+                equation = Equation(refs.ravel(), dual.tangent)
+                self.probed[state.block].dynamics.append((state.key, equation))
 
 
 def _no_derivative(instance: Instance, reason: str) -> DiagramError:

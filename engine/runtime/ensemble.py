@@ -13,6 +13,7 @@ from ..compiler import Mode, compile
 from ..errors import DiagramError
 from ..frontend.model import Instance
 from ..frontend.parameter_table import validated_values
+from ..ir.ops import Area
 from ..model.calls import Call, Calls
 from ..model.diagram import Diagram
 from ..model.parameters import SEED, ParameterKey
@@ -23,7 +24,8 @@ from .gpu import BLOCK, CPU, Device, Kernel, Threads
 from .interpreter import Interpreter
 from .lanes import Lanes, Lockstep
 from .pacing import Pacer
-from .refusals import refused_runs
+from .recording import row_of
+from .validation import refused_runs
 
 _CHUNK_FLOATS = 1 << 20
 
@@ -65,7 +67,7 @@ class Ensemble:
         self.columns, self.parameters = self.compilation.columns, self.compilation.parameters
         self.model = self.parameters.model
         self.settings = settings = self.model.settings
-        self.rows = 2 if last_only else -(-settings.last_tick // settings.record_every) + 1
+        self.rows = 2 if last_only else row_of(settings, settings.last_tick) + 1
         """How many rows each run writes."""
         self._kernel: Kernel | None = None
 
@@ -84,7 +86,7 @@ class Ensemble:
             return BLOCK, self._gpu_kernel.most_runs(self.rows)
         executable = self.compilation.executable
         sizes = executable.plan.sizes
-        floats = sizes["memory"] + sizes["x"] + self.rows * sizes["row"]
+        floats = sizes[Area.MEMORY] + sizes[Area.X] + self.rows * sizes[Area.ROW]
         return executable.target.lanes, max(_CHUNK_FLOATS // floats, 1)
 
     def pacer(self, runs: int, ticks: int = 1) -> Pacer:

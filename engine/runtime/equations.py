@@ -9,8 +9,6 @@ import numpy as np
 
 from ..ir import duals
 from ..ir.duals import Dual
-from ..ir.graph import Refs
-from ..ir.symbolic import of_constants
 from ..model.signals import Port
 from ..model.variables import VariableKey
 from .cuts import cuts_a_path
@@ -42,7 +40,6 @@ class Equations:
         perturbation: Perturbation | None = None,
     ) -> None:
         self._derivation = derivation = Derivation(point, unknowns, movable, blocks, perturbation)
-        self._evaluate = of_constants(derivation.graph)
         self.rates = self._each(derivation.rates)
         self.updates = self._each(derivation.updates)
         self.samples = self._each(derivation.samples)
@@ -57,7 +54,7 @@ class Equations:
         return self._derivation.signals.keys()
 
     def value(self, port: Port) -> np.ndarray:
-        return self._numbers(self._derivation.signals[port].value)
+        return self._derivation.numbers(self._derivation.signals[port].value)
 
     def signal(self, port: Port) -> Affine:
         """As its block gives it."""
@@ -73,14 +70,10 @@ class Equations:
         """Whether a block cuts a path from the ports in `driven` to elements of its outputs."""
         return cuts_a_path(self._derivation, block, read, driven)
 
-    def _numbers(self, refs: Refs) -> np.ndarray:
-        known = self._derivation.graph.values(refs)
-        return self._evaluate(refs)[:, 0] if known is None else known
-
     def _affine(self, dual: Dual) -> Affine:
         slope = np.zeros((dual.value.size, self._derivation.width))
-        slope[dual.tangent.rows, dual.tangent.columns] = self._numbers(dual.tangent.refs)
-        return Affine(self._numbers(dual.value), slope)
+        slope[dual.tangent.rows, dual.tangent.columns] = self._derivation.numbers(dual.tangent.refs)
+        return Affine(self._derivation.numbers(dual.value), slope)
 
     def _each(self, found: Mapping[VariableKey, Dual]) -> dict[VariableKey, Affine]:
         whole, parts, end = self._affine(duals.join(list(found.values()))), {}, 0

@@ -11,6 +11,7 @@ from ..backend.plan import Plan
 from ..errors import StopRun
 from ..frontend.columns import Columns
 from ..frontend.program import Check
+from ..ir.ops import Area
 from ..model.calls import ShapeFound
 from ..model.nan import NotFinite, not_finite
 from ..tracing.frames import users_line
@@ -79,7 +80,7 @@ def decode_fault(plan: Plan, columns: Columns, code: int, position: int, tick: i
     cause = plan.causes[code - 1]
     if isinstance(cause, Check):
         return Fault(cause.block, cause.error, tick, cause.follows_row)
-    if cause.area == "row":
+    if cause.area is Area.ROW:
         error = not_finite(f"'{columns.labels[position]}'")
         return Fault(columns.port_of(position).block, error, tick, False)
     block = next(
@@ -87,4 +88,4 @@ def decode_fault(plan: Plan, columns: Columns, code: int, position: int, tick: i
         for state in plan.program.states
         if plan.area(state) == cause.area and cause.offset + position in plan.offsets(state.refs)
     )
-    return Fault(block, not_finite("its state"), tick, cause.area != "x")
+    return Fault(block, not_finite("its state"), tick, cause.area is not Area.X)

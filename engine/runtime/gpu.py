@@ -16,6 +16,7 @@ from ..backend.layout import HEADER
 from ..backend.llvm.executable import most_steps, parameter_offsets
 from ..compiler import Compilation
 from ..errors import DiagramError, shown
+from ..ir.ops import Area
 from ..model.parameters import ParameterKey
 from .lanes import Lockstep
 from .memory import Groups, RunMemory
@@ -98,7 +99,7 @@ class Kernel:
         self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.source.sizes
-        own = (sizes["memory"] + 4 * sizes["x"] + sizes["row"]) * self.dtype.itemsize
+        own = (sizes[Area.MEMORY] + 4 * sizes[Area.X] + sizes[Area.ROW]) * self.dtype.itemsize
         if own > _THREAD_BYTES:
             raise DiagramError(
                 f"one run needs {own / 1e3:,.0f} kB, and a GPU's thread has "
@@ -129,7 +130,7 @@ class Kernel:
         """How many runs of so many rows to put on the card at once."""
         sizes, cupy = self.source.sizes, self.cupy
         # The rows are copied once, to turn them for the host.
-        floats = sizes["memory"] + sizes["x"] + 2 * rows * sizes["row"]
+        floats = sizes[Area.MEMORY] + sizes[Area.X] + 2 * rows * sizes[Area.ROW]
         needed = floats * self.dtype.itemsize + 8 * (HEADER + 1)
         with _explained():
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
@@ -147,11 +148,11 @@ class _CardMemory(RunMemory):
         self._cupy, self._dtype = cupy, dtype = kernel.cupy, kernel.dtype
         sizes, self._rests = kernel.source.sizes, kernel.source.rests
         with _explained():
-            self.saved = cupy.zeros((1, sizes["memory"] + sizes["x"], count), dtype)
-            self.rows = cupy.zeros((1, rows, sizes["row"], count), dtype)
+            self.saved = cupy.zeros((1, sizes[Area.MEMORY] + sizes[Area.X], count), dtype)
+            self.rows = cupy.zeros((1, rows, sizes[Area.ROW], count), dtype)
             self.records = cupy.zeros((1, HEADER, count), np.int64)
-        start = sizes["memory"]
-        self.areas = {"memory": self.saved[:, :start], "x": self.saved[:, start:]}
+        start = sizes[Area.MEMORY]
+        self.areas = {Area.MEMORY: self.saved[:, :start], Area.X: self.saved[:, start:]}
 
     def _on_host(self, array: Any) -> np.ndarray:
         with _explained():

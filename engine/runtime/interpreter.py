@@ -24,7 +24,8 @@ from ..numerics import solvers
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .faults import Fault
-from .origins import find_origin, wires_of
+from .nan_origin import find_origin, wires_of
+from .recording import row_of
 
 
 class _Failure(Exception):
@@ -38,8 +39,9 @@ def _as_given(stored: np.ndarray, known: StateType) -> Any:
 
 
 class Interpreter:
+    """A `Runner`. `blocks` have the run's present values, and `configure` looks at them again."""
+
     def __init__(self, compilation: Compilation, blocks: Mapping[str, Block], seed: int) -> None:
-        """`blocks` have the run's present values. `configure` looks at them again."""
         self.traced = traced = compilation.traced
         self.settings = traced.model.settings
         self.instances = traced.model.instances
@@ -96,9 +98,8 @@ class Interpreter:
             before, fed = np.zeros(self.traced.shapes[port]), self.traced.fed_elements(port)
             is_needed = instance.latched or (instance.held and instance.clock.offset)
             if is_needed and not fed.all():
-                before = np.where(
-                    fed, 0.0, self._early_output(instance, 0.0, self.memory)[port.name]
-                )
+                early = self._early_output(instance, 0.0, self.memory)[port.name]
+                before = np.where(fed, 0.0, early)
             if instance.held:
                 self.memory[VariableKey.hold(port)] = before
             if instance.latched:
@@ -165,9 +166,9 @@ class Interpreter:
         except _Failure as failure:
             if isinstance(failure.error, NotFinite):
                 failure.origin = self._origin(wires_of(instance), memory)
-            if self._enabled(instance) and not isinstance(failure.error, StopRun):
-                raise
             if self._enabled(instance):
+                if not isinstance(failure.error, StopRun):
+                    raise
                 self._stop = failure
         return {name: self.signals[Port(instance.name, name)] for name in instance.outputs}
 
@@ -184,11 +185,9 @@ class Interpreter:
         return self._call(instance, "output", stage, memory)
 
     def _record(self, is_last: bool) -> None:
-        every = self.settings.record_every
-        if is_last or self.tick % every == 0:
-            row = self.columns.gather(
-                self.signals, self.rows[-(-self.tick // every) - self.first_row]
-            )
+        if is_last or self.tick % self.settings.record_every == 0:
+            row = self.rows[row_of(self.settings, self.tick) - self.first_row]
+            self.columns.gather(self.signals, row)
             if not np.isfinite(row).all():
                 column = int(np.argmin(np.isfinite(row)))
                 port, label = self.columns.port_of(column), self.columns.labels[column]
@@ -221,9 +220,8 @@ class Interpreter:
         if not self.flowing:
             return memory
         ends = itertools.accumulate((memory[key].size for key in self.flowing), initial=0)
-        spans = dict(
-            zip(self.flowing, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
-        )
+        slices = itertools.starmap(slice, itertools.pairwise(ends))
+        spans = dict(zip(self.flowing, slices, strict=True))
 
         def with_states(x: np.ndarray) -> Memory:
             return memory | {key: x[span].reshape(memory[key].shape) for key, span in spans.items()}
@@ -324,9 +322,9 @@ class Interpreter:
         self.tick, self.memory, self.stale = tick, dict(memory), True
         # Compiled code keeps its counters and flags as floats.
         for name, template in self.traced.templates.items():
-            for part, (dtype, _) in template.types.items():
+            for part, known in template.types.items():
                 stored = memory[VariableKey(name, part)]
-                if np.array_equal(typed := stored.astype(dtype), stored):
+                if np.array_equal(typed := stored.astype(known.dtype), stored):
                     self.memory[VariableKey(name, part)] = typed
 
     def with_origin(self, fault: Fault, tick: int, memory: Memory) -> Fault:
@@ -336,7 +334,6 @@ class Interpreter:
         """
         self.configure({})
         self.load(tick, memory)
-        first_row = -(-tick // self.settings.record_every)
-        self.record_into(np.empty((3, len(self.columns.labels))), first_row)
+        self.record_into(np.empty((3, len(self.columns.labels))), row_of(self.settings, tick))
         again = self.advance(fault.tick + fault.recorded, last=not fault.recorded)
         return dataclasses.replace(fault, origin=again.origin) if again else fault

@@ -28,8 +28,7 @@ class Lockstep(abc.ABC):
         self, shared: Mapping[ParameterKey, Any], varied: Mapping[ParameterKey, np.ndarray]
     ) -> None:
         """Set parameters: to one value for all runs, or to one for each along the first axis."""
-        self.memory.set_shared({key: shared[key] for key in shared if key not in varied})
-        self.memory.set_varied(varied)
+        self.memory.configure(shared, varied)
         self._is_stale = True
 
     def advance(self, until: int, last: bool = False) -> None:

@@ -14,11 +14,12 @@ from ..backend.llvm.module import probe_module
 from ..backend.planner import make_probe
 from ..backend.schedule import FRESH, LAST
 from ..compiler import Compilation
-from ..ir.ops import Op
+from ..ir.ops import Area, Op
 from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.variables import Memory
 from .faults import Fault
+from .recording import row_of
 from .workspace import FLAGS, ROWS, TICK, Workspace
 
 _ONLY_GROUP = np.arange(1)
@@ -31,7 +32,7 @@ class _Checkpoint(NamedTuple):
     """A recent state of the run, and what was set since then, on which tick."""
 
     tick: int
-    areas: dict[str, np.ndarray]
+    areas: dict[Area, np.ndarray]
     changes: list[tuple[int, Mapping[ParameterKey, Any]]]
 
 
@@ -44,8 +45,8 @@ class _Probe:
         self._code = jit.MachineCode(source, ("read_signals",))
         self._read_signals = self._code.entry("read_signals")
         # It needs scratch memory and tables of its own, after those of the run.
-        space.grow(plan.sizes["memory"] + CACHE_LINE)
-        space.use("tables", plan.table_memory())
+        space.grow(plan.sizes[Area.MEMORY] + CACHE_LINE)
+        space.use(Area.TABLES, plan.table_memory())
         self._space = space
         self.signals = np.zeros(sum(positions.size for positions in self.positions.values()))
         self._address = self.signals.ctypes.data
@@ -66,7 +67,7 @@ class Machine:
         self._space = Workspace(compilation, groups=1, rows=0)
         self._control = self._space.control
         self._view_memory()
-        self._readers: dict[Port, tuple[str, Any]] = {}
+        self._readers: dict[Port, tuple[Area, Any]] = {}
         self._probe: _Probe | None = None
         self._is_probed = False
         self._checkpoint = _Checkpoint(0, {}, [])
@@ -75,7 +76,7 @@ class Machine:
     def _view_memory(self) -> None:
         self._areas = self._space.areas_of(0)
         # A memoryview gives one number quicker than an array does.
-        self._record = self._areas["memory"].data
+        self._record = self._areas[Area.MEMORY].data
 
     @property
     def tick(self) -> int:
@@ -113,21 +114,22 @@ class Machine:
 
     def _keep_checkpoint(self) -> None:
         sizes = self._executable.plan.sizes
-        areas = {name: self._areas[name][: sizes[name]].copy() for name in ("memory", "x")}
+        areas = {name: self._areas[name][: sizes[name]].copy() for name in (Area.MEMORY, Area.X)}
         self._checkpoint = _Checkpoint(self.tick, areas, [])
         self._compilation.calls.start_history()
-        pause = _CHECKPOINT_SECONDS + _SECONDS_PER_FLOAT * areas["memory"].size
+        pause = _CHECKPOINT_SECONDS + _SECONDS_PER_FLOAT * areas[Area.MEMORY].size
         self._next_checkpoint = time.perf_counter() + pause
 
     def before(self, fault: Fault) -> tuple[int, Memory]:
         """A tick just before the fault, and the memory then. It runs again from the checkpoint."""
         start, areas, changes = self._checkpoint
-        twin, every = Machine(self._compilation), self._compilation.model.settings.record_every
+        twin, settings = Machine(self._compilation), self._compilation.model.settings
         for name, saved in areas.items():
             twin._areas[name][: saved.size] = saved
         twin._control[TICK], twin._next_checkpoint = start, float("inf")
-        rows = np.empty(((fault.tick - start) // every + 2, len(self._space.columns.labels)))
-        twin.record_into(rows, -(-start // every))
+        count = (fault.tick - start) // settings.record_every + 2
+        rows = np.empty((count, len(self._space.columns.labels)))
+        twin.record_into(rows, row_of(settings, start))
         for tick, values in changes:
             if tick > twin.tick:
                 twin.advance(tick)
@@ -140,14 +142,14 @@ class Machine:
         if port not in self._readers:
             self._readers[port] = self._locate(port)
         area, offsets = self._readers[port]
-        if self._probe and area == "signals" and not self._is_probed:
+        if self._probe and area is Area.ROW and not self._is_probed:
             self._probe.run()
             self._is_probed = True
         value: np.ndarray = self._areas[area][offsets]
         return value
 
-    def _locate(self, port: Port) -> tuple[str, Any]:
-        """Where a signal can be read. One that the run does not keep needs the probe."""
+    def _locate(self, port: Port) -> tuple[Area, Any]:
+        """Where a signal can be read. One that the run does not keep needs the probe's row."""
         plan = self._executable.plan
         refs = plan.program.signals[port]
         if refs.size == 1 and plan.graph.node(int(refs.flat[0])).op in (Op.STATE, Op.HOLD):
@@ -155,8 +157,8 @@ class Machine:
         if self._probe is None:
             self._probe = _Probe(self._space)
             self._view_memory()
-            self._areas["signals"] = self._probe.signals
-        return "signals", self._probe.positions[port][()]
+            self._areas[Area.ROW] = self._probe.signals
+        return Area.ROW, self._probe.positions[port][()]
 
     def dump(self) -> Memory:
         return self._space.dump()

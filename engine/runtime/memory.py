@@ -15,6 +15,7 @@ from ..backend.layout import FAULT_CODE
 from ..backend.llvm.emit import CALL_FAILED
 from ..backend.plan import Plan
 from ..frontend.columns import Columns
+from ..ir.ops import Area
 from ..model.parameters import ParameterKey
 from ..model.variables import Memory, VariableKey
 from .faults import Endings, Fault, decode_fault
@@ -28,7 +29,7 @@ UNUSED = -2
 class RunMemory:
     """A subclass allocates the arrays, on its device."""
 
-    areas: dict[str, Any]
+    areas: dict[Area, Any]
     """`memory` and `x`, as the plan lays them out."""
     records: Any
     """Each run's fault record: a code, a position and a tick, along the middle axis."""
@@ -49,7 +50,7 @@ class RunMemory:
     def _view(self, offsets: np.ndarray) -> Any:
         """Consecutive slots of `memory` by (group, lane), and then in the shape of `offsets`."""
         first = int(offsets.flat[0])
-        slots = self.areas["memory"][:, first : first + offsets.size]
+        slots = self.areas[Area.MEMORY][:, first : first + offsets.size]
         shaped = slots.reshape(len(slots), *offsets.shape, self.lanes)
         return shaped.transpose(0, offsets.ndim + 1, *range(1, offsets.ndim + 1))
 
@@ -64,10 +65,16 @@ class RunMemory:
             if key in self.offsets:
                 self._store(key, groups, value)
 
-    def set_varied(self, values: Mapping[ParameterKey, np.ndarray], groups: Groups = ALL) -> None:
-        """Give parameters a value for each run, along the first axis. They fill lane after lane."""
+    def configure(
+        self,
+        shared: Mapping[ParameterKey, Any],
+        varied: Mapping[ParameterKey, np.ndarray],
+        groups: Groups = ALL,
+    ) -> None:
+        """`varied` overrides `shared` with a value for each run. Those fill lane after lane."""
+        self.set_shared({key: shared[key] for key in shared if key not in varied}, groups)
         count = len(self.records if isinstance(groups, slice) else groups)
-        for key, each in values.items():
+        for key, each in varied.items():
             if key in self.offsets:
                 shape = count, self.lanes, *self.offsets[key].shape
                 self._store(key, groups, np.resize(each, shape))
@@ -85,7 +92,7 @@ class RunMemory:
         variables = (*plan.program.states, *plan.program.holds)
         return [(v.key, areas[plan.area(v)], plan.offsets(v.refs)) for v in variables]
 
-    def areas_of(self, run: int) -> dict[str, np.ndarray]:
+    def areas_of(self, run: int) -> dict[Area, np.ndarray]:
         """Flat views of one run's areas."""
         group, lane = divmod(run, self.lanes)
         return {name: area[group, :, lane] for name, area in self.areas.items()}

@@ -27,29 +27,31 @@ def allocate(*shape: int, remedy: str = "") -> np.ndarray:
     return np.empty(shape)
 
 
+def row_of(settings: Settings, tick: int) -> int:
+    """The number of the row that a tick writes. One between two rows writes the later."""
+    return -(-tick // settings.record_every)
+
+
 class Rows:
     """The rows of one run. Row n is tick n × record_every, or the last tick before that."""
 
     def __init__(self, settings: Settings, width: int, start: int) -> None:
         self.settings = settings
         self.buffer = np.empty((0, width))
-        self.first = self._number(start)
+        self.first = row_of(settings, start)
         """The number of the row at the start of the buffer."""
         self.room = -1
         """The last tick that may be written. After lending, none may be until `reserve`."""
         self._lent = False
 
-    def _number(self, tick: int) -> int:
-        return -(-tick // self.settings.record_every)
-
     def reserve(self, tick: int) -> None:
-        needed, (held, width) = self._number(tick) + 1 - self.first, self.buffer.shape
+        needed, (held, width) = row_of(self.settings, tick) + 1 - self.first, self.buffer.shape
         if needed > held or self._lent:
-            whole_run = self._number(self.settings.last_tick) + 1 - self.first
+            whole_run = row_of(self.settings, self.settings.last_tick) + 1 - self.first
             roomy = 2 * held if needed > held else held
-            grown = allocate(
-                max(needed, min(roomy, whole_run) if needed <= whole_run else roomy), width
-            )
+            if needed <= whole_run:
+                roomy = min(roomy, whole_run)
+            grown = allocate(max(needed, roomy), width)
             kept = min(held, len(grown))
             grown[:kept] = self.buffer[:kept]
             self.buffer, self._lent = grown, False
@@ -57,12 +59,12 @@ class Rows:
 
     def lend(self, tick: int, is_last: bool) -> tuple[int, np.ndarray]:
         """The first row's number and the rows through a tick. No later step will change them."""
-        end = self._number(tick) if is_last else tick // self.settings.record_every
+        end = row_of(self.settings, tick) if is_last else tick // self.settings.record_every
         self.room, self._lent = -1, True
         return self.first, self.buffer[: max(0, end + 1 - self.first)]
 
     def detach(self) -> None:
-        """Have the next run of ticks `reserve` first, as one by another runner must."""
+        """Force a `reserve` before the next tick, so that a new runner is given the buffer."""
         self.room = -1
 
     def forget(self, count: int) -> None:

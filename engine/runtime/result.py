@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..host.files import PathLike
 from ..host.views import figure_of
 from ..model.settings import Settings
 from ..model.signals import Wire
-from .tables import save_table, unique_names
+from .result_files import save_table, unique_names
 
 
 class Result:
@@ -80,13 +80,13 @@ class Result:
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {wire.text: self.values(wire) for wire in self.columns.wires}
-        return dict(
-            zip(unique_names(["time", *arrays]), [self.time, *arrays.values()], strict=True)
-        )
+        return self._after_time(arrays, arrays.values())
 
     def _flat_columns(self) -> dict[str, np.ndarray]:
-        names = unique_names(["time", *self.columns.labels])
-        return dict(zip(names, [self.time, *self.rows.T], strict=True))
+        return self._after_time(self.columns.labels, self.rows.T)
+
+    def _after_time(self, names: Iterable[str], arrays: Iterable[Any]) -> dict[str, np.ndarray]:
+        return dict(zip(unique_names(["time", *names]), [self.time, *arrays], strict=True))
 
     def __repr__(self) -> str:
         return f"<Result with {len(self.rows):,} rows of {listed(self.signals)}>"

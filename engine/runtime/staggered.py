@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backend.layout import FAULT_CODE
 from ..backend.schedule import FRESH, LAST
+from ..ir.ops import Area
 from .cases import Cases
 from .ensemble import Ensemble
 from .faults import Fault
@@ -35,7 +36,7 @@ class StaggeredLanes:
         self._most_ticks = max(1, space.executable.most_steps // count)
         self._controls = space.control_blocks()
         self._addresses = self._controls.ctypes.data + self._controls[0].nbytes * np.arange(count)
-        self._floats = space.areas["memory"].reshape(-1)
+        self._floats = space.areas[Area.MEMORY].reshape(-1)
         self._ticks = np.zeros(count, np.int64)
         """By group."""
         self._group, self._lane = np.arange(count), np.zeros(count, np.int64)
@@ -46,7 +47,7 @@ class StaggeredLanes:
         """Work out, once for many steps, the flat positions of each run's numbers."""
         rows, lanes = self._space.rows, self._space.lanes
         self._all_spans = self._spans(np.unique(self._group))
-        self._starts = self._group * self._space.areas["memory"][0].size + self._lane
+        self._starts = self._group * self._space.areas[Area.MEMORY][0].size + self._lane
         self._fault_places = self._starts + FAULT_CODE * lanes
         last_row = rows[0, 0].size + lanes * np.arange(rows.shape[2])
         self._row_places = self._group * rows[0].size + self._lane + last_row[:, None]
@@ -64,9 +65,7 @@ class StaggeredLanes:
     def restart(self, runs: np.ndarray, cases: Cases, until: int) -> None:
         """Start `runs` anew, as `cases`, and take them to the tick `until`."""
         space, groups = self._space, self._move_to_free_groups(runs)
-        varied = self._ensemble.case_values(cases)
-        space.set_shared({k: v for k, v in self._shared.items() if k not in varied}, groups)
-        space.set_varied(varied, groups)
+        space.configure(self._shared, self._ensemble.case_values(cases), groups)
         space.clear_faults(groups, len(runs))
         self._ticks[groups] = 0
         spans = self._spans(groups)

@@ -9,6 +9,7 @@ import numpy as np
 from ..backend.layout import FAULT_CODE, HEADER, aligned_zeros
 from ..backend.llvm.module import CONTROL, stride
 from ..compiler import Compilation
+from ..ir.ops import Area
 from ..numerics.solvers import WORK
 from .faults import Fault
 from .memory import UNUSED, RunMemory
@@ -27,14 +28,14 @@ class Workspace(RunMemory):
         self._in_use: dict[str, np.ndarray] = {}
         self._failed_calls: dict[int, Fault] = {}
         self.areas = {}
-        for name in ("x", "memory"):
-            self._allocate(name, groups, stride(plan, target, name) // self.lanes)
-        self.records = self.areas["memory"][:, :HEADER]
+        for area in (Area.X, Area.MEMORY):
+            self._allocate(area, groups, stride(plan, target, area) // self.lanes)
+        self.records = self.areas[Area.MEMORY][:, :HEADER]
         self.rows = allocate(groups, rows, len(self.columns.labels), self.lanes)
         self.use("rows", self.rows)
-        self.use("tables", executable.tables)
+        self.use(Area.TABLES, executable.tables)
         for name in WORK:
-            self.use(name, aligned_zeros(plan.sizes["x"] * self.lanes))
+            self.use(name, aligned_zeros(plan.sizes[Area.X] * self.lanes))
         self.control[GROUPS] = groups
         self.control[CONTROL.index("row_stride")] = self.rows[0].size
 
@@ -43,17 +44,17 @@ class Workspace(RunMemory):
         self._in_use[name] = array
         self.control[CONTROL.index(name)] = array.ctypes.data
 
-    def _allocate(self, name: str, groups: int, slots: int) -> None:
+    def _allocate(self, area: Area, groups: int, slots: int) -> None:
         floats = aligned_zeros(groups * slots * self.lanes)
-        self.areas[name] = floats.reshape(groups, slots, self.lanes)
-        self.use(name, floats)
+        self.areas[area] = floats.reshape(groups, slots, self.lanes)
+        self.use(area, floats)
 
     def grow(self, slots: int) -> None:
         """Move the `memory` of a single run to a place with at least so many slots."""
-        old = self.areas["memory"]
-        self._allocate("memory", 1, max(slots, old.size))
-        self.areas["memory"][:, : old.size] = old
-        self.records, self._parameters = self.areas["memory"][:, :HEADER], {}
+        old = self.areas[Area.MEMORY]
+        self._allocate(Area.MEMORY, 1, max(slots, old.size))
+        self.areas[Area.MEMORY][:, : old.size] = old
+        self.records, self._parameters = self.areas[Area.MEMORY][:, :HEADER], {}
 
     def control_blocks(self) -> np.ndarray:
         """A control block for each group, with which the code starts at that group."""
@@ -75,7 +76,7 @@ class Workspace(RunMemory):
         if run not in self._failed_calls:
             # Only Ctrl-C can strike a call before its `try`, and so leave no failure.
             fault = Fault("", KeyboardInterrupt(), self.control[TICK], False)
-            if failure := self.executable.take_failure(self.areas_of(run)["memory"].ctypes.data):
+            if failure := self.executable.take_failure(self.areas_of(run)[Area.MEMORY].ctypes.data):
                 call = failure.call
                 fault = Fault(call.block, failure.error, failure.tick, call.method == "update")
             self._failed_calls[run] = fault

@@ -102,13 +102,11 @@ class TracedFlow(ControlFlow):
         holds, fault = test(start, reached, ZERO)
         faults.report(fault)
         # On a path that the run does not take, the loop might never end.
-        last = self._loop(
-            limit, self.graph.scalar(Op.SELECT, reached, holds, ZERO), start, one_pass
-        )
+        holds = self.graph.scalar(Op.SELECT, reached, holds, ZERO)
+        last = self._loop(limit, holds, start, one_pass)
         faults.report(last.fault)
-        self.tracer.raise_if(
-            self.tracer.wrap(last.goes_on, BOOL), control_flow.limit_reached(limit)
-        )
+        still_holds = self.tracer.wrap(last.goes_on, BOOL)
+        self.tracer.raise_if(still_holds, control_flow.limit_reached(limit))
         values = self._wrapped(last.following)
         return values[0] if len(values) == 1 else tuple(values)
 
@@ -154,13 +152,8 @@ class TracedFlow(ControlFlow):
             given = _shaped_as(arguments, operands)
             found, fault = faults.trace(lambda: function(self, *self._wrapped(given)), ONE, ZERO)
             results = [np.array(fault), *(value.refs for value in found)]
-            code, *results = control.call(
-                self.graph,
-                function.__name__,
-                arguments,
-                results,
-                [each.refs for each in operands],
-            )
+            name, passed = function.__name__, [each.refs for each in operands]
+            code, *results = control.call(self.graph, name, arguments, results, passed)
         faults.report(int(code))
         return tuple(self._wrapped(_shaped_as(results, found)))
 
@@ -171,9 +164,9 @@ class TracedFlow(ControlFlow):
         while True:
             sizes = [1, 1, 1, *(value.refs.size for value in start)]
             with control.placeholders(self.graph, sizes) as arguments:
-                head = [int(refs[0]) for refs in arguments[:3]]
-                with self.tracer.counting(head[0], limit):
-                    made = one_pass(*head, _shaped_as(arguments[3:], start))
+                number, condition, fault = (refs.item() for refs in arguments[:3])
+                with self.tracer.counting(number, limit):
+                    made = one_pass(number, condition, fault, _shaped_as(arguments[3:], start))
                 grown = list(map(_grown, start, made.following))
                 if all(
                     a.dtype == b.dtype and a.refs.shape == b.refs.shape
@@ -185,10 +178,11 @@ class TracedFlow(ControlFlow):
     def _close(
         self, limit: int, goes_on: Ref, start: list[_Value], arguments: list[Refs], made: _Pass
     ) -> _Pass:
-        graph = self.graph
+        """Add the WHILE node. It carries the condition, the fault, `start` and what it collects."""
+        graph, (number, _, earlier_fault, *_) = self.graph, arguments
         firsts = [np.array(goes_on), np.array(ZERO), *(value.refs for value in start)]
         # A body that cannot fail leaves the fault at 0.
-        fault = arguments[2] if made.fault == ZERO else np.array(made.fault)
+        fault = earlier_fault if made.fault == ZERO else np.array(made.fault)
         following = [np.array(made.goes_on), fault]
         for value, first in zip(made.following, start, strict=True):
             following.append(np.broadcast_to(value.refs, first.refs.shape))
@@ -199,7 +193,7 @@ class TracedFlow(ControlFlow):
             firsts.append(arrays.empty(graph, shape))
             arguments.append(control.placeholder(graph, len(arguments), math.prod(shape)))
             size = graph.constant(float(value.refs.size))
-            row = graph.scalar(Op.MUL, int(arguments[0][0]), size)
+            row = graph.scalar(Op.MUL, number.item(), size)
             following.append(arrays.splice(graph, arguments[-1], row, value.refs))
         last = control.loop(graph, limit, arguments, following, firsts)
         found = (graph.node(int(refs.flat[0])) for refs in last if refs.size)
@@ -208,11 +202,9 @@ class TracedFlow(ControlFlow):
                 f"these nested loops could make over {MAX_PASSES:,} passes in one tick, which "
                 "Ctrl-C cannot stop. Lower a count or a `limit`"
             )
-        values = [
-            _Value(refs, each.dtype)
-            for refs, each in zip(last[2:], start + made.collected, strict=True)
-        ]
-        return _Pass(int(last[0]), int(last[1]), values[: len(start)], values[len(start) :])
+        condition, fault, *results = last
+        values = list(map(_Value, results, (each.dtype for each in start + made.collected)))
+        return _Pass(int(condition), int(fault), values[: len(start)], values[len(start) :])
 
     def _values(self, values: Sequence[Any]) -> list[_Value]:
         return [_Value(self.tracer.refs(value).copy(), dtype_of(value)) for value in values]

@@ -98,8 +98,7 @@ def _argsort(
         (order,) = _ARGSORT(tracer, a)
         return np.moveaxis(order, -1, axis)
     own, other, is_earlier = a[..., :, None], a[..., None, :], positions[:, None] > positions
-    ties = (other == own) | (np.isnan(other) & np.isnan(own))
-    ranks = np.sum(np.where(ties, is_earlier, (other < own) | np.isnan(own)), axis=-1, dtype=float)
+    ranks = np.sum(sorting.precedes(other, own, is_earlier), axis=-1, dtype=float)
     order = np.sum((ranks[..., None, :] == positions[:, None]) * positions, axis=-1)
     return np.moveaxis(order, -1, axis)
 

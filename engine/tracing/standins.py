@@ -28,7 +28,7 @@ from .handlers import Handlers, no_traps
 from .originals import Originals, converted_function, converted_instance
 from .python import BUILTINS, INDEXABLE, as_numbers, number_type, stand_in_type
 from .refusals import Untraceable
-from .surroundings import Surroundings
+from .surroundings import Surroundings, members_of
 from .traceable import Traceable, assemble
 from .traced import Traced, Tracer, dtype_of, is_live
 
@@ -151,9 +151,8 @@ class StandIns:
             ]
             members = {
                 name: copy
-                for name, member in vars(kind).items()
-                if (callable(member) or not name.startswith("__"))
-                and name not in ("__new__", "__init_subclass__")
+                for name, member in members_of(kind).items()
+                if name not in ("__new__", "__init_subclass__")
                 and (copy := self._member(member)) is not member
             }
             if "__del__" in members:

@@ -222,11 +222,11 @@ class Surroundings:
     def _note_class(self, kind: type) -> Iterable[Any]:
         members: Namespace = {}
         for base in filter(self._is_users_class, reversed(kind.__mro__)):
-            members |= _members(base)
+            members |= members_of(base)
             if self._is_new(("class", id(base)), base):
                 self._note_mapping(
                     f"an attribute of the class {base.__name__}",
-                    functools.partial(_members, base),
+                    functools.partial(members_of, base),
                     functools.partial(type.__setattr__, base),
                     functools.partial(type.__delattr__, base),
                 )
@@ -357,7 +357,7 @@ def slots_of(kind: type) -> list[str]:
     ]
 
 
-def _members(kind: type) -> Namespace:
+def members_of(kind: type) -> Namespace:
     return {
         name: member
         for name, member in vars(kind).items()

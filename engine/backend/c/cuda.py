@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...ir.ops import Area
 from ..layout import FAULT_CODE, FAULT_POSITION, FAULT_TICK
 from ..plan import Plan
 from ..schedule import FRESH, LAST, when_recorded
@@ -42,14 +43,14 @@ def kernel_source(plan: Plan, dialect: Dialect) -> Source:
     with code.block("typedef struct", " run;"):
         code.add(*RUN_FIELDS)
     code.add(source.text)
-    areas = [("m", sizes["memory"], 0), ("x", sizes["x"], sizes["memory"])]
+    areas = [("m", sizes[Area.MEMORY], 0), ("x", sizes[Area.X], sizes[Area.MEMORY])]
     with code.block(f"ENTRY void {KERNEL}({_PARAMETERS})"):
         code.add(
             "const long long n = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
             "if (n >= count || faults[n]) return;",
             "run own = {(unsigned long long)first, seeds[n], 0, 0}, *r = &own;",
             f"int events = (int)flags & {FRESH}, due = events;",
-            f"real m[{sizes['memory']}], x[{max(sizes['x'], 1)}];",
+            f"real m[{sizes[Area.MEMORY]}], x[{max(sizes[Area.X], 1)}];",
         )
         for area, size, offset in areas:
             code.each(size, f"{area}[i] = saved[({offset} + i) * count + n];")
@@ -70,7 +71,7 @@ def kernel_source(plan: Plan, dialect: Dialect) -> Source:
 
 
 def _outputs(code: Lines, plan: Plan) -> None:
-    width, every = plan.sizes["row"], plan.program.settings.record_every
+    width, every = plan.sizes[Area.ROW], plan.program.settings.record_every
     code.add(
         f"real row[{max(width, 1)}] = {{0}};",
         f"if (is_last) events |= (int)flags & {LAST};",

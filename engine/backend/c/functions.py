@@ -13,7 +13,7 @@ from ...errors import DiagramError, listed
 from ...ir import hashing
 from ...ir.functions import walk
 from ...ir.graph import SHIFT
-from ...ir.ops import Op
+from ...ir.ops import Area, Op
 from ...model.parameters import ParameterKey
 from ..layout import Layout, offsets_of
 from ..plan import Plan
@@ -40,8 +40,8 @@ _INLINED_NODES = 5000
 
 class Source(NamedTuple):
     text: str
-    sizes: Mapping[str, int]
-    """By area. The code may need more `memory` than its plan."""
+    sizes: Mapping[Area, int]
+    """The code may need more `memory` than its plan."""
     rests: Mapping[ParameterKey, np.ndarray]
     """In float32: where `memory` holds the further digits of the parameters that need them."""
 

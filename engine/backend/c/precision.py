@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ...ir.functions import read_operands
 from ...ir.graph import SHIFT, Graph, Node, nodes_of
-from ...ir.ops import COMPARISONS, EXACT, MATH, Kind, Op, Place
+from ...ir.ops import COMPARISONS, EXACT, MATH, Area, Kind, Op, Place
 from ..layout import Layout
 from ..plan import Plan
 from ..routines import Routine
@@ -194,16 +194,18 @@ class Precision:
 
     def _reserve_rest(self, index: int, node: Node) -> None:
         if node.op is not Op.PARAMETER:
-            self.rests[index] = self._layout.reserve("memory", node.size)
+            self.rests[index] = self._layout.reserve(Area.MEMORY, node.size)
             return
         refs = self._plan.program.parameters[node.payload.name]
-        start = self._layout.reserve("memory", refs.size)
+        start = self._layout.reserve(Area.MEMORY, refs.size)
         for part in nodes_of(refs):
             self.rests[part] = start.shifted(self._graph.nodes[part].payload.first)
 
     def _keep(self, index: int) -> None:
         size = self._graph.nodes[index].size
-        self.kept[index] = self._routine.places.get(index) or self._layout.reserve("memory", size)
+        self.kept[index] = self._routine.places.get(index) or self._layout.reserve(
+            Area.MEMORY, size
+        )
 
     def _floats_read(self) -> set[int]:
         """The computed floats that wide nodes read. Any unit must find them in memory."""

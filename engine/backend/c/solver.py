@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from ...ir.graph import ONE
+from ...ir.ops import Area
 from ...numerics.solvers import SOLVERS, WORK, System
 from ..layout import Layout
 from ..plan import Plan
@@ -23,15 +24,15 @@ def write_advance(code: Lines, plan: Plan, layout: Layout) -> None:
 
 
 def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
-    size, system = plan.sizes["x"], _System(code, plan)
+    size, system = plan.sizes[Area.X], _System(code, plan)
     for name in WORK:
         if all(segment.gate == ONE for segment in plan.segments):
             code.add(f"real {name}[{size}]; (void){name};")
         else:
             # A select may read what the solver has skipped, so that must hold some value.
-            code.add(f"real *{name} = &{slot(layout.reserve('memory', size))}; (void){name};")
+            code.add(f"real *{name} = &{slot(layout.reserve(Area.MEMORY, size))}; (void){name};")
     # Kahan's summation: what rounding took from each state joins its next increment.
-    rest = slot(layout.reserve("memory", size), "i") if code.dialect.single else ""
+    rest = slot(layout.reserve(Area.MEMORY, size), "i") if code.dialect.single else ""
     if rest and any(s.derivative is not None and s.next is not None for s in plan.program.states):
         system.loop("probe[i] = x[i];")
         code.add("update(r, m, x);")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...ir.graph import ELEMENT, SHIFT, Node, Ref, Run
-from ...ir.ops import EXACT, MATH, Op, Place
+from ...ir.ops import EXACT, MATH, Area, Op, Place
 from ..routines import Routine
 from .precision import CIRCULAR, Precision
 from .ranges import is_seed
@@ -201,7 +201,7 @@ class Values:
 
 
 def slot(place: Place, at: str = "") -> str:
-    return _subscript("m" if place.area == "memory" else place.area, place.offset, at)
+    return _subscript("m" if place.area is Area.MEMORY else place.area, place.offset, at)
 
 
 def _subscript(array: str, offset: int, at: str) -> str:

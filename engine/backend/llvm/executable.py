@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.functions import most_passes
-from ...ir.ops import Op
+from ...ir.ops import Area, Op
 from ...model.calls import Call, Calls
 from ...model.parameters import ParameterKey
 from ..plan import Plan
@@ -95,7 +95,7 @@ def _lanes(plan: Plan) -> int:
     """A large model that is mostly loops fills the vectors by itself, and keeps to the cache."""
     nodes = [plan.graph.nodes[i] for f in plan.routines.values() for u in f.units for i in u.nodes]
     looped = sum(node.size for node in nodes if node.size > 1)
-    is_large = 4 * plan.sizes["x"] + plan.sizes["memory"] > _CACHED_FLOATS
+    is_large = 4 * plan.sizes[Area.X] + plan.sizes[Area.MEMORY] > _CACHED_FLOATS
     shares_tables = any(node.op is Op.MATMUL for node in nodes)
     return 1 if is_large and looped > 10 * len(nodes) and not shares_tables else jit.vector_width()
 

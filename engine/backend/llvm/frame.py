@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ...ir.graph import SHIFT, Ref, Run
-from ...ir.ops import Op, Place
+from ...ir.ops import Area, Op, Place
 from ..layout import FAULT_CODE, FAULT_POSITION, FAULT_TICK
 from ..routines import Routine
 from .builder import Code, Value
@@ -57,16 +57,16 @@ class Frame:
         return integer.cast("sitofp", "double").splat(self.lanes)
 
     def pointer(self, place: Place, index: Index = 0) -> Value:
-        scale = 1 if place.area == "tables" else self.lanes
+        scale = 1 if place.area is Area.TABLES else self.lanes
         return self.code.parameter(place.area).at((index + place.offset) * scale)
 
     def load(self, place: Place, index: Index = 0, count: int = 1) -> Value:
-        if place.area == "tables":
+        if place.area is Area.TABLES:
             return self.pointer(place, index).load(count).splat(count * self.lanes)
         return self.pointer(place, index).load(count * self.lanes)
 
     def store(self, place: Place, value: Value, index: Index = 0) -> None:
-        if place.area == "row" and self.target.freezes_rows:
+        if place.area is Area.ROW and self.target.freezes_rows:
             old = self.load(place, index, value.width // self.lanes)
             value = self.alive().select(value, old)
         self.pointer(place, index).store(value)
@@ -119,7 +119,7 @@ class Frame:
             self.code.sweep(size, self.target.stride, body)
 
     def alive(self) -> Value:
-        return self.load(Place("memory", FAULT_CODE)).compare("oeq", 0.0)
+        return self.load(Place(Area.MEMORY, FAULT_CODE)).compare("oeq", 0.0)
 
     def fail_if(
         self, condition: Value, code: int, position: Callable[[], Value | float] = lambda: 0.0
@@ -132,7 +132,7 @@ class Frame:
             tick = self.as_floats(self.code.parameter("tick"))
             record = {FAULT_POSITION: position(), FAULT_TICK: tick, FAULT_CODE: code}
             for slot, value in record.items():
-                place = Place("memory", slot)
+                place = Place(Area.MEMORY, slot)
                 self.store(place, new.select(value, self.load(place)))
 
 
@@ -157,7 +157,7 @@ class Indexed:
 
     def _pointers(self, first: Index) -> Value:
         code, lanes, position = self.frame.code, self.frame.lanes, self.position
-        if lanes > 1 and self.start.area != "tables":
+        if lanes > 1 and self.start.area is not Area.TABLES:
             own = code.gather([code.constant(lane, 1, "i64") for lane in range(lanes)])
             position = position * lanes + own
         return self.frame.pointer(self.start, first).at(position)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 
 from ...ir.graph import LARGE, ONE, Node
-from ...ir.ops import MATH, Kind, Op
+from ...ir.ops import MATH, Area, Kind, Op
 from ...numerics.solvers import WORK
 from ..layout import CACHE_LINE, FAULT_CODE
 from ..plan import Plan
@@ -71,7 +71,7 @@ def _entry(module: Module, name: str) -> tuple[Code, dict[str, Value]]:
     return code, {key: code.parameter("control").at(i).load(1, kind) for i, (key, kind) in slots}
 
 
-def stride(plan: Plan, target: Target, area: str) -> int:
+def stride(plan: Plan, target: Target, area: Area) -> int:
     """The floats between two groups of lanes in an area."""
     return math.ceil(plan.sizes[area] / CACHE_LINE) * CACHE_LINE * target.lanes
 
@@ -81,8 +81,8 @@ def _each_group(
     code: Code, control: dict[str, Value], plan: Plan, target: Target
 ) -> Iterator[dict[str, Value]]:
     with code.loop(control["groups"]) as number:
-        strides = {area: stride(plan, target, area) for area in ("memory", "x")}
-        moved = {area: control[area].at(number * size) for area, size in strides.items()}
+        strides = {area: stride(plan, target, area) for area in (Area.MEMORY, Area.X)}
+        moved = {str(area): control[area].at(number * size) for area, size in strides.items()}
         yield control | moved | {"rows": control["rows"].at(number * control["row_stride"])}
 
 
@@ -116,16 +116,14 @@ def _in_registers(plan: Plan) -> bool:
     """Whether the solver works on single states, where otherwise it loops over them."""
     has_arrays = any(node.size > 1 for node in _nodes(plan, "derivative"))
     has_loops = has_arrays or any(unit.rounds for unit in plan.routines["derivative"].units)
-    return plan.sizes["x"] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
+    return plan.sizes[Area.X] < LARGE or (_is_inlined(plan, "derivative") and not has_loops)
 
 
-def _local_areas(plan: Plan, lanes: int) -> list[str]:
+def _copied_areas(plan: Plan, lanes: int) -> list[Area]:
     """The areas that the loop has its own copy of, which LLVM can keep in registers."""
-    if not _in_registers(plan):
-        return []
     # Python knows a run by the address of its memory.
-    kept = ("x",) if plan.program.calls else ("x", "memory")
-    return [*WORK, *(area for area in kept if plan.sizes[area] * lanes <= _MOST_COPIED)]
+    areas = [Area.X] if plan.program.calls else [Area.X, Area.MEMORY]
+    return [area for area in areas if plan.sizes[area] * lanes <= _MOST_COPIED]
 
 
 def _steps(module: Module, plan: Plan, target: Target, kernel: str) -> list[str]:
@@ -134,15 +132,15 @@ def _steps(module: Module, plan: Plan, target: Target, kernel: str) -> list[str]
     pointers = dict.fromkeys(_AREAS, "ptr noalias")
     code = Code(module, "steps", pointers | dict.fromkeys(("tick", "until", "flags"), "i64"))
     given = {name: code.parameter(name) for name in code.parameters}
-    sizes = {
-        area: plan.sizes["x" if area in WORK else area] for area in _local_areas(plan, target.lanes)
-    }
+    sizes: dict[str, int] = {}
+    kept: list[Area] = []
+    if _in_registers(plan):
+        kept = _copied_areas(plan, target.lanes)
+        sizes = dict.fromkeys(WORK, plan.sizes[Area.X]) | {area: plan.sizes[area] for area in kept}
     local = {
         area: code.emit(f"alloca [{size * target.lanes} x double], align 64", "ptr")
         for area, size in sizes.items()
     }
-
-    kept = [area for area in local if area not in WORK]
 
     def copy(source: dict[str, Value], into: dict[str, Value]) -> None:
         for area in kept:
@@ -176,7 +174,7 @@ def _function(module: Module, plan: Plan, target: Target, name: str) -> None:
         every = plan.program.settings.record_every
         number = (args["tick"] + (every - 1)).binary("udiv", every)
         # Not `inbounds`: `rows` is where row 0 would be, if the buffer still held it.
-        offset = number * (plan.sizes["row"] * target.lanes)
+        offset = number * (plan.sizes[Area.ROW] * target.lanes)
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
     if name == "derivative" and _in_registers(plan):
         forget_gated(args["dx"], plan, target)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ...ir.graph import LARGE, ONE, Ref
-from ...ir.ops import Place
+from ...ir.ops import Area, Place
 from ...numerics.solvers import SOLVERS, System
 from ..plan import Plan, Segment
 from .builder import Code, Module, Value
@@ -123,7 +123,7 @@ def _write_sum(
             continue
         with code.loop(len(stretch.segments)) as number:
             gate = by_round(number, [plan.place(each.gate).offset for each in stretch.segments])
-            with code.when(frame.load(Place("memory", gate)).compare("une", 0.0).any()):
+            with code.when(frame.load(Place(Area.MEMORY, gate)).compare("une", 0.0).any()):
                 sweep(number * first.size + first.start, first.size)
     hints = "alwaysinline" if len(plan.segments) < LARGE else "noinline"
     code.finish(code.constant(0, 1, "i64"), "", hints)

@@ -1,4 +1,4 @@
-"""Writes recorded values in the four result formats."""
+"""Writes recorded values in the four result formats, and tells such files from a user's own."""
 
 from __future__ import annotations
 
