@@ -100,9 +100,15 @@ def link(
         name: _Link(traced, graph, instance, signals if wired else None)
         for name, instance in instances.items()
     }
+    gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
+    first_gates: dict[Ref, Refs] = {}
     states, holds = [], []
     for port in traced.order:
         signals[port], latch, hold = links[port.block].output(port)
+        if port in gates:
+            # Subsystems that one signal enables share a gate, so that their code can be joined.
+            source = graph.node(int(signals[port])).args[0]
+            signals[port] = first_gates.setdefault(source, signals[port])
         if latch:
             states.append(latch)
         if hold:
@@ -111,7 +117,6 @@ def link(
     for linked in links.values():
         states += linked.states()
         checks += linked.checks()
-    gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
     return Program(
         graph=graph,
         settings=traced.model.settings,
@@ -121,7 +126,7 @@ def link(
         holds=holds,
         checks=checks,
         signals=signals,
-        gates=[int(signals[gate]) for gate in gates],
+        gates=list(dict.fromkeys(int(signals[gate]) for gate in gates)),
     )
 
 

@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError
+from ..ir.slicing import sliced
 from ..model.block import Block
 from ..model.calls import Calls
 from ..model.context import Shape
@@ -123,7 +124,7 @@ def _algebraic_loop(model: Model, feeds: Feeds) -> DiagramError:
 def _with_less_feedthrough(
     tracer: BlockTracer, instance: Instance, original: Template, shapes: Mapping[Port, Shape]
 ) -> Template | None:
-    """The block traced with its products by zero left out, if it then reads fewer inputs."""
+    """The block with its products by zero left out and its outputs sliced, if it reads less."""
 
     def retrace(pinned: Collection[str]) -> Template:
         with contextlib.suppress(*FAILURES):
@@ -141,6 +142,8 @@ def _with_less_feedthrough(
         looser = retrace(set(best.pinned) - {key})
         if paths(looser) == paths(best):
             best = looser
+    outputs = {name: sliced(tracer.graph, refs) for name, refs in best.outputs.items()}
+    best = replace(best, methods={**best.methods, "output": outputs})
     return best if paths(best) < paths(original) else None
 
 

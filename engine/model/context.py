@@ -66,6 +66,7 @@ class Context:
 
     def scan(self, body: Callable[..., Any], count: int, *carried: Signal) -> Signal:
         """A loop that compiles as quickly whatever its count."""
+        _check_functions(body=body)
         return self.flow.scan(body, count, *carried)
 
     def while_loop(
@@ -76,12 +77,14 @@ class Context:
         limit: int = DEFAULT_LIMIT,
     ) -> Signal:
         """A loop with a condition."""
+        _check_functions(condition=condition, body=body)
         return self.flow.while_loop(condition, body, *carried, limit=limit)
 
     def cond(
         self, condition: Signal, if_true: Callable[[], Any], if_false: Callable[[], Any]
     ) -> Signal:
         """An `if` that computes only one of its branches."""
+        _check_functions(if_true=if_true, if_false=if_false)
         return self.flow.cond(condition, if_true, if_false)
 
     def jacobian(self, function: Callable[[Signal], Signal], point: Signal) -> Signal:
@@ -112,3 +115,9 @@ class Context:
         """Standard normal draws, as repeatable as `uniform`."""
         radius = np.sqrt(-2 * np.log(self.uniform(shape)))
         return radius * np.cos(2 * np.pi * self.uniform(shape))
+
+
+def _check_functions(**given: Any) -> None:
+    for name, function in given.items():
+        if not callable(function):
+            raise ValueError(f"{name} should be a function, not a value. Write it as a `lambda`")

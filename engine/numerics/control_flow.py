@@ -19,6 +19,15 @@ MAX_PASSES = 10**9
 """Of a loop, times those of the loops in it. Ctrl-C waits until a tick is over."""
 
 
+class LimitReached(ValueError):
+    @classmethod
+    def after(cls, limit: int) -> LimitReached:
+        return cls(
+            f"its loop's condition still holds after {limit:,} passes. Make sure that the loop can "
+            "end, and that rounding allows its tolerance, or give it a higher `limit`"
+        )
+
+
 class ControlFlow:
     def scan(self, body: ScanBody, count: int, *carried: Any) -> tuple[Any, ...]:
         """A loop of `count` passes.
@@ -26,10 +35,13 @@ class ControlFlow:
         `body(k, *carried)` returns the next carried values, and some values to collect. The result
         is the last carried values, and then each of the collected ones stacked.
         """
-        collected = []
+        collected: list[list[Any]] = []
         for k in range(checked_count("count", count)):
             following, values = split_pass(body(k, *map(_own, carried)), len(carried))
+            check_shapes(carried, following, scalars_may_grow=True)
             carried = tuple(following)
+            if collected and list(map(np.shape, values)) != list(map(np.shape, collected[0])):
+                raise ValueError("this scan collects values of different shapes. Keep their shapes")
             collected.append(list(map(_own, values)))
         return (*carried, *map(np.stack, zip(*collected, strict=True)))
 
@@ -46,11 +58,12 @@ class ControlFlow:
         after `limit` passes, the run fails.
         """
         passes, limit = 0, checked_count("limit", limit)
-        while condition(*map(_own, carried)):
+        while as_condition(condition(*map(_own, carried))):
             if passes == limit:
-                raise limit_reached(limit)
-            carried = as_carried(body(*map(_own, carried)), len(carried))
-            passes += 1
+                raise LimitReached.after(limit)
+            following = as_carried(body(*map(_own, carried)), len(carried))
+            check_shapes(carried, following)
+            carried, passes = following, passes + 1
         return _own(carried[0]) if len(carried) == 1 else tuple(map(_own, carried))
 
     def cond(self, condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -64,15 +77,31 @@ class ControlFlow:
 
 
 def checked_count(name: str, count: Any) -> int:
+    if isinstance(count, float) and count.is_integer():
+        count = int(count)
     known = count.__index__() if hasattr(count, "__index__") else count
     return whole_number(name, known, least=0, most=MAX_PASSES)
 
 
-def limit_reached(limit: int) -> ValueError:
+def check_shapes(
+    carried: Sequence[Any], following: Sequence[Any], scalars_may_grow: bool = False
+) -> None:
+    for before, after in zip(map(np.shape, carried), map(np.shape, following), strict=True):
+        if before != after and (before or not scalars_may_grow):
+            raise shape_changed(before, after)
+
+
+def shape_changed(before: tuple[int, ...], after: tuple[int, ...]) -> ValueError:
+    remedy = "Keep its shape" if before else f"Start it as an array, such as np.zeros({after})"
     return ValueError(
-        f"its loop's condition still holds after {limit:,} passes. Make sure that the loop can "
-        "end, or give it a higher `limit`"
+        f"a carried value has the shape {before}, but the body returns {after} for it. {remedy}"
     )
+
+
+def as_condition(returned: Any) -> Any:
+    if returned is None:
+        raise ValueError("the condition of this loop returns nothing. Add `return`")
+    return returned
 
 
 def split_pass(returned: Any, count: int) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -91,7 +120,10 @@ def as_carried(returned: Any, count: int) -> tuple[Any, ...]:
     if count == 1 and returned is not None and not isinstance(returned, tuple):
         return (returned,)
     if not isinstance(returned, tuple | list) or len(returned) != count:
-        raise ValueError(f"the body of this loop should return its {count} next carried values")
+        raise ValueError(
+            f"the body of this loop should return the next of each carried value, {count} in all. "
+            "Give the loop each number or array as an argument of its own"
+        )
     return tuple(returned)
 
 

@@ -34,8 +34,19 @@ def solve(flow: ControlFlow, matrix: Any, right: Any) -> tuple[Any, Any]:
 
 
 def det(flow: ControlFlow, matrix: Any) -> tuple[Any]:
+    """A singular matrix gets the right slopes only if its pivot of 0 is the last one."""
+    columns = np.arange(len(matrix), dtype=float)
     factors = Factors(*flow.call(lu_factor, matrix))
-    return (factors.sign * np.prod(factors.pivots),)
+
+    def with_zero_pivot_last() -> Any:
+        zero = np.argmax(factors.pivots == 0)
+        table = np.where(columns == zero, matrix[:, -1:], matrix)
+        table[:, -1] = _row(matrix.T, zero)
+        swapped = Factors(*flow.call(lu_factor, table))
+        return -swapped.sign * np.prod(swapped.pivots)
+
+    plain = factors.sign * np.prod(factors.pivots)
+    return (flow.cond(np.any(factors.pivots[:-1] == 0), with_zero_pivot_last, lambda: plain),)
 
 
 def lu_factor(flow: ControlFlow, matrix: Any) -> Factors:

@@ -12,8 +12,9 @@ IsZero = Callable[[Any], bool]
 
 
 def solve(matrix: Any, right: Any, is_zero: IsZero) -> tuple[Any, Any]:
-    rows, _ = _eliminate(np.column_stack([matrix, right]), is_zero)
-    size = len(rows)
+    rows, size = list(np.column_stack([matrix, right])), len(matrix)
+    for k in range(size):
+        _eliminate(rows, k, is_zero)
     solution: list[Any] = [None] * size
     for k in reversed(range(size)):
         known = sum(rows[k][j] * solution[j] for j in range(k + 1, size))
@@ -22,7 +23,14 @@ def solve(matrix: Any, right: Any, is_zero: IsZero) -> tuple[Any, Any]:
 
 
 def det(matrix: Any, is_zero: IsZero) -> Any:
-    rows, sign = _eliminate(matrix, is_zero)
+    rows, sign = list(matrix), 1.0
+    for k in range(len(rows) - 1):
+        # With a column of zeros moved to the end, a singular matrix gets the right slopes too.
+        # The squares have no slope at 0, so a linearisation takes this branch as well.
+        is_empty = sum(row[k] ** 2 for row in rows[k:]) == 0
+        order = [*range(k), len(rows) - 1, *range(k + 1, len(rows) - 1), k]
+        rows[k:] = [np.where(is_empty, row[order], row) for row in rows[k:]]
+        sign = np.where(is_empty, -sign, sign) * _eliminate(rows, k, is_zero)
     return sign * np.prod(np.diagonal(np.stack(rows)))
 
 
@@ -36,18 +44,16 @@ def cholesky(matrix: Any) -> tuple[Any, Any]:
     return np.column_stack(columns), np.any(np.concatenate(pivots) <= 0)
 
 
-def _eliminate(table: Any, is_zero: IsZero) -> tuple[list[Any], Any]:
-    """Gaussian elimination with partial pivoting of [A | B]: the rows of [U | C], and the sign."""
-    rows, size = list(table), len(table)
+def _eliminate(rows: list[Any], k: int, is_zero: IsZero) -> Any:
+    """Clear column k below the diagonal, with partial pivoting. Returns the sign of the swaps."""
     sign: Any = 1.0
-    for k in range(size):
-        for i in range(k + 1, size):
-            if not is_zero(rows[i][k]):
-                swap, kept, other = abs(rows[i][k]) > abs(rows[k][k]), rows[k], rows[i]
-                rows[k], rows[i] = np.where(swap, other, kept), np.where(swap, kept, other)
-                sign = np.where(swap, -sign, sign)
-        for i in range(k + 1, size):
-            if not is_zero(rows[i][k]):
-                factor = np.where(rows[k][k] == 0, 0.0, rows[i][k] / rows[k][k])
-                rows[i] = rows[i] - factor * rows[k]
-    return rows, sign
+    for i in range(k + 1, len(rows)):
+        if not is_zero(rows[i][k]):
+            swap, kept, other = abs(rows[i][k]) > abs(rows[k][k]), rows[k], rows[i]
+            rows[k], rows[i] = np.where(swap, other, kept), np.where(swap, kept, other)
+            sign = np.where(swap, -sign, sign)
+    for i in range(k + 1, len(rows)):
+        if not is_zero(rows[i][k]):
+            factor = np.where(rows[k][k] == 0, 0.0, rows[i][k] / rows[k][k])
+            rows[i] = rows[i] - factor * rows[k]
+    return sign

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,11 +60,17 @@ def all_branches(
     The failures' conditions hold for a run that calls it, as one does if `entered` holds.
     """
     types: list[list[DType]] = []
+    shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     def one_path() -> Outcome:
         values = call()
+        refuse_mappings(values)
         types.append(list(map(dtype_of, values)))
-        return {str(number): tracer.refs(value).copy() for number, value in enumerate(values)}
+        found = [tracer.refs(value).copy() for value in values]
+        shapes.add(tuple(refs.shape for refs in found))
+        if len(shapes) > 1:
+            raise Untraceable("the `if`s in this body return different shapes. Return one in all")
+        return {str(number): refs for number, refs in enumerate(found)}
 
     outer = tracer.path, tracer.failures, tracer.entered
     tracer.failures, tracer.entered = [], entered
@@ -74,6 +80,11 @@ def all_branches(
         tracer.path, tracer.failures, tracer.entered = outer
     dtypes = [np.result_type(*each) for each in zip(*types, strict=True)]
     return list(outcome.values()), dtypes, failures
+
+
+def refuse_mappings(values: Sequence[Any]) -> None:
+    if any(isinstance(value, Mapping) for value in values):
+        raise Untraceable("a loop or a cond cannot pass on a dict. Pass each of its values instead")
 
 
 def _join(tracer: Tracer, condition: Ref, a: Outcome | None, b: Outcome | None) -> Outcome | None:

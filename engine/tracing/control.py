@@ -19,7 +19,7 @@ from ..ir.graph import ONE, ZERO, Ref, Refs
 from ..ir.ops import Op
 from ..numerics import control_flow
 from ..numerics.control_flow import DEFAULT_LIMIT, MAX_PASSES, ControlFlow, ScanBody
-from .branches import all_branches
+from .branches import all_branches, refuse_mappings
 from .python import PythonNumber
 from .refusals import Untraceable, is_as_on_numbers
 from .traced import BOOL, INT, DType, Traced, Tracer, dtype_of, is_live
@@ -83,7 +83,11 @@ class TracedFlow(ControlFlow):
 
         def test(values: list[_Value], reached: Ref, fault: Ref) -> tuple[Ref, Ref]:
             def call() -> list[Any]:
-                return [_truth(self.tracer, condition(*self._wrapped(values)))]
+                return [
+                    _truth(
+                        self.tracer, control_flow.as_condition(condition(*self._wrapped(values)))
+                    )
+                ]
 
             (holds,), fault = faults.trace(call, reached, fault)
             return self.graph.scalar(Op.SELECT, fault, ZERO, int(holds.refs)), fault
@@ -95,6 +99,8 @@ class TracedFlow(ControlFlow):
                 return control_flow.as_carried(body(*self._wrapped(values)), len(values))
 
             following, fault = faults.trace(call, goes_on, ZERO, may_be_skipped=True)
+            # With no pass it gives back its start, so not even a scalar may grow.
+            control_flow.check_shapes(self._wrapped(values), self._wrapped(following))
             goes_on, fault = test(following, goes_on, fault)
             return _Pass(goes_on, fault, following, [])
 
@@ -106,7 +112,7 @@ class TracedFlow(ControlFlow):
         last = self._loop(limit, holds, start, one_pass)
         faults.report(last.fault)
         still_holds = self.tracer.wrap(last.goes_on, BOOL)
-        self.tracer.raise_if(still_holds, control_flow.limit_reached(limit))
+        self.tracer.raise_if(still_holds, control_flow.LimitReached.after(limit))
         values = self._wrapped(last.following)
         return values[0] if len(values) == 1 else tuple(values)
 
@@ -126,10 +132,8 @@ class TracedFlow(ControlFlow):
 
             found, fault = faults.trace(call, is_taken, ZERO, may_be_skipped=True)
             sides.append(found)
-            pairs = zip(sides[0], found, strict=False)
-            if len(forms) > 1 or any(
-                len({a.refs.shape, b.refs.shape} - {()}) > 1 for a, b in pairs
-            ):
+            shapes = {tuple(value.refs.shape for value in side) for side in sides}
+            if len(forms) > 1 or len(shapes) > 1:
                 raise Untraceable(
                     "the branches of this cond differ in shape. Return the same in both"
                 )
@@ -165,8 +169,11 @@ class TracedFlow(ControlFlow):
             sizes = [1, 1, 1, *(value.refs.size for value in start)]
             with control.placeholders(self.graph, sizes) as arguments:
                 number, condition, fault = (refs.item() for refs in arguments[:3])
+                given = _shaped_as(arguments[3:], start)
+                pass_from = functools.partial(one_pass, number, condition, fault)
                 with self.tracer.counting(number, limit):
-                    made = one_pass(number, condition, fault, _shaped_as(arguments[3:], start))
+                    made = pass_from(given)
+                    _check_growth(given, made, pass_from)
                 grown = list(map(_grown, start, made.following))
                 if all(
                     a.dtype == b.dtype and a.refs.shape == b.refs.shape
@@ -183,9 +190,7 @@ class TracedFlow(ControlFlow):
         firsts = [np.array(goes_on), np.array(ZERO), *(value.refs for value in start)]
         # A body that cannot fail leaves the fault at 0.
         fault = earlier_fault if made.fault == ZERO else np.array(made.fault)
-        following = [np.array(made.goes_on), fault]
-        for value, first in zip(made.following, start, strict=True):
-            following.append(np.broadcast_to(value.refs, first.refs.shape))
+        following = [np.array(made.goes_on), fault, *(value.refs for value in made.following)]
         for value in made.collected:
             shape = (limit, *value.refs.shape)
             if math.prod(shape) > MAX_COLLECTED:
@@ -207,6 +212,7 @@ class TracedFlow(ControlFlow):
         return _Pass(int(condition), int(fault), values[: len(start)], values[len(start) :])
 
     def _values(self, values: Sequence[Any]) -> list[_Value]:
+        refuse_mappings(values)
         return [_Value(self.tracer.refs(value).copy(), dtype_of(value)) for value in values]
 
     def _wrapped(self, values: list[_Value]) -> list[Any]:
@@ -274,13 +280,23 @@ def _shaped_as(flat: Sequence[Refs], like: list[_Value]) -> list[_Value]:
     return [_Value(refs.reshape(other.refs.shape), other.dtype) for refs, other in pairs]
 
 
+def _check_growth(given: list[_Value], made: _Pass, one_pass: Callable[..., _Pass]) -> None:
+    """A scalar at the start may stand for an array, unless the body can tell them apart."""
+    before, after = [each.refs for each in given], [each.refs for each in made.following]
+    control_flow.check_shapes(before, after, scalars_may_grow=True)
+    changes = [(a.shape, b.shape) for a, b in zip(before, after, strict=True) if a.shape != b.shape]
+    if not changes:
+        return
+    spread = [np.broadcast_to(a, b.shape) for a, b in zip(before, after, strict=True)]
+    again = one_pass([each._replace(refs=refs) for each, refs in zip(given, spread, strict=True)])
+    # A scalar that is computed from one that grows will grow in its turn.
+    is_same = all(np.all(a == b.refs) for a, b in zip(after, again.following, strict=True))
+    collected = zip(made.collected, again.collected, strict=True)
+    if not is_same or not all(np.array_equal(a.refs, b.refs) for a, b in collected):
+        raise control_flow.shape_changed(*changes[0])
+
+
 def _grown(first: _Value, following: _Value) -> _Value:
     """A carried value's start, in a shape and a dtype that also hold its next value."""
-    shapes = first.refs.shape, following.refs.shape
-    if len(set(shapes) - {()}) > 1:
-        raise Untraceable(
-            f"a carried value has the shape {shapes[0]}, but the body returns {shapes[1]} for it. "
-            "Keep its shape"
-        )
-    refs = np.broadcast_to(first.refs, shapes[0] or shapes[1])
+    refs = np.broadcast_to(first.refs, following.refs.shape)
     return _Value(refs, np.promote_types(first.dtype, following.dtype))

@@ -57,12 +57,12 @@ def _on_objects(function: Any) -> Rule:
     return rule
 
 
-_SUMS_OF_PRODUCTS = [*named("kron tensordot trapezoid"), np.linalg.matrix_power]
+_SUMS_OF_PRODUCTS = [*named("kron tensordot trapezoid"), np.linalg.multi_dot]
 _RULES = (
     UFUNCS
     | LINALG
     | FUNCTIONS
-    | {function: _on_objects(function) for function in (*_SUMS_OF_PRODUCTS, np.linalg.multi_dot)}
+    | {function: _on_objects(function) for function in _SUMS_OF_PRODUCTS}
 )
 
 

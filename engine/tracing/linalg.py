@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,16 @@ def _solve(tracer: Tracer, a: Any, b: Any) -> Any:
     return solution
 
 
+def _matrix_power(tracer: Tracer, a: Any, n: int) -> Any:
+    n = operator.index(n)
+    if n < 0:
+        return _matrix_power(tracer, np.linalg.inv(a), -n)
+    if n < 2:
+        return a.copy() if n else np.broadcast_to(np.eye(a.shape[-1]), a.shape)
+    even = _matrix_power(tracer, a @ a, n // 2)
+    return even @ a if n % 2 else even
+
+
 def _det(tracer: Tracer, a: Any) -> Any:
     _check_square(a, a)
     if len(a) <= _MOST_UNROLLED:
@@ -147,6 +158,7 @@ LINALG: dict[Any, Rule] = {
     np.linalg.norm: _norm,
     np.linalg.solve: _solve,
     np.linalg.inv: lambda tracer, a: _solve(tracer, a, np.eye(len(a))),
+    np.linalg.matrix_power: _matrix_power,
     np.linalg.det: _det,
     np.linalg.cholesky: _cholesky,
 }

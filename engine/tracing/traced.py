@@ -292,7 +292,10 @@ class Traced(NDArrayOperatorsMixin):
         return float(self.known(remedy).item())
 
     def __index__(self) -> int:
-        remedy = "Sizes, slices and ranges must be fixed; to index a list, make it an np.array"
+        remedy = (
+            "Sizes, slices, ranges and counts must be fixed. To index a list, make it an np.array; "
+            "to loop, use self.context.while_loop"
+        )
         return operator.index(self.known(remedy))
 
     def __hash__(self) -> int:

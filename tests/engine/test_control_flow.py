@@ -85,8 +85,36 @@ def test_a_sum_that_starts_from_zero_takes_the_shape_and_type_of_its_terms():
     close(result["y"], sum(result["u"] ** k for k in range(4)))
 
 
+@pytest.mark.parametrize(
+    "both",
+    [
+        lambda c, x, u: c.cond(x > 0, lambda: (x, u), lambda: (-x, 2 * u)),
+        lambda c, x, u: c.scan(lambda k, a, b, s: ((b, x, s + u), ()), 3, 0.0, 0.0, 0.0)[::2],
+        lambda c, x, u: c.while_loop(
+            lambda a, s: a < x, lambda a, s: c.cond(a < 0, lambda: (a, s), lambda: (x, s + u)), 0, 0
+        ),
+    ],
+)
+def test_each_result_has_its_own_feedthrough(both):
+    class Decay(bl.Block):
+        outputs = ("state", "fed")
+
+        def initial_state(self):
+            return 1.0
+
+        def output(self, t, x, u):
+            return both(self.context, x, u)
+
+        def derivative(self, t, x, u):
+            return -u
+
+    close(run(diagram(0.01, 1, y=(Decay(), "y.state")))["y.state"][-1], math.exp(-1), atol=1e-9)
+    with pytest.raises(bl.DiagramError, match="algebraic loop"):
+        bl.simulate(diagram(0.01, 1, y=(Decay(), "y.fed")))
+
+
 def endless(context, u):
-    return context.while_loop(lambda x: x > 1, lambda x: x, u, limit=50)
+    return context.while_loop(lambda x: x > 1, lambda x: x, u, limit=5e1)
 
 
 def test_a_loop_that_does_not_end_fails_the_run(compiled):
@@ -211,9 +239,17 @@ def nested_limits(context, u):
             lambda c, u: c.scan(lambda k, a: ((np.append(a, u),), ()), 3, np.ones(2)),
             "Keep its shape",
         ),
-        (lambda c, u: c.while_loop(lambda a, n: a > 0, lambda a, n: a, u, 0), "its 2 next carried"),
+        (lambda c, u: c.while_loop(lambda a, n: a > 0, lambda a, n: a, u, 0), "2 in all"),
         (lambda c, u: c.scan(lambda k: ((), (c.normal(),)), 3)[0], "Draw an array of them before"),
         (lambda c, u: c.cond(u > 0, lambda: (u, u), lambda: u), "Return the same in both"),
+        (lambda c, u: c.cond(u > 0, lambda: u * np.ones(2), lambda: 1), "Return the same in both"),
+        (lambda c, u: c.cond(u > 0, u, -u), "if_true should be a function"),
+        (lambda c, u: c.cond(u > 0, lambda: {"a": u}, lambda: {"a": 1}), "each of its values"),
+        (lambda c, u: c.while_loop(lambda a: None, np.sin, u), "Add `return`"),
+        (lambda c, u: c.while_loop(lambda a: a[0] < u, np.sum, np.ones(2)), "Keep its shape"),
+        (lambda c, u: c.while_loop(np.any, lambda a: a * np.ones(2), u), "Start it as an array"),
+        (lambda c, u: c.scan(lambda k, a: ((np.sum(a) * np.ones(2),), ()), 9, u), "Start it as"),
+        (lambda c, u: c.scan(lambda k: ((), (np.ones(2) if u else 0,)), 9), "different shapes"),
     ],
 )
 def test_refusals(function, words):

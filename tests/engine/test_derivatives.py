@@ -269,3 +269,15 @@ def test_a_block_that_runs_only_as_python_is_refused_by_name():
     d = diagram(u=b.Input(1), y=(Applied(lambda context, v: float(str(v)) ** 2), "u"))
     with pytest.raises(bl.DiagramError, match="'y': it runs only as Python"):
         bl.linearize(d, "u", "y", compiled=False)
+
+
+@pytest.mark.parametrize(("size", "column"), [(2, 0), (4, 1), (9, 3)])
+def test_a_singular_determinant_has_its_slope(size, column):
+    def scaled(context, v):
+        return np.linalg.det(coupling(size) * np.where(np.arange(size) == column, v, 1))
+
+    d = diagram(stop=0.01, u=b.Input(0), y=(Applied(scaled), "u"))
+    close(bl.linearize(d, "u", "y").D.item() / np.linalg.det(coupling(size)), 1)
+    d.replace("y", Slopes(scaled))
+    d.replace("u", b.Input([0]))
+    close(bl.simulate(d)["y"][0].item() / np.linalg.det(coupling(size)), 1)

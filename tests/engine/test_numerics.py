@@ -6,6 +6,7 @@ from back_ends import driven, on_each_back_end
 from helpers import block_of, close, diagram, run, samples, wave
 
 import blockloop as bl
+from blockloop import blocks as b
 from blockloop.engine.numerics import linear_systems, sorting
 from blockloop.engine.numerics.control_flow import ControlFlow
 
@@ -101,3 +102,12 @@ def test_a_sort_along_no_axis_flattens():
 
     result = run(diagram(0.5, 1, u=wave(6), y=(block_of(ordered), "u")))
     close(result["y"], np.stack([np.sort(result["u"])] * 2, axis=1))
+
+
+def test_powers_of_a_matrix():
+    def powers(a):
+        return np.stack([np.linalg.matrix_power(a, n) for n in (-2, 0, 1, 5)])
+
+    matrix = np.array([[3.0, -1], [0.5, 2]])
+    d = diagram(1, 0, u=b.Input(matrix), y=(block_of(powers), "u"))
+    close(bl.simulate(d)["y"][0], powers(matrix))

@@ -25,6 +25,7 @@ from ...ir.graph import SHIFT, Node, Ref, nodes_of
 from ...ir.ops import COMPARISONS, Op
 from ...model.block import Block, field_values, is_library
 from ...model.parameters import is_numeric
+from ...numerics.control_flow import LimitReached
 from ...tracing import frames
 from ...tracing.refusals import Untraceable
 from ...tracing.state_types import FLOATS
@@ -187,7 +188,7 @@ class _Comparison:
         """What Python does otherwise at a point."""
         try:
             returned = trial.call(self._arguments(point))
-        except (ZeroDivisionError, OverflowError, np.linalg.LinAlgError):
+        except (ZeroDivisionError, OverflowError, np.linalg.LinAlgError, LimitReached):
             return None
         except Exception as error:
             is_sure = not trial.met_nan and not self._hangs_on_rounding(point)

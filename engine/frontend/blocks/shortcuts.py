@@ -16,7 +16,7 @@ from ...ir.evaluation import Evaluation
 from ...ir.graph import Graph, Node
 from ...ir.hashing import random
 from ...ir.ops import COMPARISONS, Kind, Op
-from ...numerics.control_flow import ControlFlow, ScanBody
+from ...numerics.control_flow import DEFAULT_LIMIT, ControlFlow, ScanBody
 
 _COUNTED_PASSES = 2
 _MOST_PASSES = 30
@@ -40,6 +40,9 @@ class ShortFlow(ControlFlow):
             for rows in found[len(carried) :]
         ]
         return (*found[: len(carried)], *padded)
+
+    def while_loop(self, *arguments: Any, limit: int = DEFAULT_LIMIT) -> Any:
+        return super().while_loop(*arguments, limit=min(limit, _MOST_PASSES))
 
     def call(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
         return ControlFlow().call(function, *values)
