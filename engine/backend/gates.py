@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
@@ -19,11 +18,7 @@ import numpy as np
 from ..frontend.program import Check, Program, Variable
 from ..ir import arrays
 from ..ir.graph import ELEMENT, LARGE, ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, nodes_of
-from ..ir.ops import MATH, Kind, Op
-from ..model.timing import EVERY_TICK
-
-_LEAST_WORK = 24
-"""Fewer operations than these are not worth their branches."""
+from ..ir.ops import Op
 
 
 class _HasGate(Protocol):
@@ -171,51 +166,3 @@ def writes_in_place(graph: Graph, state: Variable) -> list[tuple[Ref, Ref]]:
         return []
     base, writes = arrays.writes_of(graph, arrays.pack(graph, state.next), state.refs.size)
     return writes if base == state.refs.flat[0] else []
-
-
-def find_gates(graph: Graph, program: Program, recorded: Iterable[Refs]) -> Gates:
-    """The gates of a program. Only those that save enough work are tested."""
-    outer: dict[Ref, Ref] = {}
-    for gate in sorted(program.gates):
-        node = graph.node(gate)
-        if node.op is Op.HOLD and node.payload.clock == EVERY_TICK:
-            implied = _implied(graph, node.args[0])
-            outer[gate] = implied if implied in outer else ONE
-    gates = Gates(graph, outer, {gate: gate for gate in outer})
-    if not outer:
-        return gates
-
-    roots = [(index, ONE) for refs in recorded for index in nodes_of(refs)]
-    roots += gates.of_holds(program).items()
-    roots += [(check.condition >> SHIFT, gates.of_check(check)) for check in program.checks]
-    for state in program.states:
-        if state.next is not None:
-            roots += dict.fromkeys(nodes_of(state.next), gates.of_update(state)).items()
-        if state.derivative is not None:
-            roots += dict.fromkeys(nodes_of(state.derivative), gates.of_derivative(state)).items()
-    work = ((gate, _work(graph.nodes[i])) for i, gate in gates.of_ancestors(roots).items())
-    # A gate also saves the branches of those inside it.
-    branches = ((around, _LEAST_WORK / 2) for around in outer.values())
-    takers = gates.merged([*work, *branches], _LEAST_WORK)
-    return Gates(graph, outer, takers)
-
-
-def _implied(graph: Graph, ref: Ref) -> Ref:
-    """What cannot be 0 while a value is above 0. ONE if nothing is known."""
-    node = graph.node(ref)
-    if node.op is Op.LT and node.args[0] == ZERO:
-        return _implied(graph, node.args[1])
-    if node.op is Op.SELECT and node.args[2] == ZERO:
-        return _implied(graph, node.args[0])
-    if node.op is Op.NE and node.args[1] == ZERO:
-        return node.args[0]
-    return ref if node.op is Op.HOLD else ONE
-
-
-def _work(node: Node) -> float:
-    """About how long a node takes, in additions."""
-    if node.op is Op.MATMUL:
-        return node.size * int(node.payload.inner)
-    if node.op.kind is Kind.CONTROL:
-        return math.inf
-    return node.size * (20 if node.op in MATH else 1) if node.args else 0

@@ -21,7 +21,8 @@ from ..ir.ops import Area, Op, Place
 from ..model.signals import Port
 from .continuous import plan_continuous
 from .draft import Draft
-from .gates import Gates, find_gates
+from .gate_choice import find_gates
+from .gates import Gates
 from .layout import Layout
 from .plan import Plan
 from .repeats import with_loops

@@ -28,7 +28,7 @@ def enabled(inner, count=1):
     """Copies in series, each switched in a rhythm of its own."""
     d = diagram(0.01, 0.12, s0=b.Sine(frequency=3, phase=1))
     for i in range(1, count + 1):
-        on = d.add(f"on{i}", b.Pulse(0.04 + 0.02 * (i % 3)))
+        on = d.add(f"on{i}", b.Pulse(0.04 + 0.02 * (i % 3), amplitude=i))
         d.add(f"s{i}", inner, {"b0": f"s{i - 1}", "enable": on})
     d.record = [f"s{count}", "s1"] if count > 1 else ["s1"]
     return d
@@ -71,6 +71,20 @@ def test_a_disabled_subsystem_leaves_no_more_work_than_an_empty_one(inner):
 
     # An inner gate is still sampled, and a lone state is still summed.
     assert ungated(plan_of(enabled(inner))) <= ungated(plan_of(enabled(in_series(LAG, 0)))) + 10
+
+
+def test_like_subsystems_share_a_vector_where_that_saves_more_than_their_gates():
+    inner = in_series(LAG, 1)
+    inner.add("wave", b.Expression("sin(u) * exp(u)"), "b1")
+    inner.add("sum", b.Integrator(), "wave")
+    inner.replace("y", inputs={"u": "sum"})
+    assert plan_of(enabled(inner, 3)).gates.tested
+    d = enabled(inner, 33)
+    assert not plan_of(d).gates.tested
+    for i in range(1, 34):
+        d.replace(f"s{i}", inputs={"b0": f"s{i - 1}", "enable": "on1"})
+    assert len(plan_of(d).gates.tested) == 1
+    run(d)
 
 
 def test_float32_and_the_gpu_skip_disabled_subsystems_alike(tmp_path, monkeypatch):
