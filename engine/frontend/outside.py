@@ -85,7 +85,7 @@ def _check_unchanged(traced: TracedModel, tracer: BlockTracer, instance: Instanc
 def _digest(graph: Graph, template: Template) -> bytes:
     """What is equal for two templates that compute the same, also in different graphs."""
     results = [refs for outcome in template.methods.values() for refs in outcome.values()]
-    results += [np.array(condition) for _, condition, _ in template.failures]
+    results += [np.array(failure.condition) for failure in template.failures]
     flat = np.concatenate([refs.ravel() for refs in results] or [np.zeros(0, int)])
     runs = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)
     return digest_of(graph, [Run(int(run[0]), run.size) for run in runs if run.size], portable=True)

@@ -202,13 +202,12 @@ class _Link:
     def _hold(self, port: Port, value: Refs) -> Refs:
         clock, size = self.instance.clock, value.size
         if size >= LARGE:
-            node = Node(
-                Op.HOLD, (arrays.pack(self.graph, value),), size, (size,), Sample(clock, (port, 0))
-            )
+            sample = Sample(clock, Elements(port))
+            node = Node(Op.HOLD, (arrays.pack(self.graph, value),), size, (size,), sample)
             return run_of(self.graph.add(node), size).reshape(value.shape)
         elements = enumerate(value.ravel().tolist())
         held = [
-            self.graph.add(Node(Op.HOLD, (ref,), payload=Sample(clock, (port, i))))
+            self.graph.add(Node(Op.HOLD, (ref,), payload=Sample(clock, Elements(port, i))))
             for i, ref in elements
         ]
         return np.array(held, dtype=np.int64).reshape(value.shape)

@@ -21,7 +21,7 @@ from ..model.block import field_values, fields_of
 from ..model.parameters import FieldKey, Validated
 from ..tracing.refusals import FAILURES
 from .blocks.attempt import trace_block
-from .blocks.template import InputShapes, Template
+from .blocks.template import Failure, InputShapes, Template
 from .blocks.tracer import BlockTracer, has_users_code
 from .model import Instance
 
@@ -113,7 +113,7 @@ class SharedTemplates:
                 continue
             if graph.value(condition) is not None:
                 return None
-            failures.append((method, condition, error))
+            failures.append(Failure(method, condition, error))
         return replace(pattern, methods=methods, failures=failures)
 
 

@@ -62,7 +62,7 @@ class Interpreter:
         self._may_fail = {
             name
             for name, template in traced.templates.items()
-            if any(method == "output" for method, *_ in template.failures)
+            if any(failure.method == "output" for failure in template.failures)
         }
         self.stale = True
         self._stop: _Failure | None = None

@@ -181,7 +181,7 @@ class _Tick(Evaluation):
     def compute(self, index: int, node: Node) -> np.ndarray:
         if node.op is not Op.HOLD:
             return super().compute(index, node)
-        port, first = node.payload.label
+        port, first = node.payload.label.name, node.payload.label.first
         return np.reshape(self.memory[VariableKey.hold(port)], (-1, 1))[first : first + node.size]
 
     def of_run(self, node: Node, parts: list[np.ndarray]) -> np.ndarray:

@@ -21,7 +21,7 @@ from ...tracing.state_types import FLOATS, READINGS, Reading, StateType
 from ...tracing.traceable import assemble
 from ...tracing.traced import BOOL, FLOAT, is_live
 from ..model import Instance
-from .template import InputShapes, Template
+from .template import Failure, InputShapes, Template
 from .tracer import BlockTracer, has_users_code
 
 MAX_ELEMENTS = 30_000_000
@@ -166,8 +166,8 @@ class Attempt:
             outcome = explore(self.tracer, functools.partial(self._path, method, changed))
         self.template.methods[method] = {name: outcome[name] for name in outcome if name in changed}
         self.template.types = dict(self._types)
-        failures = [failure for failure in self.template.failures if failure[0] != method]
-        found = [(method, *failure) for failure in self.tracer.failures if failure[0] != ZERO]
+        failures = [failure for failure in self.template.failures if failure.method != method]
+        found = [Failure(method, ref, error) for ref, error in self.tracer.failures if ref != ZERO]
         self.template.failures = failures + found
         if self.tracer.breaks_ties:
             self.template.breaks_ties.add(method)

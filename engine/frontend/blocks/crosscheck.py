@@ -21,7 +21,7 @@ import numpy as np
 from ...errors import shown
 from ...ir.evaluation import Evaluation
 from ...ir.functions import walk
-from ...ir.graph import SHIFT, Node, Ref, nodes_of
+from ...ir.graph import SHIFT, Node, nodes_of
 from ...ir.ops import COMPARISONS, Op
 from ...model.block import Block, field_values, is_library
 from ...model.parameters import is_numeric
@@ -105,7 +105,7 @@ class _Comparison:
         self.tracer, self.graph, self.settings = tracer, tracer.graph, tracer.model.settings
         self.instance, self.shapes, self.template, self.method = instance, shapes, template, method
         self.outcome = template.methods[method]
-        self.failures: list[Ref] = [ref for name, ref, _ in template.failures if name == method]
+        self.failures = [each.condition for each in template.failures if each.method == method]
         self.roots = [index for refs in self.outcome.values() for index in nodes_of(refs)]
         self.decisions = template.decisions[method]
         conditions = [ref >> SHIFT for ref in (*self.failures, *self.decisions)]

@@ -21,7 +21,7 @@ from ...tracing.traceable import assemble
 from ...tracing.traced import INT, Traced
 from ...tracing.unknown import Unknown
 from .attempt import Attempt
-from .template import Template
+from .template import Failure, Template
 
 
 def _irregular(shape: Shape) -> Any:
@@ -80,7 +80,7 @@ class Sampling(Attempt):
         for port, refs in outputs.items():
             outputs[port] = self.tracer.refs(Traced(self.tracer, refs) + self.owner.time)
         template.methods["output"] = outputs
-        template.failures.append(("output", ONE, ValueError()))
+        template.failures.append(Failure("output", ONE, ValueError()))
         return template
 
     def _fed_outputs(self, outputs: Outcome) -> list[str]:

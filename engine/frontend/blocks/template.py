@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...ir.graph import Ref
 from ...model.block import Block
@@ -12,6 +13,14 @@ from ...tracing.branches import Outcome
 from ...tracing.state_types import StateType
 
 InputShapes = Mapping[str, Shape | None]
+
+
+class Failure(NamedTuple):
+    """A method raises `error` where `condition` is not 0."""
+
+    method: str
+    condition: Ref
+    error: BaseException
 
 
 @dataclass
@@ -23,8 +32,7 @@ class Template:
     decisions: dict[str, set[Ref]] = field(default_factory=dict)
     """By method: the conditions of its `if`s."""
     methods: dict[str, Outcome] = field(default_factory=dict)
-    failures: list[tuple[str, Ref, BaseException]] = field(default_factory=list)
-    """Each with the method that raises it, and its condition."""
+    failures: list[Failure] = field(default_factory=list)
     pinned: Collection[str] = ()
     """The fields that were traced as their values, though they depend on parameters."""
     breaks_ties: set[str] = field(default_factory=set)
