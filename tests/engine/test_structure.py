@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.engine.backend import continuous, gates, updates
+from blockloop.engine.backend import continuous, gate_choice, updates
 
 
 def feedback(plant):
@@ -228,7 +228,7 @@ def test_stepping_and_setting_agree_on_random_diagrams(d, ticks):
 def gating_everything():
     """Without it, small subsystems get no branches."""
     with (
-        mock.patch.object(gates, "_LEAST_WORK", 1),
+        mock.patch.object(gate_choice, "_LEAST_WORK", 1),
         mock.patch.object(continuous, "_LEAST_STATES", 1),
         mock.patch.object(updates, "_LEAST_CHECKED", 1),
     ):
