@@ -78,8 +78,7 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
             raise origin.error(f"{name}: {error}", name) from None
     settings = read_settings(values, origin)
     instances = with_rates(builder.instances, settings.step)
-    for instance in instances.values():
-        check_timing(instance, settings)
+    check_timing(instances.values(), settings)
     structural = frozenset(builder.structural)
     return Model(settings, instances, names, builder.definitions, structural, origin)
 

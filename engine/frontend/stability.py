@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..model.block import defines
@@ -12,7 +14,16 @@ from ..tracing.traceable import assemble
 from .model import Instance
 
 
-def check_timing(instance: Instance, settings: Settings) -> None:
+def check_timing(instances: Iterable[Instance], settings: Settings) -> None:
+    # Copies of a subsystem share their blocks.
+    distinct: dict[object, Instance] = {}
+    for instance in instances:
+        distinct.setdefault((id(instance.block), instance.kind, instance.clock), instance)
+    for instance in distinct.values():
+        _check_block(instance, settings)
+
+
+def _check_block(instance: Instance, settings: Settings) -> None:
     if not defines(instance.kind, "check_timing") and not defines(instance.kind, "own_poles"):
         return
     block = assemble(instance.kind, instance.values(settings))
