@@ -122,7 +122,7 @@ class ParameterTable:
         """
         reader = Reader(self.model.definitions, plain=values.get)
         block, _ = evaluate_fields(instance, reader)
-        check_timing(replace(instance, block=block), self.model.settings)
+        check_timing([replace(instance, block=block)], self.model.settings)
         before, after = (validated_values(instance, each) for each in (instance.block, block))
         keeps_shapes = all(has_shape_of(after[key], before[key]) for key in before)
         newly_structural = set(block.structural_fields()) - set(instance.block.structural_fields())
