@@ -244,7 +244,7 @@ class KalmanFilter(Block):
     def _corrected(self, x: Signal, measurement: Signal) -> tuple[Signal, Signal]:
         """The mean and its covariance, after taking the measurements one at a time."""
         C = self._model.C
-        table = self._independent(np.column_stack([C, vector(measurement, len(C), "measurement")]))
+        table = self._independent(C, vector(measurement, len(C), "measurement"))
 
         def take_one(k: Signal, mean: Signal, P: Signal) -> Signal:
             row = table[k]
@@ -260,12 +260,15 @@ class KalmanFilter(Block):
         mean, spread = flow.scan(take_one, len(C), x["mean"], x["spread"])
         return mean, spread
 
-    def _independent(self, rows: Signal) -> Signal:
-        """Combinations of the rows that have independent noises, and a column of variances."""
+    def _independent(self, C: Signal, measured: Signal) -> Signal:
+        """Combinations of the rows of [C | measured] with independent noise, and its variance."""
+        rows = np.column_stack([C, measured])
         if np.ndim(self.R) < 2:
             return np.column_stack([rows, self.R + np.zeros(len(rows))])
         if not is_live(self.R):
-            return np.column_stack([self._whitening @ rows, np.ones(len(rows))])
+            # Apart, so that the product with a fixed C is folded.
+            whitened = self._whitening @ C, self._whitening @ measured
+            return np.column_stack([*whitened, np.ones(len(rows))])
         size = len(rows)
 
         def eliminate(k: Signal, table: Signal) -> Signal:
