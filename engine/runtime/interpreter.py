@@ -13,11 +13,12 @@ import numpy as np
 from ..compiler import Compilation
 from ..errors import StopRun
 from ..frontend.model import Instance
+from ..ir.ops import Op
 from ..model.block import Block
 from ..model.calls import Call
 from ..model.context import Context
 from ..model.nan import NotFinite, not_finite
-from ..model.parameters import ParameterKey
+from ..model.parameters import SEED, ParameterKey
 from ..model.signals import Port, Wire
 from ..model.variables import Memory, VariableKey
 from ..numerics import solvers
@@ -25,6 +26,7 @@ from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .faults import Fault
 from .nan_origin import find_origin, wires_of
+from .past_raise import Leaves, outputs_past_raise
 from .recording import row_of
 
 
@@ -49,6 +51,7 @@ class Interpreter:
         self.calls = compilation.calls
         self.seed = seed
         self._present = blocks
+        self._parameters = compilation.parameters.values()
         self.tick = 0
         self.memory: Memory = {}
         self.blocks: dict[str, Block] = {}
@@ -70,6 +73,7 @@ class Interpreter:
         """Where NaN arose in the last step. As in compiled code, it fails the next tick."""
 
     def configure(self, values: Mapping[ParameterKey, Any]) -> None:
+        self._parameters.update(values)
         # A block that has not changed keeps what it has cached, such as the contents of a file.
         for name, instance in self.instances.items():
             if self._configured.get(name) is not (block := self._present[name]):
@@ -170,7 +174,22 @@ class Interpreter:
                 if not isinstance(failure.error, StopRun):
                     raise
                 self._stop = failure
-        return {name: self.signals[Port(instance.name, name)] for name in instance.outputs}
+        earlier = {name: self.signals[Port(instance.name, name)] for name in instance.outputs}
+        leaves = self._leaves(instance, stage, memory)
+        return earlier | outputs_past_raise(self.traced, instance.name, leaves)
+
+    def _leaves(self, instance: Instance, stage: float, memory: Memory) -> Leaves:
+        wires = {port: wire for port, wire in instance.wires.items() if wire}
+        parts = self.traced.templates[instance.name].state
+        return {
+            Op.INPUT: {port: wire.pick(self.signals[wire.port]) for port, wire in wires.items()},
+            Op.CONTINUOUS: {port: self.traced.continuity.of(wire) for port, wire in wires.items()},
+            Op.OWN: {part: memory[VariableKey(instance.name, part)] for part in parts},
+            Op.PARAMETER: self._parameters | {SEED: self.seed},
+            Op.TICK: {None: self.tick},
+            Op.STAGE: {None: stage},
+            Op.ENABLED: {None: self._enabled(instance)},
+        }
 
     def _early_output(
         self, instance: Instance, stage: float, memory: Memory, done: Collection[Port] = ()

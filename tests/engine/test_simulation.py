@@ -251,3 +251,24 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 def test_names_stay_text_in_csv(tmp_path):
     bl.simulate(diagram(**{"=a,b": b.Clock(), "time": b.Constant(1)})).save(tmp_path / "out.csv")
     assert list(pd.read_csv(tmp_path / "out.csv")) == ["time", "'=a,b", "time_"]
+
+
+def test_the_block_that_stops_a_run_has_its_present_value_in_the_last_row(compiled):
+    class Falling(bl.Block):
+        gain: float = 1.0
+
+        def initial_state(self):
+            return 2.5
+
+        def update(self, t, x, u):
+            return x - 1
+
+        def output(self, t, x, u):
+            if x < 0:
+                raise bl.StopRun
+            return self.gain * x + u
+
+    d = diagram(1, 9, t=b.Clock(), y=(Falling(), "t"))
+    simulation = bl.Simulation(d, {"y.gain": 2}, compiled=compiled)
+    simulation.set("y.gain", 4)
+    assert simulation.run()["y"].tolist() == [10, 7, 4, 1]

@@ -103,3 +103,17 @@ def test_bad_subsystems_are_refused():
         doubling = diagram(u=b.Input(), a=(doubling, "u"), b=(doubling, "u"))
     with pytest.raises(bl.DiagramError, match="over 300,000 blocks"):
         bl.simulate(doubling)
+
+
+def test_a_block_that_would_fail_while_disabled_records_the_same_in_both_modes():
+    class Doubling(bl.Block):
+        def output(self, t, x, u):
+            if u < 0:
+                raise ValueError("negative")
+            return 2 * u + t
+
+    d = diagram(1, 3, u=samples([2, 1, -1, -2]))
+    d.add("s", wrapping(Doubling()), {"u": "u", "enable": "u"})
+    result = run(d, record=["s/lag", "s"])
+    assert result["s/lag"].tolist() == [4, 3, 0, -1]
+    assert result["s"].tolist() == [4, 3, 3, 3]
