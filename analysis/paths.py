@@ -67,8 +67,9 @@ class Paths:
                 wires.append(Wire(instance.gate, instance.name))
         read: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
         for wire in wires:
-            elements = read[wire.port.block].setdefault(wire.port.name, [])
-            elements[:] = {*elements, *self.point.elements_of(wire).tolist()}
+            ports_read, name = read[wire.port.block], wire.port.name
+            elements = self.point.elements_of(wire).tolist()
+            ports_read[name] = sorted({*ports_read.get(name, ()), *elements})
         return [name for name in path if read[name] and equations.is_cut(name, read[name], driven)]
 
 

@@ -16,8 +16,10 @@ from .vectorize import Vectorizer
 
 _LEAST_WORK = 24
 """Fewer operations than these are not worth their branches."""
-_MATH_WORK, _STAGES = 20, 4
-"""The additions that a function such as `sin` is worth, and how often a tick computes a slope."""
+_MATH_WORK = 20
+"""A function such as `sin` takes as long as this many additions."""
+_STAGES = 4
+"""How often a tick computes each derivative under RK4."""
 
 
 def find_gates(graph: Graph, program: Program, recorded: Iterable[Refs]) -> Gates:

@@ -38,10 +38,11 @@ def sliced(graph: Graph, refs: Refs) -> Refs:
 
 def _needed_operands(graph: Graph, roots: Iterable[int]) -> dict[int, Collection[int]]:
     """For each node that the roots need, the positions of the operands that it needs for them."""
-    needed: dict[int, Collection[int]] = dict.fromkeys(roots, ())
+    wanted = set(roots)
+    needed: dict[int, Collection[int]] = {}
     results: dict[int, set[int]] = collections.defaultdict(set)
-    for index in reversed(graph.ancestors(needed)):
-        if index not in needed:
+    for index in reversed(graph.ancestors(wanted)):
+        if index not in wanted:
             continue
         node = graph.nodes[index]
         if node.op is Op.RESULT:
@@ -50,7 +51,7 @@ def _needed_operands(graph: Graph, roots: Iterable[int]) -> dict[int, Collection
             needed[index] = _operands_behind(node, results[index])
         else:
             needed[index] = range(len(node.args))
-        needed |= {node.args[position] >> SHIFT: () for position in needed[index]}
+        wanted.update(node.args[position] >> SHIFT for position in needed[index])
     return needed
 
 

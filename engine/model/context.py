@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import hashing
+from ..ir.ops import Op
 from ..numerics.control_flow import DEFAULT_LIMIT, ControlFlow
 from ..tracing.jacobian import jacobian
-from ..tracing.traced import random
+from ..tracing.refusals import Untraceable
+from ..tracing.traced import Traced
 from .fields import Signal
 from .timing import EVERY_TICK, Clock
 
@@ -109,7 +112,7 @@ class Context:
         # Counted by hit, so that a sampled block's draws do not depend on the step.
         period, offset = self.clock
         hit = self.tick if period == 1 else np.floor((self.tick - offset % period) / period)
-        return random(random(keys, self.seed), hit)
+        return _random(_random(keys, self.seed), hit)
 
     def normal(self, shape: int | Shape = ()) -> Signal:
         """Standard normal draws, as repeatable as `uniform`."""
@@ -121,3 +124,16 @@ def _check_functions(**given: Any) -> None:
     for name, function in given.items():
         if not callable(function):
             raise ValueError(f"{name} should be a function, not a value. Write it as a `lambda`")
+
+
+def _random(a: Any, b: Any) -> Any:
+    """A hash of two floats or signals, uniform in (0, 1)."""
+    for operand in (a, b):
+        if isinstance(operand, Traced):
+            if operand.tracer.is_in_body:
+                raise Untraceable(
+                    "the body of a loop or cond cannot draw a random number. Draw an array of them "
+                    "before it, and index that"
+                )
+            return operand.tracer.apply(Op.RANDOM, a, b)
+    return hashing.random(a, b)

@@ -11,8 +11,9 @@ from ..ir import arrays
 from ..ir.graph import Ref, Refs
 from ..ir.ops import Op
 from .frames import is_blocks_raise
+from .paths import Path
 from .refusals import NothingReturned, Untraceable, as_on_numbers
-from .traced import DType, Path, Tracer, dtype_of
+from .traced import DType, Tracer, dtype_of
 
 MAX_PATHS = 4096
 Outcome = dict[str, Refs]

@@ -83,11 +83,8 @@ class TracedFlow(ControlFlow):
 
         def test(values: list[_Value], reached: Ref, fault: Ref) -> tuple[Ref, Ref]:
             def call() -> list[Any]:
-                return [
-                    _truth(
-                        self.tracer, control_flow.as_condition(condition(*self._wrapped(values)))
-                    )
-                ]
+                returned = control_flow.as_condition(condition(*self._wrapped(values)))
+                return [_truth(self.tracer, returned)]
 
             (holds,), fault = faults.trace(call, reached, fault)
             return self.graph.scalar(Op.SELECT, fault, ZERO, int(holds.refs)), fault
@@ -100,7 +97,7 @@ class TracedFlow(ControlFlow):
 
             following, fault = faults.trace(call, goes_on, ZERO, may_be_skipped=True)
             # With no pass it gives back its start, so not even a scalar may grow.
-            control_flow.check_shapes(self._wrapped(values), self._wrapped(following))
+            control_flow.check_shapes(_refs(values), _refs(following))
             goes_on, fault = test(following, goes_on, fault)
             return _Pass(goes_on, fault, following, [])
 
@@ -137,7 +134,7 @@ class TracedFlow(ControlFlow):
                 raise Untraceable(
                     "the branches of this cond differ in shape. Return the same in both"
                 )
-            return [np.array(fault), *(value.refs for value in found)]
+            return [np.array(fault), *_refs(found)]
 
         fault, *results = control.cond(
             self.graph,
@@ -155,8 +152,8 @@ class TracedFlow(ControlFlow):
         with control.placeholders(self.graph, [each.refs.size for each in operands]) as arguments:
             given = _shaped_as(arguments, operands)
             found, fault = faults.trace(lambda: function(self, *self._wrapped(given)), ONE, ZERO)
-            results = [np.array(fault), *(value.refs for value in found)]
-            name, passed = function.__name__, [each.refs for each in operands]
+            results = [np.array(fault), *_refs(found)]
+            name, passed = function.__name__, _refs(operands)
             code, *results = control.call(self.graph, name, arguments, results, passed)
         faults.report(int(code))
         return tuple(self._wrapped(_shaped_as(results, found)))
@@ -187,10 +184,10 @@ class TracedFlow(ControlFlow):
     ) -> _Pass:
         """Add the WHILE node. It carries the condition, the fault, `start` and what it collects."""
         graph, (number, _, earlier_fault, *_) = self.graph, arguments
-        firsts = [np.array(goes_on), np.array(ZERO), *(value.refs for value in start)]
+        firsts = [np.array(goes_on), np.array(ZERO), *_refs(start)]
         # A body that cannot fail leaves the fault at 0.
         fault = earlier_fault if made.fault == ZERO else np.array(made.fault)
-        following = [np.array(made.goes_on), fault, *(value.refs for value in made.following)]
+        following = [np.array(made.goes_on), fault, *_refs(made.following)]
         for value in made.collected:
             shape = (limit, *value.refs.shape)
             if math.prod(shape) > MAX_COLLECTED:
@@ -275,6 +272,10 @@ def _truth(tracer: Tracer, value: Any) -> Traced:
     return Traced(tracer, tracer.refs(holds).reshape(()), BOOL)
 
 
+def _refs(values: list[_Value]) -> list[Refs]:
+    return [value.refs for value in values]
+
+
 def _shaped_as(flat: Sequence[Refs], like: list[_Value]) -> list[_Value]:
     pairs = zip(flat, like, strict=True)
     return [_Value(refs.reshape(other.refs.shape), other.dtype) for refs, other in pairs]
@@ -282,14 +283,14 @@ def _shaped_as(flat: Sequence[Refs], like: list[_Value]) -> list[_Value]:
 
 def _check_growth(given: list[_Value], made: _Pass, one_pass: Callable[..., _Pass]) -> None:
     """A scalar at the start may stand for an array, unless the body can tell them apart."""
-    before, after = [each.refs for each in given], [each.refs for each in made.following]
+    before, after = _refs(given), _refs(made.following)
     control_flow.check_shapes(before, after, scalars_may_grow=True)
     changes = [(a.shape, b.shape) for a, b in zip(before, after, strict=True) if a.shape != b.shape]
     if not changes:
         return
     spread = [np.broadcast_to(a, b.shape) for a, b in zip(before, after, strict=True)]
     again = one_pass([each._replace(refs=refs) for each, refs in zip(given, spread, strict=True)])
-    # A scalar that is computed from one that grows will grow in its turn.
+    # This broadcasts: a value that reads one which grows is a scalar at first, and an array now.
     is_same = all(np.all(a == b.refs) for a, b in zip(after, again.following, strict=True))
     collected = zip(made.collected, again.collected, strict=True)
     if not is_same or not all(np.array_equal(a.refs, b.refs) for a, b in collected):

@@ -10,19 +10,18 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..ir import arrays, hashing
+from ..ir import arrays
 from ..ir.graph import ONE, ZERO, Graph, Ref, Refs
 from ..ir.ops import Op
 from . import frames
+from .paths import Path
 from .refusals import Untraceable, as_on_numbers, deferred
 
-MAX_DECISIONS = 300
 DType = np.dtype[Any]
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(int), np.dtype(float)
 PYTHON_NUMBERS: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
@@ -34,25 +33,6 @@ _METHODS = """
     repeat round searchsorted std sum take trace var
 """.split()
 """Those that take the arguments of NumPy's function of the same name."""
-
-
-@dataclass
-class Path:
-    """One way through the `if`s of a method. Past `script`, every new condition counts as true."""
-
-    script: list[bool] = field(default_factory=list)
-    taken: dict[Ref, bool] = field(default_factory=dict)
-    asked: int = 0
-
-    def decide(self, condition: Ref) -> bool:
-        self.asked += 1
-        if len(self.taken) >= MAX_DECISIONS or self.asked > 100 * MAX_DECISIONS:
-            raise Untraceable(
-                "a `while` on a signal cannot be compiled. Use self.context.while_loop(condition, "
-                "body, *carried), or a `for` over a fixed range"
-            )
-        depth = len(self.taken)
-        return self.taken.setdefault(condition, depth >= len(self.script) or self.script[depth])
 
 
 class Tracer:
@@ -421,16 +401,3 @@ def plain_index(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(plain_index, key))
     return key.known() if isinstance(key, Traced) else key
-
-
-def random(a: Any, b: Any) -> Any:
-    """A hash of two floats or signals, uniform in (0, 1)."""
-    for operand in (a, b):
-        if isinstance(operand, Traced):
-            if operand.tracer.is_in_body:
-                raise Untraceable(
-                    "the body of a loop or cond cannot draw a random number. Draw an array of them "
-                    "before it, and index that"
-                )
-            return operand.tracer.apply(Op.RANDOM, a, b)
-    return hashing.random(a, b)

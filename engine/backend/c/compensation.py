@@ -196,7 +196,7 @@ class _Compensator(Rewriter):
         if node.op is not Op.HOLD:
             return rest
         clock, label = node.payload.clock, node.payload.label
-        port, _ = label
+        port = label.name
         sample = Sample(clock, RestOf(label))
         held = node._replace(args=(arrays.pack(self.graph, rest),), payload=sample)
         refs, zeros = run_of(self.graph.add(held), node.size), np.full(node.size, ZERO)
