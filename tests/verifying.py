@@ -32,7 +32,7 @@ def _verify_traced(traced):
 def _verify_program(program):
     arrays = [*program.signals.values(), *(check.condition for check in program.checks)]
     for each in (*program.states, *program.holds):
-        arrays += [each.refs, each.initial, each.derivative, each.next]
+        arrays += [each.refs, each.initial, each.derivative, each.next, each.jump]
     verify(program.graph, _roots(arrays), IN_PROGRAMS)
 
 

@@ -38,7 +38,7 @@ from .schedule import (
     schedule,
     when_recorded,
 )
-from .updates import plan_updates
+from .updates import plan_jumps, plan_updates
 
 
 def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bool) -> Plan:
@@ -160,7 +160,11 @@ def _routines(
         for index in hoisted
         if graph.nodes[index].op is not Op.HOLD
     }
-    each_tick = routine(schedule(graph, {**tick, **before_stages}, gates, changing), hoisted)
+    units = schedule(graph, {**tick, **before_stages}, gates, changing)
+    jumps = [
+        unit._replace(phase=Phase.JUMP) for unit in schedule(graph, plan_jumps(draft, program))
+    ]
+    each_tick = routine(sorted(units + jumps, key=lambda unit: unit.phase), hoisted)
     stage = {index: AT_ONCE._replace(gate=gate) for index, gate in stage_roots.items()}
     start = draft.initialize((*program.states, *program.holds))
     start += [draft.check(check) for check in program.checks if check.method == "initial_state"]

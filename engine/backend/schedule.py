@@ -40,6 +40,8 @@ class Phase(enum.IntEnum):
 
     CHECK_STEP = enum.auto()
     """Looks for NaN in the continuous states. The gates are still those of the last tick."""
+    JUMP = enum.auto()
+    """It is scheduled on its own, for the later phases read the states that it leaves."""
     OUTPUTS = enum.auto()
     CHECK_ROW = enum.auto()
     STOP = enum.auto()

@@ -6,6 +6,7 @@ import collections
 
 import numpy as np
 
+from ..frontend.jumps import jumps_on_tick
 from ..frontend.program import Check, Program, Variable
 from ..ir import arrays
 from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
@@ -16,7 +17,7 @@ from ..model.timing import Clock
 from .draft import Draft
 from .gates import Gates, writes_in_place
 from .layout import offsets_of
-from .schedule import Demand, Phase
+from .schedule import ALWAYS, AT_ONCE, Demand, Phase
 
 _LEAST_CHECKED = 16
 """Fewer states than these are checked for NaN with their neighbours, enabled or not."""
@@ -75,7 +76,20 @@ def _commit(draft: Draft, state: Variable) -> list[int]:
         return _write_elements(draft, state, writes)
     if product := _added_in_place(draft.graph, state):
         return [_add_outer(draft, state, product)]
-    values = _snapshot(draft.graph, state.next)
+    return _overwrite(draft, state, state.next)
+
+
+def plan_jumps(draft: Draft, program: Program) -> dict[int, Demand]:
+    """The effects of the jumps on a tick."""
+    jumps = jumps_on_tick(draft.graph, program)
+    roots = dict.fromkeys(map(draft.check, jumps.checks), AT_ONCE)
+    for state, values in jumps.values:
+        roots |= dict.fromkeys(_overwrite(draft, state, values), Demand(Phase.COMMIT, ALWAYS))
+    return roots
+
+
+def _overwrite(draft: Draft, state: Variable, values: Refs) -> list[int]:
+    values = _snapshot(draft.graph, values)
     if state.derivative is None or state.refs.size >= LARGE:
         return draft.store_run(values, draft.start_of(state))
     # `continuous` may have parted the elements of a small state.

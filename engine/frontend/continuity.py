@@ -69,7 +69,7 @@ class Continuity:
 
     def _mask_of(self, port: Port, masks: Mapping[Port, np.ndarray]) -> np.ndarray:
         instance = self.instances[port.block]
-        flowing = self.templates[port.block].methods.get("derivative", {})
+        flowing = self.templates[port.block].moving
         only_follows = bool(instance.sources_of(self.reads[port].followed))
 
         def leaf(node: Node) -> np.ndarray:

@@ -38,7 +38,7 @@ def reads_of(graph: Graph, template: Template, output: str) -> Reads:
     for leaf in leaves_behind(graph, nodes_of(template.outputs[output])):
         if leaf.op in _PLACEHOLDERS:
             names[leaf.op][leaf.payload.name] = None
-    flowing = template.methods.get("derivative", {})
+    flowing = template.moving
     flows = Op.STAGE in names or any(part in flowing for part in names[Op.OWN])
     return Reads(list(names[Op.INPUT]), list(names[Op.CONTINUOUS]), flows)
 

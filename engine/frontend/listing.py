@@ -26,6 +26,8 @@ def _results(program: Program) -> Iterator[tuple[str, Refs]]:
         yield f"initial {state.key}", state.initial
         if state.derivative is not None:
             yield f"derivative of {state.key}", state.derivative
+        if state.jump is not None:
+            yield f"jump of {state.key}", state.jump
         if state.next is not None:
             yield f"next {state.key} ({state.clock})", state.next
     for check in program.checks:

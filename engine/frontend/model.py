@@ -60,12 +60,12 @@ class Instance:
 
     @functools.cached_property
     def methods(self) -> tuple[str, ...]:
-        """Those of `derivative` and `update` that it has."""
-        return tuple(name for name in ("derivative", "update") if defines(self.kind, name))
+        """Those of `derivative`, `update` and `jump` that it has."""
+        return tuple(name for name in ("derivative", "update", "jump") if defines(self.kind, name))
 
     @property
     def flows(self) -> bool:
-        return "derivative" in self.methods or Trait.FLOWS in self.kind.traits
+        return flows(self.kind)
 
     @property
     def latched(self) -> bool:
@@ -132,6 +132,10 @@ class Instance:
         if not is_sequence or len(returned) != len(self.outputs):
             raise ValueError(f"output should return a value for each of {self.outputs}")
         return dict(zip(self.outputs, returned, strict=True))
+
+
+def flows(kind: type[Block]) -> bool:
+    return defines(kind, "derivative") or defines(kind, "jump") or Trait.FLOWS in kind.traits
 
 
 @functools.lru_cache(maxsize=256)

@@ -36,6 +36,8 @@ class Variable:
     derivative: Refs | None = None
     next: Refs | None = None
     role: Role = Role.STATE
+    jump: Refs | None = None
+    """Its value after one pass of its block's `jump`."""
 
     @property
     def key(self) -> VariableKey:
@@ -216,14 +218,17 @@ class _Link:
         """They need every signal."""
         rates = self.template.methods.get("derivative", {})
         updates = self.template.methods.get("update", {})
+        jumps = self.template.methods.get("jump", {})
         name, clock = self.instance.name, self.instance.clock
         for part, refs in self.state.items():
-            rate = following = None
+            rate = following = jump = None
             if part in rates:
                 rate = self._if_enabled(self.copy(rates[part]), np.array(ZERO))
             if part in updates:
                 following = self._if_enabled(self.copy(updates[part]), refs)
-            yield Variable(name, part, refs, self.initial[part], clock, rate, following)
+            if part in jumps:
+                jump = self._if_enabled(self.copy(jumps[part]), refs)
+            yield Variable(name, part, refs, self.initial[part], clock, rate, following, jump=jump)
 
     def checks(self) -> Iterator[Check]:
         """They need every signal."""
@@ -234,9 +239,9 @@ class _Link:
                 condition = self._if_enabled(condition, np.array(ZERO))
             timed = method == "update" or instance.held
             clock = instance.clock if timed else EVERY_TICK
-            in_stages = not (timed or method == "initial_state" or isinstance(error, StopRun))
+            is_on_ticks = timed or method in ("initial_state", "jump") or isinstance(error, StopRun)
             if condition != ZERO:
-                yield Check(instance.name, method, int(condition), error, clock, in_stages)
+                yield Check(instance.name, method, int(condition), error, clock, not is_on_ticks)
 
 
 def _part(refs: Refs, leaf: Node) -> Refs:

@@ -11,11 +11,11 @@ from typing import Any
 import networkx as nx
 
 from ..errors import DiagramError
-from ..model.block import Block, Trait, defines, field_values, fields_of
+from ..model.block import Block, Trait, field_values, fields_of
 from ..model.ports import Input, Output, Recorder
 from ..model.timing import EVERY_TICK, Clock, count_steps
 from ..tracing.traceable import assemble
-from .model import Instance
+from .model import Instance, flows
 
 
 def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> Block:
@@ -29,8 +29,7 @@ def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> 
     except ValueError as error:
         raise DiagramError(f"its subsystem's rate: {error}", "sample_time") from None
     twin = assemble(type(block), field_values(block) | seconds).running_type(wired)
-    flows = defines(twin, "derivative") or Trait.FLOWS in twin.traits
-    return block if flows else block.with_parameters(**timing)
+    return block if flows(twin) else block.with_parameters(**timing)
 
 
 def with_rates(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Instance]:

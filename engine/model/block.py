@@ -47,8 +47,8 @@ class Trait(enum.Flag):
 class Block(Traceable):
     """A few pure NumPy methods, and annotated fields as their parameters.
 
-    Define `output`, and for a block with state `initial_state` with `derivative`, `update` or
-    both. Each but `initial_state` takes the time, the state and then the inputs.
+    Define `output`, and for a block with state `initial_state` with any of `derivative`, `update`
+    and `jump`. Each but `initial_state` takes the time, the state and then the inputs.
     """
 
     inputs: Any = ("u",)
@@ -81,6 +81,10 @@ class Block(Traceable):
 
     def update(self, *args: Any, **kwargs: Any) -> Any:
         """The next state; of a dict state, a dict of the parts that change."""
+        raise NotImplementedError
+
+    def jump(self, *args: Any, **kwargs: Any) -> Any:
+        """The state after an impact or a reset, or as it is; of a dict, the parts that change."""
         raise NotImplementedError
 
     def check_parameters(self) -> None:
@@ -195,7 +199,7 @@ class Block(Traceable):
 
 def _refuse_misspelled_methods(kind: type[Block]) -> None:
     own = [name for name, member in vars(kind).items() if inspect.isfunction(member)]
-    for method in ("initial_state", "output", "derivative", "update"):
+    for method in ("initial_state", "output", "derivative", "update", "jump"):
         if defines(kind, method):
             continue
         near = difflib.get_close_matches(method, own, 1, 0.85)

@@ -35,6 +35,14 @@ class Settings:
     seed: int
     record: tuple[str, ...] | None
     record_every: int
+    tolerance: float = 1e-6
+    absolute_tolerance: float | None = None
+    max_steps: int = 100_000
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the solver controls its error, and locates switches between ticks."""
+        return self.solver == "auto"
 
     @property
     def stop(self) -> float:

@@ -87,7 +87,7 @@ def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     system.increment_by_total(x, h / 6, slope, total, 1.0)
 
 
-SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk3, rk4)}
+SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk3, rk4)} | {"auto": rk4}
 
 
 def step(solver: str, f: Derivative, x: np.ndarray, h: float) -> np.ndarray:

@@ -17,14 +17,15 @@ from ..ir.ops import Op
 from ..model.block import Block
 from ..model.calls import Call
 from ..model.context import Context
+from ..model.jumping import MOST_JUMPS, EndlessJump
 from ..model.nan import NotFinite, not_finite
 from ..model.parameters import SEED, ParameterKey
 from ..model.signals import Port, Wire
 from ..model.variables import Memory, VariableKey
-from ..numerics import solvers
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .faults import Fault
+from .interpreted_step import step
 from .nan_origin import find_origin, wires_of
 from .past_raise import Leaves, outputs_past_raise
 from .recording import row_of
@@ -67,6 +68,7 @@ class Interpreter:
             for name, template in traced.templates.items()
             if any(failure.method == "output" for failure in template.failures)
         }
+        self._calling = {call.block for call in traced.calls if call.method == "output"}
         self.stale = True
         self._stop: _Failure | None = None
         self._step_origin: str | None = None
@@ -120,6 +122,7 @@ class Interpreter:
                     if self.stale:
                         recorded, self._stop = False, None
                         self._check_states()
+                        self.memory = self._jumped(0.0, self.memory, on_tick=True)
                         self._outputs(0.0, self.memory, on_tick=True)
                     self._record(last and self.tick == until)
                     self.stale, recorded = False, True
@@ -128,21 +131,41 @@ class Interpreter:
                     if self.tick == until:
                         return None
                     self.stale = True
-                    self.memory, self.tick = self._step(self._updated()), self.tick + 1
+                    memory = step(self.settings, self.flowing, self._slopes, self._updated())
+                    self.memory, self.tick = memory, self.tick + 1
         except _Failure as failure:
             return Fault(failure.block, failure.error, self.tick, recorded, failure.origin)
 
     def _enabled(self, instance: Instance) -> bool:
         return instance.gate is None or bool(self.signals[instance.gate])
 
-    def _outputs(self, stage: float, memory: Memory, on_tick: bool) -> None:
-        """Compute the outputs in data-flow order."""
+    def _jumped(self, stage: float, memory: Memory, on_tick: bool) -> Memory:
+        """The memory once no `jump` changes it any more."""
+        jumping = [each for each in self.instances.values() if "jump" in each.methods]
+        if not jumping:
+            return memory
+        for _ in range(MOST_JUMPS):
+            self._outputs(stage, dict(memory), on_tick, is_trial=True)
+            after = {
+                VariableKey(instance.name, part): value
+                for instance in filter(self._enabled, jumping)
+                for part, value in self._call(instance, "jump", stage, memory).items()
+            }
+            changed = [key for key in after if np.any(abs(after[key] - 1.0 * memory[key]) > 0)]
+            memory = memory | after
+            if not changed:
+                return memory
+        raise _Failure(changed[0].block, EndlessJump())
+
+    def _outputs(self, stage: float, memory: Memory, on_tick: bool, is_trial: bool = False) -> None:
+        """Compute the outputs in data-flow order. In a trial none fails, and none calls Python."""
         final: dict[str, dict[str, np.ndarray]] = {}
         done: set[Port] = set()
         due = {
             name: instance
             for name, instance in self.instances.items()
             if not instance.held or (on_tick and instance.clock.is_due(self.tick))
+            if not (is_trial and name in self._calling)
         }
         for port in self.traced.order:
             instance = self.instances[port.block]
@@ -152,7 +175,7 @@ class Interpreter:
                 value = memory[VariableKey.latch(port)]
             elif port.block in final or done.issuperset(instance.upstream()):
                 if port.block not in final:
-                    final[port.block] = self._final_output(instance, stage, memory)
+                    final[port.block] = self._final_output(instance, stage, memory, is_trial)
                 value = final[port.block][port.name]
             else:
                 value = self._early_output(instance, stage, memory, done)[port.name]
@@ -160,17 +183,21 @@ class Interpreter:
                 memory[VariableKey.hold(port)] = value
             self.signals[port] = value
             done.add(port)
+        if is_trial:
+            return
         for name, instance in due.items():
             if name not in final and (name in self._may_fail or not instance.outputs):
                 self._final_output(instance, stage, memory)
 
-    def _final_output(self, instance: Instance, stage: float, memory: Memory) -> Any:
+    def _final_output(
+        self, instance: Instance, stage: float, memory: Memory, is_trial: bool = False
+    ) -> Any:
         try:
             return self._call(instance, "output", stage, memory)
         except _Failure as failure:
             if isinstance(failure.error, NotFinite):
                 failure.origin = self._origin(wires_of(instance), memory)
-            if self._enabled(instance):
+            if self._enabled(instance) and not is_trial:
                 if not isinstance(failure.error, StopRun):
                     raise
                 self._stop = failure
@@ -234,26 +261,6 @@ class Interpreter:
                     origin = self._origin(wires_of(due[name]), self.memory)
                     raise _Failure(name, not_finite("its state"), origin)
         return memory
-
-    def _step(self, memory: Memory) -> Memory:
-        if not self.flowing:
-            return memory
-        ends = itertools.accumulate((memory[key].size for key in self.flowing), initial=0)
-        slices = itertools.starmap(slice, itertools.pairwise(ends))
-        spans = dict(zip(self.flowing, slices, strict=True))
-
-        def with_states(x: np.ndarray) -> Memory:
-            return memory | {key: x[span].reshape(memory[key].shape) for key, span in spans.items()}
-
-        def derivative(x: np.ndarray, stage: float) -> np.ndarray:
-            slope = np.zeros_like(x)
-            for key, part in self._slopes(stage, with_states(x)).items():
-                slope[spans[key]] = part.ravel()
-            return slope
-
-        x = np.concatenate([memory[key] for key in self.flowing], axis=None, dtype=float)
-        solver, step = self.settings.solver, float(self.settings.step)
-        return with_states(solvers.step(solver, derivative, x, step))
 
     def _slopes(self, stage: float, memory: Memory) -> Memory:
         """The derivatives of the blocks that are enabled."""

@@ -76,7 +76,7 @@ def _rest(cell: _Cell, refs: Refs, initial: Refs, following: Refs) -> Variable:
 def _cells(program: Program) -> Iterator[_Cell]:
     graph = program.graph
     for state in program.states:
-        if state.derivative is not None or state.next is None:
+        if state.derivative is not None or state.jump is not None or state.next is None:
             continue
         refs, initial, following = (np.ravel(r) for r in (state.refs, state.initial, state.next))
         if refs.size < LARGE:

@@ -194,7 +194,7 @@ class Attempt:
             state = {part: self.value(Op.OWN, part, shape) for part, shape in parts}
             returned = self.instance.call(block, method, self.time, state, inputs)
             left_out = {part: shape for part, shape in parts if part not in returned}
-            if method == "update":
+            if method in ("update", "jump"):
                 unchanged = {part: self.value(Op.OWN, part, s) for part, s in left_out.items()}
             elif method == "derivative":
                 unchanged = dict.fromkeys(left_out, 0.0)

@@ -198,7 +198,7 @@ class _Comparison:
             return None
         # A part of the state that the method leaves out stays as it is.
         for part in results.keys() - returned.keys():
-            if self.method == "update":
+            if self.method in ("update", "jump"):
                 returned[part] = self._arguments(point).state[part]
             elif self.method != "initial_state":
                 returned[part] = 0

@@ -41,5 +41,10 @@ class Template:
     """The user's block as it was traced, with its caches filled. None if it is tunable."""
 
     @property
+    def moving(self) -> set[str]:
+        """The parts of the state that can change between ticks."""
+        return {*self.methods.get("derivative", ()), *self.methods.get("jump", ())}
+
+    @property
     def outputs(self) -> Outcome:
         return self.methods.get("output", {})
