@@ -44,6 +44,9 @@ def sweep(
     stop: options.Stop = None,
     step: options.Step = None,
     solver: options.Solver = None,
+    tolerance: options.Tolerance = None,
+    absolute_tolerance: options.AbsoluteTolerance = None,
+    max_steps: options.MaxSteps = None,
     seed: options.Seed = None,
     record: options.Record = None,
     record_every: options.RecordEvery = None,
@@ -64,7 +67,8 @@ def sweep(
         name: _values(name, text) for name, text in options.assignments(vary, "--vary").items()
     }
     options.protect_named(values)
-    settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
+    settings: dict[str, Any] = {"stop": stop, "step": step, "seed": seed}
+    settings |= options.solving(solver, tolerance, absolute_tolerance, max_steps)
     settings |= {"runs": runs, "device": device, "dtype": dtype}
     settings |= {"record": record, "record_every": record_every, "grid": grid, "keep": keep}
     settings |= {"parameters": options.overrides(sets), "threads": threads}
@@ -156,6 +160,9 @@ def tune(
     stop: options.Stop = None,
     step: options.Step = None,
     solver: options.Solver = None,
+    tolerance: options.Tolerance = None,
+    absolute_tolerance: options.AbsoluteTolerance = None,
+    max_steps: options.MaxSteps = None,
     seed: options.Seed = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
@@ -170,7 +177,8 @@ def tune(
         check_editable(path)
     texts = options.assignments(vary, "--vary")
     bounds = {name: [read_typed(end) for end in text.split(":")] for name, text in texts.items()}
-    settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
+    settings: dict[str, Any] = {"stop": stop, "step": step, "seed": seed}
+    settings |= options.solving(solver, tolerance, absolute_tolerance, max_steps)
     settings |= {"runs": runs, "device": device, "dtype": dtype}
     settings |= {"parameters": options.overrides(sets), "threads": threads, "over": over}
     try:

@@ -23,6 +23,9 @@ def export(
     sets: options.Sets = None,
     step: options.Step = None,
     solver: options.Solver = None,
+    tolerance: options.Tolerance = None,
+    absolute_tolerance: options.AbsoluteTolerance = None,
+    max_steps: options.MaxSteps = None,
     seed: options.Seed = None,
     record: Annotated[
         list[str] | None, option("Output this signal, not the Output blocks.", "SIGNAL")
@@ -31,7 +34,8 @@ def export(
 ) -> None:
     """Write a diagram, or a part of it, as C99."""
     diagram = options.open_diagram(source, plugins)
-    settings: dict[str, Any] = {"step": step, "solver": solver, "seed": seed, "record": record}
+    settings: dict[str, Any] = {"step": step, "seed": seed, "record": record}
+    settings |= options.solving(solver, tolerance, absolute_tolerance, max_steps)
     settings |= {"name": name, "dtype": dtype, "parameters": options.overrides(sets)}
-    header, code = export_c(diagram, out, subsystem=subsystem or (), **settings)
+    header, code = export_c(diagram, out, subsystem=subsystem or (), notify=print, **settings)
     print(f"Saved {header} and {code}")

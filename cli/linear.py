@@ -46,6 +46,10 @@ def linearize(
     ] = None,
     sets: options.Sets = None,
     step: options.Step = None,
+    solver: options.Solver = None,
+    tolerance: options.Tolerance = None,
+    absolute_tolerance: options.AbsoluteTolerance = None,
+    max_steps: options.MaxSteps = None,
     plot: options.Plot = None,
     plugins: options.Plugins = None,
 ) -> None:
@@ -53,6 +57,7 @@ def linearize(
     options.check_outputs(None, plot)
     diagram = options.open_diagram(source, plugins)
     settings: dict[str, Any] = {"parameters": options.overrides(sets), "step": step}
+    settings |= options.solving(solver, tolerance, absolute_tolerance, max_steps)
     wanted = {k: read_typed(text) for k, text in options.assignments(targets, "--target").items()}
     point: Any = at
     if trimmed or wanted or free:

@@ -36,8 +36,18 @@ Sets = Annotated[
 ]
 Plugins = Annotated[list[Path] | None, option("Load your own block types.", "FILE.py", "--plugin")]
 Stop = Annotated[str | None, option("When the run ends, such as '10 s'.", "TIME")]
-Step = Annotated[str | None, option("The solver's step, such as '1 ms'.", "TIME")]
+Step = Annotated[str | None, option("The time between ticks, such as '1 ms'.", "TIME")]
 Solver = Annotated[str | None, option(f"One of {', '.join(SOLVERS)}.", "NAME")]
+Tolerance = Annotated[float | None, option("The relative error of a step of auto.", "NUMBER")]
+AbsoluteTolerance = Annotated[
+    float | None,
+    option(
+        "The absolute error of a step.", "NUMBER", "--absolute-tolerance", "--absolute_tolerance"
+    ),
+]
+MaxSteps = Annotated[
+    int | None, option("The most steps of auto in one tick.", "N", "--max-steps", "--max_steps")
+]
 Seed = Annotated[int | None, option("The seed of all random numbers.", "N")]
 Dtype = Annotated[str, option("The precision; by default float64.", "float64|float32")]
 Record = Annotated[list[str] | None, option("Record a signal, or 'all'.", "SIGNAL")]
@@ -50,6 +60,21 @@ SampleTime = Annotated[
 ]
 Out = Annotated[Path | None, option("Save to a .csv, .npz, .mat or .parquet file.", "FILE")]
 Plot = Annotated[Path | None, option("Save a plot to a .png, .svg or .pdf file.", "FILE")]
+
+
+def solving(
+    solver: str | None,
+    tolerance: float | None,
+    absolute_tolerance: float | None,
+    max_steps: int | None,
+) -> dict[str, Any]:
+    """The solver's options, by the names that a run takes."""
+    return {
+        "solver": solver,
+        "tolerance": tolerance,
+        "absolute_tolerance": absolute_tolerance,
+        "max_steps": max_steps,
+    }
 
 
 def check_outputs(out: Path | None, plot: Path | None) -> None:

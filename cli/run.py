@@ -23,6 +23,9 @@ def run(
     stop: options.Stop = None,
     step: options.Step = None,
     solver: options.Solver = None,
+    tolerance: options.Tolerance = None,
+    absolute_tolerance: options.AbsoluteTolerance = None,
+    max_steps: options.MaxSteps = None,
     seed: options.Seed = None,
     record: options.Record = None,
     record_every: options.RecordEvery = None,
@@ -38,7 +41,8 @@ def run(
     """Run a diagram and print a summary."""
     diagram, parameters = options.open_diagram(source, plugins), options.overrides(sets)
     options.check_outputs(out, plot)
-    settings: dict[str, Any] = {"stop": stop, "step": step, "solver": solver, "seed": seed}
+    settings: dict[str, Any] = {"stop": stop, "step": step, "seed": seed}
+    settings |= options.solving(solver, tolerance, absolute_tolerance, max_steps)
     settings |= {"record": record, "record_every": record_every, "compiled": compiled}
     try:
         result = (scope.live if live else _run)(diagram, parameters, **settings)

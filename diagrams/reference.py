@@ -27,6 +27,7 @@ from .loading import FORMAT
 
 _FORMULA = {"type": "string", "pattern": r"\$"}
 _TIME = {"type": ["number", "string"]}
+_POSITIVE = {"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _FORMULA]}
 _SIGNALS = {"type": ["string", "array"], "items": {"type": "string"}}
 
 
@@ -82,6 +83,8 @@ def json_schema(kinds: Mapping[str, type[Block]]) -> dict[str, Any]:
             "description": {"type": "string"},
             **dict.fromkeys(("step", "stop", "record_every"), _TIME),
             "solver": {"anyOf": [{"enum": list(SOLVERS)}, _FORMULA]},
+            **dict.fromkeys(("tolerance", "absolute_tolerance"), _POSITIVE),
+            "max_steps": {"anyOf": [{"type": "integer", "minimum": 1}, _FORMULA]},
             "seed": {"anyOf": [{"type": "integer", "minimum": 0}, _FORMULA]},
             "record": _SIGNALS,
             "parameters": {"type": "object"},

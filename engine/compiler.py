@@ -22,8 +22,9 @@ from .frontend.flatten import flatten
 from .frontend.listing import listing
 from .frontend.model import Model
 from .frontend.parameter_table import ParameterTable, with_validators_built_in
-from .frontend.part import Part, Selection, cut
+from .frontend.part import Part, Selection, cut, members
 from .frontend.program import Program, link
+from .frontend.stability import check_timing
 from .frontend.trace import trace_model
 from .frontend.traced_model import TracedModel
 from .model.block import Block
@@ -69,6 +70,8 @@ def compile(
     and keep what they have cached. `selection` cuts a part out of the diagram.
     """
     model = flatten(diagram, parameters or {}, options or {})
+    running = members(model, selection.names) if selection else model.instances
+    check_timing(running.values(), model.settings)
     if mode is Mode.BATCH_OF_LAST_ROWS:
         model = replace(model, settings=replace(model.settings, record_every=ENDLESS))
     elif mode is Mode.EXPORT:

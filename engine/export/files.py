@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +50,11 @@ _FUNCTIONS = {
     ),
     "explain": _Function("const char *", "int fault", "What a fault means."),
 }
+_BOUNDED_SOLVER = "rk4"
+_SOLVER_NOTE = (
+    f"The continuous states take one step of {_BOUNDED_SOLVER} a tick, so that a call takes a "
+    "bounded time. For error control, name the solver auto."
+)
 _UNSIGNED = re.compile(
     r"(/\*.*\*/\n)?/\* Written by blockloop\. (Call \w+_step every|To change it, change the) "
 )
@@ -84,6 +89,7 @@ def export_c(
     subsystem: str | Sequence[str] = (),
     dtype: Any = "float64",
     parameters: Mapping[str, Any] | None = None,
+    notify: Callable[[str], object] | None = None,
     **options: Any,
 ) -> tuple[Path, Path]:
     """Write `name.h` and `name.c` into the folder `out`, and return their paths.
@@ -91,15 +97,22 @@ def export_c(
     It replaces only files that it wrote itself, and that nobody has edited since.
     `subsystem` exports only that one, or only a list of blocks. `dtype` is "float64" or "float32".
     `parameters` and `options` are as for `simulate`; `record` chooses the outputs.
+    The solver is rk4 unless the diagram or the call names one. If that matters, the header says
+    so, and `notify` gets the same text.
     """
     dialect = Dialect.of(dtype)
     names = [subsystem] if isinstance(subsystem, str) else list(subsystem)
     selection = Selection(names, by_record=options.get("record") is not None)
+    is_named = (options.get("solver") or getattr(diagram, "solver", None)) is not None
+    if not is_named:
+        options["solver"] = _BOUNDED_SOLVER
     compilation = compile(diagram, parameters, options, Mode.EXPORT, selection=selection)
     usual = names[0] if len(names) == 1 else diagram.path.stem if diagram.path else "diagram"
     name = identifiers([name or usual])[0].rstrip("_")
     export = _Export(compilation, name, dialect)
-    texts = export.header(diagram.description), export.source()
+    flows = any(state.derivative is not None for state in compilation.program.states)
+    note = _SOLVER_NOTE if flows and not is_named else ""
+    texts = export.header(diagram.description, note), export.source()
     folder = Path(out).expanduser()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -111,6 +124,8 @@ def export_c(
     with replacing(header) as first, replacing(source) as second:
         for draft, text in zip((first, second), texts, strict=True):
             draft.write_text(_signed(text), encoding="utf-8")
+    if note and notify:
+        notify(note)
     return header, source
 
 
@@ -158,11 +173,11 @@ class _Export:
             value = within_range(value)
         return initializer(value, not self._is_double(parameter))
 
-    def header(self, description: str) -> str:
+    def header(self, *remarks: str) -> str:
         code, name, real = Lines(self.dialect), self.name, self.dialect.real
         sizes, step = self.functions.sizes, self.plan.program.settings.step
-        if description:
-            code.add(comment(description))
+        for remark in filter(None, remarks):
+            code.add(comment(remark))
         code.add(comment(f"Call {name}_step every {format_time(step)}."))
         code.add(f"#ifndef BLOCKLOOP_{name}_H", f"#define BLOCKLOOP_{name}_H", "")
         code.add("#ifdef __cplusplus", 'extern "C" {', "#endif", "")

@@ -27,13 +27,14 @@ from ..model.parameters import (
     read_value,
 )
 from ..model.ports import Input, LiteralValue
-from ..model.settings import read_settings
+from ..model.settings import DEFAULTS, read_settings
 from ..model.signals import Port, SignalNames, Wire
 from ..tracing.traceable import same
 from .model import Instance, Model
-from .rates import sampled, with_rates
-from .stability import check_timing
+from .rates import refuse_tick_counters, sampled, with_rates
 
+WITH_TWINS = "_with_twins"
+"""An option for the linear analysis: if it is False, no block gives way to its `adaptive_type`."""
 _TIMING = ("sample_time", "sample_offset")
 
 
@@ -71,14 +72,17 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
     origin = Origin({} if given else diagram.origin)
     origin |= {key: place for key, place in diagram.origin.items() if key and key not in given}
     values = diagram.options | given
-    for name in ("step", "stop", "solver", "seed", "record_every"):
+    with_twins = values.pop(WITH_TWINS, True)
+    for name in (name for name in DEFAULTS if name not in ("description", "record")):
         try:
             values[name] = builder.fixed(read_formulas(values[name]), scope)
         except ValueError as error:
             raise origin.error(f"{name}: {error}", name) from None
-    settings = read_settings(values, origin)
-    instances = with_rates(builder.instances, settings.step)
-    check_timing(instances.values(), settings)
+    times = (getattr(each.block, key) for each in builder.instances.values() for key in _TIMING)
+    settings = read_settings(values, origin, times)
+    instances = with_rates(builder.instances, settings.step, settings.is_adaptive and with_twins)
+    if values["step"] is None:
+        refuse_tick_counters(instances)
     structural = frozenset(builder.structural)
     return Model(settings, instances, names, builder.definitions, structural, origin)
 

@@ -44,6 +44,8 @@ class Instance:
     """Whether its outputs change only on the hits of its clock."""
     inherited: bool = False
     """Whether its clock comes from its inputs."""
+    is_twin: bool = False
+    """Whether `kind` is the `adaptive_type` of the class that a fixed solver runs."""
     in_loop: bool = False
     """Whether it gives up feedthrough to break a loop that would be algebraic."""
     owner: str = ""

@@ -40,7 +40,7 @@ class Part:
 
 def cut(traced: TracedModel, selection: Selection) -> Part:
     model, names = traced.model, selection.names
-    kept = _members(model, names)
+    kept = members(model, names)
     for name, instance in kept.items():
         try:
             instance.block.check_export()
@@ -74,7 +74,7 @@ def cut(traced: TracedModel, selection: Selection) -> Part:
     return Part(part, columns_of(traced, outputs), sensed, prefix)
 
 
-def _members(model: Model, names: Sequence[str]) -> dict[str, Instance]:
+def members(model: Model, names: Sequence[str]) -> dict[str, Instance]:
     known = model.names.outputs
     for name in names:
         if name not in known:

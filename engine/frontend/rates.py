@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -32,14 +32,70 @@ def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> 
     return block if flows(twin) else block.with_parameters(**timing)
 
 
-def with_rates(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Instance]:
-    """The instances with their clocks, own or inherited."""
+def with_rates(
+    instances: Mapping[str, Instance], step: Fraction, with_twins: bool
+) -> dict[str, Instance]:
+    """The instances with their clocks, own or inherited. `with_twins` lets those flow that can."""
     rated = {name: _with_own_rate(instance, step) for name, instance in instances.items()}
+    if with_twins:
+        rated |= _twins(rated, step)
     if any(instance.inherited for instance in rated.values()):
         for name, clock in _inherited_clocks(rated).items():
             if clock != rated[name].clock:
                 rated[name] = replace(rated[name], clock=clock)
     return rated
+
+
+def refuse_tick_counters(instances: Mapping[str, Instance]) -> None:
+    """For a diagram with no step: what a block does must not depend on the one that was chosen."""
+    timed = {name for name, each in instances.items() if each.held and each.block.sample_time}
+    if counters := _without_rate(instances, timed):
+        raise instances[counters[0]].error(
+            "it inherits no sample time, so it runs on every tick, and the diagram has no step. "
+            "Give the block a sample_time, or the diagram a step such as '1 ms'",
+            "step",
+        )
+
+
+def _twins(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Instance]:
+    """The blocks that give way to their `adaptive_type`."""
+    able = {
+        name: instance
+        for name, instance in instances.items()
+        if "adaptive_type" in vars(instance.kind) and instance.block.sample_time is None
+    }
+    held = {name for name, instance in instances.items() if instance.held and name not in able}
+    is_in_doubt = any(instance.held for instance in able.values())
+    unrated = set(_without_rate(instances, held) if is_in_doubt else ())
+    twins = {}
+    for name, instance in able.items():
+        if name in unrated or not instance.held:
+            kind = assemble(instance.kind, field_values(instance.block)).adaptive_type()
+            twin = replace(instance, kind=kind, held=False, inherited=False, is_twin=True)
+            twins[name] = _with_own_rate(twin, step)
+    return twins
+
+
+def _without_rate(instances: Mapping[str, Instance], clocked: Set[str]) -> list[str]:
+    """The inheriting blocks that something faster than the `clocked` feeds, or only constants."""
+    heirs = [name for name, each in instances.items() if each.inherited and name not in clocked]
+    if not heirs:
+        return []
+    graph, unclocked = nx.empty_graph(instances, nx.DiGraph), []
+    for name, instance in instances.items():
+        if name in clocked:
+            continue
+        sources = instance.sources_of(instance.wires)
+        graph.add_edges_from((port.block, name) for port in sources)
+        is_source = not sources and Trait.CONSTANT not in instance.kind.traits
+        if is_source or instance.flows or (instance.held and not instance.inherited):
+            unclocked.append(name)
+
+    def fed_by(starts: Iterable[str]) -> set[str]:
+        return {name for layer in nx.bfs_layers(graph, list(starts)) for name in layer}
+
+    found = fed_by([*unclocked, *set(heirs) - fed_by(clocked)])
+    return [name for name in heirs if name in found]
 
 
 def _with_own_rate(instance: Instance, step: Fraction) -> Instance:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..model.block import defines
+from ..model.context import Context
 from ..model.settings import Settings
 from ..model.timing import format_time
 from ..numerics import solvers
@@ -28,8 +29,11 @@ def _check_block(instance: Instance, settings: Settings) -> None:
         return
     block = assemble(instance.kind, instance.values(settings))
     step = float(settings.step)
+    block.__dict__["context"] = Context(step=step, is_adaptive=settings.is_adaptive)
     try:
         block.check_timing(step, settings.stop)
+        if settings.is_adaptive:
+            return
         with np.errstate(all="ignore"):
             poles = np.ravel(block.own_poles()).astype(complex)
     except ValueError as error:
@@ -45,7 +49,7 @@ def _check_block(instance: Instance, settings: Settings) -> None:
         raise instance.error(
             f"with a step of {format_time(settings.step)}, {solver} would make its stable "
             f"pole at {pole if pole.imag else pole.real:.4g} rad/s grow. "
-            f"A step of {format_time(fitting)} fits"
+            f"Use the solver auto, or a shorter step. A step of {format_time(fitting)} fits"
         )
 
 

@@ -127,6 +127,14 @@ class Block(Traceable):
         """The class whose methods run with these fields: a discrete twin, for example."""
         return type(self)
 
+    def adaptive_type(self) -> type[Block]:
+        """The twin that flows in its place under `auto`, unless it has or inherits a sample time.
+
+        A subclass, whose methods may differ, must define this anew. A part of the twin's state
+        means what this class's part of that name does, since `linearize` reads it so.
+        """
+        return type(self)
+
     @functools.cached_property
     def context(self) -> Context:
         return Context()

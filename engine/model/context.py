@@ -47,11 +47,13 @@ class Context:
     name: str = ""
     method: str = ""
     step: float = math.nan
-    """The solver's step, in seconds."""
+    """The time from one tick to the next, in seconds."""
+    is_adaptive: bool = False
+    """Whether the solver is `auto`, which locates the switches between ticks."""
     tick: Signal = 0
     """The number of the present tick. It does not advance inside the solver's stages."""
     stage: Signal = 0.0
-    """How far into the step the solver is, from 0 to 1."""
+    """How far into the tick the solver is, from 0 to 1."""
     tick_time: Signal = None
     clock: Clock = EVERY_TICK
     seed: Signal = 0

@@ -101,7 +101,10 @@ class Diagram:
         step: Any = None,
         stop: Any = None,
         *,
-        solver: str = "rk4",
+        solver: str | None = None,
+        tolerance: Any = DEFAULTS["tolerance"],
+        absolute_tolerance: Any = None,
+        max_steps: Any = DEFAULTS["max_steps"],
         seed: int = 0,
         record: Any = None,
         record_every: Any = None,
@@ -110,6 +113,10 @@ class Diagram:
         self.step = step
         self.stop = stop
         self.solver = solver
+        """None leaves it to the default, which for exported C is another."""
+        self.tolerance = tolerance
+        self.absolute_tolerance = absolute_tolerance
+        self.max_steps = max_steps
         self.seed = seed
         self.record = detached(record)
         self.record_every = record_every

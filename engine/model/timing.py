@@ -117,6 +117,12 @@ def format_time(seconds: Fraction | float) -> str:
     return text if parse_time(text) == time or time.denominator > 10**6 else f"{time} s"
 
 
+def common_divisor(*times: Fraction) -> Fraction:
+    """The longest time of which each of these is a multiple."""
+    numerator = math.gcd(*(time.numerator for time in times))
+    return Fraction(numerator, math.lcm(*(time.denominator for time in times)))
+
+
 def ticks_within(time: Fraction, step: Fraction) -> int:
     """The last tick at or before `time`."""
     exact = _whole_steps(time, step)
@@ -128,8 +134,7 @@ def count_steps(value: object, step: Fraction) -> int:
     time = parse_time(value)
     count = _whole_steps(time, step)
     if count is None:
-        common = math.gcd(time.numerator * step.denominator, step.numerator * time.denominator)
-        fitting = Fraction(common, time.denominator * step.denominator)
+        fitting = common_divisor(time, step)
         if fitting < step / 100:
             fitting = time / math.ceil(time / step)
         raise ValueError(

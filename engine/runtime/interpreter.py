@@ -328,6 +328,7 @@ class Interpreter:
             name=instance.name,
             method=method,
             step=float(self.settings.step),
+            is_adaptive=self.settings.is_adaptive,
             tick=self.tick,
             stage=stage,
             tick_time=self.settings.time(self.tick),

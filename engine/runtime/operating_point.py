@@ -44,7 +44,9 @@ class LinearForm(NamedTuple):
             if not defines(instance.kind, name):
                 return None
             block = assemble(instance.kind, instance.values(settings))
-            block.__dict__["context"] = Context(step=float(settings.step))
+            block.__dict__["context"] = Context(
+                step=float(settings.step), is_adaptive=settings.is_adaptive
+            )
             value = getattr(block, name)()
             return None if value is None else np.asarray(value, dtype=float)
 

@@ -78,8 +78,8 @@ class _Run:
 class Simulation:
     """A diagram compiled once, to be advanced, read and changed.
 
-    `parameters` overrides diagram and block parameters, and `options` the diagram's step, stop,
-    solver, seed, record and record_every. With `compiled=False` the blocks' methods run as Python.
+    `parameters` overrides diagram and block parameters, and `options` the diagram's own, such as
+    `stop` and `solver`. With `compiled=False` the blocks' methods run as Python.
     """
 
     def __init__(

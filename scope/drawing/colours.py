@@ -28,8 +28,9 @@ class Colours:
         self.legend: dict[str, Colour] = {}
         self.fault: DiagramError | None = None
         self._of: dict[str, Colour] = {}
+        is_part = diagram.step is None and diagram.stop is None
         try:
-            compilation = compile(diagram, {}, {} if diagram.step else {"step": FINE_STEP})
+            compilation = compile(diagram, {}, {"step": FINE_STEP} if is_part else {})
             self._colour(compilation.model)
             _ = compilation.traced  # Tracing finds further faults.
         except DiagramError as error:

@@ -106,4 +106,5 @@ class Sampling(Attempt):
         return FLOATS if found.dtype == INT and np.ndim(value) else found
 
     def context(self, method: str) -> Context:
-        return Context(step=float(self.owner.model.settings.step))
+        settings = self.owner.model.settings
+        return Context(step=float(settings.step), is_adaptive=settings.is_adaptive)

@@ -129,6 +129,7 @@ class BlockTracer:
             name=instance.name,
             method=method,
             step=float(self.model.settings.step),
+            is_adaptive=self.model.settings.is_adaptive,
             tick=0 if at_start else self._tick,
             stage=0.0 if at_start else self._stage,
             tick_time=0.0 if at_start else self._tick_time,

@@ -48,6 +48,7 @@ class Trial:
             name=instance.name,
             method=method,
             step=float(self.settings.step),
+            is_adaptive=self.settings.is_adaptive,
             clock=instance.clock,
             seed=self.settings.seed,
             moving=lambda port: np.zeros(shapes[port] or ())[()],
