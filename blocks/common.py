@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import TOLERANCE, Block, DiagramError, Signal, Trait, is_zero, shown
+from ..engine import Block, DiagramError, Signal, Trait, is_live, is_zero, plain, shown
 
 GRAVITY = 9.81
 XYZ = ("x", "y", "z")
@@ -23,9 +23,26 @@ def scaled(gain: Signal, signal: Signal) -> Signal:
     return np.zeros(np.shape(gain))[()] if is_zero(gain) else gain * signal
 
 
-def has_reached(now: Signal, moment: Signal) -> Signal:
-    """now ≥ moment, for times that rounding may have parted."""
-    return now >= moment - abs(moment) * TOLERANCE
+def is_unlimited(limit: Signal) -> bool:
+    """Whether a limit is infinite, and will stay so whatever is set during the run."""
+    return not is_live(limit) and bool(np.all(np.isinf(plain(limit))))
+
+
+def may_be_infinite(value: Signal) -> bool:
+    return is_live(value) or bool(np.any(np.isinf(plain(value))))
+
+
+def pushes_past(value: Signal, rate: Signal, lower: Signal, upper: Signal) -> Signal:
+    """Whether `rate` would take a value further past a limit that it has reached.
+
+    Away from the limits no comparison reads `rate`, so that `auto` need not locate its zeros.
+    """
+    pushes: Signal = False
+    if lower is not None and not is_unlimited(lower):
+        pushes = pushes | (np.where(value <= lower, rate, 0.0) < 0)
+    if upper is not None and not is_unlimited(upper):
+        pushes = pushes | (np.where(value >= upper, rate, 0.0) > 0)
+    return pushes
 
 
 def require(holds: Any, block: Block, field: str, remedy: str) -> None:

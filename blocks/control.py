@@ -22,7 +22,7 @@ from ..engine import (
     plain,
 )
 from .algebra import matrix_times
-from .common import Elementwise, require, require_ordered, scaled, vector
+from .common import Elementwise, pushes_past, require, require_ordered, scaled, vector
 from .linear import as_matrices, state_equation
 from .systems import regulator
 
@@ -69,9 +69,12 @@ class PID(Elementwise):
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return np.clip(self._unlimited(x, u), self.lower, self.upper)
 
+    def winds_up(self, wanted: Signal, growth: Signal) -> Signal:
+        return ((wanted > self.upper) & (growth > 0)) | ((wanted < self.lower) & (growth < 0))
+
     def rates(self, x: Signal, u: Signal) -> Signal:
-        wanted, growth = self._unlimited(x, u), self.ki * u
-        winds_up = ((wanted > self.upper) & (growth > 0)) | ((wanted < self.lower) & (growth < 0))
+        growth = self.ki * u
+        winds_up = self.winds_up(self._unlimited(x, u), growth)
         rates = {"integral": np.where(winds_up, 0.0, growth)}
         return rates | (
             {"filtered": self.bandwidth * (u - x["filtered"])} if "filtered" in x else {}
@@ -79,6 +82,9 @@ class PID(Elementwise):
 
 
 class _ContinuousPID(PID):
+    def adaptive_type(self) -> type[Block]:
+        return _LocatedPID
+
     def own_poles(self) -> Signal:
         return -np.atleast_1d(self.bandwidth) if np.any(self.kd) else ()
 
@@ -89,6 +95,11 @@ class _ContinuousPID(PID):
             is_idle = (self.bandwidth * self.context.step >= 2) & np.all(self.kd == 0)
             rates["filtered"] = np.where(is_idle, 0.0, rates["filtered"])
         return rates
+
+
+class _LocatedPID(_ContinuousPID):
+    def winds_up(self, wanted: Signal, growth: Signal) -> Signal:
+        return pushes_past(wanted, growth, self.lower, self.upper)
 
 
 class _SampledPID(PID):

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from ..engine import Array, Block, Positive, PositiveArray, Signal, Time, Trait
 from . import systems
-from .common import Elementwise, has_reached, require
+from .common import Elementwise, require
+from .edges import edge_time, has_reached
 from .linear import LinearBlock
 
 
@@ -149,7 +150,7 @@ class Statistic(Elementwise):
         return _Peak if self.kind == "peak" else _Integral
 
     def is_counting(self, t: Signal) -> Signal:
-        return has_reached(self.context.on_ticks(t), self.start)
+        return has_reached(edge_time(self.context, t, self.start), self.start)
 
 
 class _Peak(Statistic):

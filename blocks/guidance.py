@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from ..engine import Array, Block, Duration, Positive, Signal, Trait
-from .common import GRAVITY, XYZ, has_reached, require, require_length, require_rising, vector
+from .common import GRAVITY, XYZ, require, require_length, require_rising, vector
+from .edges import edge_time, has_reached
 from .nonlinear import wrapped
 from .quadrotor import ANGLES
 
@@ -30,7 +31,13 @@ class _Path(Block):
         names = ("position", "velocity", "acceleration", "yaw")
         return (*names, "preview") if self.preview else names
 
-    def motion(self, t: Signal, tick_time: Signal) -> Signal:
+    @property
+    def edges(self) -> tuple[Signal, ...]:
+        """The times of its jumps."""
+        return ()
+
+    def motion(self, t: Signal, now: Signal) -> Signal:
+        """`now` decides on which side of a jump t is."""
         raise NotImplementedError
 
     def output(self, t: Signal, x: Signal) -> Signal:
@@ -40,7 +47,8 @@ class _Path(Block):
             np.hstack([position, velocity, 0, 0, yaw, 0, 0, 0])
             for position, velocity, _, yaw in ahead
         ]
-        return (*self.motion(t, now), *([np.stack(rows)] if rows else []))
+        present = self.motion(t, edge_time(self.context, t, *self.edges))
+        return (*present, *([np.stack(rows)] if rows else []))
 
 
 Steps = Annotated[int, Field(ge=0, le=1000)]
@@ -67,13 +75,17 @@ class Trajectory(_Path):
     def check_parameters(self) -> None:
         require_length(self, 3, "center")
 
-    def motion(self, t: Signal, tick_time: Signal) -> Signal:
+    @property
+    def edges(self) -> tuple[Signal, ...]:
+        return (self.period,) if self.shape == "step" else ()
+
+    def motion(self, t: Signal, now: Signal) -> Signal:
         rate = 2 * np.pi / self.period
         sin, cos = np.sin(rate * t), np.cos(rate * t)
         # Rows: the offset, and its first and second derivatives by ωt.
         motion = np.zeros((3, 3))
         if self.shape == "step":
-            motion[0, 0] = has_reached(tick_time, self.period)
+            motion[0, 0] = has_reached(now, self.period)
         elif self.shape == "circle":
             motion[:, :2] = [[cos, sin], [-sin, cos], [-cos, -sin]]
         elif self.shape == "figure8":
@@ -125,7 +137,7 @@ class Waypoints(_Path):
         ]
         return times, np.stack(terms[::-1], axis=1)
 
-    def motion(self, t: Signal, tick_time: Signal) -> Signal:
+    def motion(self, t: Signal, now: Signal) -> Signal:
         times, pieces = self._pieces
         inside = np.clip(t, times[0], times[-1])
         piece = np.minimum(np.searchsorted(times, inside, side="right") - 1, len(pieces) - 1)

@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from ..engine import Array, Block, Limit, Signal, Trait, keep_nan
-from .common import Elementwise, require_ordered
+from .common import Elementwise, pushes_past, require_ordered
 
 
 class Integrator(Elementwise):
     """y = initial + ∫u dt, in the unit of u times s, kept from `lower` to `upper` without windup.
 
-    On a tick where `reset` has risen from ≤ 0 to > 0, y is `initial`. The input `initial` replaces
-    the parameter. The output `state` is the value before a reset, for closing a loop to `reset` or
+    When `reset` rises from ≤ 0 to > 0, y becomes `initial`. The input `initial` replaces the
+    parameter. The output `state` is the value before a reset, for closing a loop to `reset` or
     `initial`.
     """
 
@@ -50,6 +50,9 @@ class Integrator(Elementwise):
 class _LimitedIntegrator(Integrator):
     """The state may pass a limit within a step, unseen, and is put back on the next tick."""
 
+    def adaptive_type(self) -> type[Block]:
+        return _LocatedLimits
+
     def limited(self, x: Signal) -> Signal:
         x = x if self.lower is None else np.maximum(x, self.lower)
         return x if self.upper is None else np.minimum(x, self.upper)
@@ -61,7 +64,20 @@ class _LimitedIntegrator(Integrator):
         return self.limited(x)
 
 
+class _LocatedLimits(_LimitedIntegrator):
+    """The state stops at a limit. The jump takes back what locating the limit overshoots."""
+
+    def derivative(self, t: Signal, x: Signal, u: Signal, *others: Signal) -> Signal:
+        return np.where(pushes_past(x, u, self.lower, self.upper), 0.0, u)
+
+    def jump(self, t: Signal, x: Signal, u: Signal, *others: Signal) -> Signal:
+        return self.limited(x)
+
+
 class _ResetIntegrator(_LimitedIntegrator):
+    def adaptive_type(self) -> type[Block]:
+        return _LocatedReset
+
     def initial_state(self) -> Signal:
         return {"value": self.initial, "was_high": 0.0, "updated": -1.0}
 
@@ -83,6 +99,22 @@ class _ResetIntegrator(_LimitedIntegrator):
         is_high = others[0] is not None and others[0] > 0
         value, _ = self.output(t, x, u, *others)
         return {"value": value, "was_high": is_high, "updated": self.context.tick}
+
+
+class _LocatedReset(_ResetIntegrator):
+    """A reset on a tick is left to `output` and `update`, so its row shows `state` before it."""
+
+    def derivative(self, t: Signal, x: Signal, u: Signal, *others: Signal) -> Signal:
+        return {"value": np.where(pushes_past(x["value"], u, self.lower, self.upper), 0.0, u)}
+
+    def jump(self, t: Signal, x: Signal, u: Signal, *others: Signal) -> Signal:
+        reset, wired = others
+        if reset is None:
+            return {"value": self.limited(x["value"])}
+        is_high = np.where(x["updated"] == self.context.tick, reset > 0, x["was_high"] != 0)
+        initial = self.initial if wired is None else wired
+        value = np.where(is_high & (x["was_high"] == 0), initial, x["value"])
+        return {"value": self.limited(value), "was_high": is_high}
 
 
 class DiscreteIntegrator(Elementwise):

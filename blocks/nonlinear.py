@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..engine import Array, Limit, NonNegativeArray, PositiveArray, Signal, keep_nan
-from .common import Elementwise, require, require_ordered
+from ..engine import Array, Block, Limit, NonNegativeArray, PositiveArray, Signal, keep_nan
+from .common import Elementwise, may_be_infinite, require, require_ordered
 
 
 class Saturation(Elementwise):
@@ -49,11 +49,25 @@ class Relay(Elementwise):
     def initial_state(self) -> Signal:
         return float(self.starts_on)
 
+    def adaptive_type(self) -> type[Block]:
+        return _FlowingRelay
+
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return keep_nan(u, np.where(self.update(t, x, u), self.on, self.off))
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return keep_nan(u, (u >= self.upper) | ((x != 0) & (u > self.lower)))
+
+
+class _FlowingRelay(Relay):
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        # With one threshold, a relay that has no hysteresis has one surface to slide on.
+        threshold = np.where(x, self.lower, self.upper)
+        waits_for_upper = (x == 0) | (self.lower == self.upper)
+        return keep_nan(u, np.where(waits_for_upper, u >= threshold, u > threshold))
+
+    def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self.update(t, x, u)
 
 
 class RateLimiter(Elementwise):
@@ -75,13 +89,43 @@ class RateLimiter(Elementwise):
     def initial_state(self) -> Signal:
         return {"last": 0.0, "started": 0.0}
 
+    def adaptive_type(self) -> type[Block]:
+        return _FlowingRateLimiter
+
+    @property
+    def fall(self) -> Signal:
+        return self.rising if self.falling is None else self.falling
+
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        down = (self.rising if self.falling is None else self.falling) * self.sample_time
+        down = self.fall * self.sample_time
         limited = np.clip(u, x["last"] - down, x["last"] + self.rising * self.sample_time)
         return np.where(x["started"], limited, u if self.initial is None else self.initial)
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return {"last": self.output(t, x, u), "started": 1.0}
+
+
+class _FlowingRateLimiter(RateLimiter):
+    """It chases u at full rate. Once it has caught up, the solver slides along with u."""
+
+    def _caught_up(self, last: Signal, u: Signal) -> Signal:
+        """At an infinite rate, that takes no time."""
+        if may_be_infinite(self.rising):
+            last = np.where(np.isinf(self.rising) & (u > last), u, last)
+        if may_be_infinite(self.fall):
+            last = np.where(np.isinf(self.fall) & (u < last), u, last)
+        return last
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        first = u if self.initial is None else self.initial
+        return np.where(x["started"], keep_nan(u, self._caught_up(x["last"], u)), first)
+
+    def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        up, down = (np.where(np.isinf(rate), 0.0, rate) for rate in (self.rising, self.fall))
+        return {"last": np.where(u > x["last"], up, np.where(u < x["last"], -down, 0.0))}
+
+    def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return {"last": self._caught_up(x["last"], u)}
 
 
 class Quantizer(Elementwise):
@@ -105,6 +149,9 @@ class Backlash(Elementwise):
     def initial_state(self) -> Signal:
         return self.initial
 
+    def adaptive_type(self) -> type[Block]:
+        return _FlowingBacklash
+
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return np.clip(x, u - self.width / 2, u + self.width / 2)
 
@@ -112,14 +159,30 @@ class Backlash(Elementwise):
         return self.output(t, x, u)
 
 
+class _FlowingBacklash(Backlash):
+    def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self.output(t, x, u)
+
+
 class Friction(Elementwise):
-    """y = coulomb · sign(u) + viscous · u: the force (N) against a speed u (m/s), or a torque."""
+    """y = coulomb · sign(u) + viscous · u: the force (N) against a speed u (m/s), or a torque.
+
+    Under the solver `auto`, a body that has stopped sticks, and y is the force that holds it. It
+    breaks away when that exceeds `static`, by default `coulomb`. A fixed solver lets it creep.
+    """
 
     coulomb: NonNegativeArray = 0.0
     viscous: NonNegativeArray = 0.0
+    static: NonNegativeArray | None = None
+
+    def check_parameters(self) -> None:
+        if self.static is not None:
+            require_ordered(self, "coulomb", "static")
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return self.coulomb * np.sign(u) + self.viscous * u
+        # While it sticks, u == 0 holds and the solver gives the sign any value from -1 to 1.
+        level = self.coulomb if self.static is None else np.where(u == 0, self.static, self.coulomb)
+        return level * np.sign(u) + self.viscous * u
 
 
 class Switch(Elementwise):

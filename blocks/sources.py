@@ -21,11 +21,15 @@ from ..engine import (
     Time,
     Trait,
 )
-from .common import Elementwise, has_reached, require, shaped_like
+from .common import Elementwise, require, shaped_like
+from .edges import edge_time, has_reached
 
 
 class _Source(Elementwise):
     inputs = ()
+
+    def has_passed(self, t: Signal, moment: Signal) -> Signal:
+        return has_reached(edge_time(self.context, t, moment), moment)
 
 
 class Constant(LiteralValue):
@@ -42,14 +46,14 @@ class Clock(_Source):
 
 
 class Step(_Source):
-    """y = `before`, then `after` from the first tick at or after `time` (s)."""
+    """y = `before`, then `after` from `time` (s) on."""
 
     time: Time = 0.0
     before: Array = 0.0
     after: Array = 1.0
 
     def output(self, t: Signal, x: Signal) -> Signal:
-        return np.where(has_reached(self.context.on_ticks(t), self.time), self.after, self.before)
+        return np.where(self.has_passed(t, self.time), self.after, self.before)
 
 
 class Ramp(_Source):
@@ -59,6 +63,8 @@ class Ramp(_Source):
     start: Time = 0.0
 
     def output(self, t: Signal, x: Signal) -> Signal:
+        if self.context.is_adaptive:
+            return self.slope * np.where(self.has_passed(t, self.start), t - self.start, 0.0)
         return self.slope * np.maximum(t - self.start, 0)
 
 
@@ -75,10 +81,7 @@ class Sine(_Source):
 
 
 class Pulse(_Source):
-    """y = `amplitude` for the first `duty` of each `period` (s) after `delay` (s), else 0.
-
-    Each edge comes on the first tick at or after its time.
-    """
+    """y = `amplitude` for the first `duty` of each `period` (s) after `delay` (s), else 0."""
 
     period: Duration
     duty: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -86,10 +89,12 @@ class Pulse(_Source):
     delay: Delay = 0.0
 
     def output(self, t: Signal, x: Signal) -> Signal:
-        cycles = (self.context.on_ticks(t) * (1 + TOLERANCE) - self.delay) / self.period
-        return np.where(
-            (cycles >= 0) & (cycles - np.floor(cycles) < self.duty), self.amplitude, 0.0
-        )
+        now = edge_time(self.context, t, self.delay, self.period, self.duty * self.period)
+        cycles = (now * (1 + TOLERANCE) - self.delay) / self.period
+        has_begun = cycles >= 0
+        # Before that there are no edges to locate.
+        cycles = np.where(has_begun, cycles, 0.0)
+        return np.where(has_begun & (cycles - np.floor(cycles) < self.duty), self.amplitude, 0.0)
 
 
 class Noise(_Source):
@@ -133,7 +138,10 @@ class Chirp(_Source):
     sweep: Literal["linear", "logarithmic"] = "linear"
 
     def output(self, t: Signal, x: Signal) -> Signal:
-        sweeping = np.minimum(t, self.duration)
+        if self.context.is_adaptive:
+            sweeping = np.where(self.has_passed(t, self.duration), self.duration, t)
+        else:
+            sweeping = np.minimum(t, self.duration)
         if self.sweep == "linear":
             cycles = sweeping * (
                 self.start + (self.end - self.start) / (2 * self.duration) * sweeping

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from ..engine import TOLERANCE, Array, Block, DiagramError, Duration, Signal, Time, keep_nan
+from ..engine import Array, Block, DiagramError, Duration, Signal, Time, keep_nan
 from .common import Elementwise, require, require_rising
+from .edges import are_located, play
 
 if TYPE_CHECKING:
     from .logs.reading import Series
@@ -83,17 +84,10 @@ def _cell(u: Signal, knots: Signal) -> tuple[Signal, Signal]:
     return index, (inside - start) / width
 
 
-class _Playback(Block):
-    inputs = ()
-
-    def moment(self, t: Signal, interpolation: Interpolation) -> Signal:
-        return t if interpolation == "linear" else self.context.on_ticks(t) * (1 + TOLERANCE)
-
-
-class Breakpoints(_Playback):
+class Breakpoints(Block):
     """y = the value at t, between `times` (s) that rise; flat past their ends.
 
-    With `repeat` it starts again at the last time. Held values change on ticks.
+    With `repeat` it starts again at the last time.
     """
 
     times: Array
@@ -101,20 +95,33 @@ class Breakpoints(_Playback):
     interpolation: Interpolation = "linear"
     repeat: bool = False
 
+    inputs = ()
+
     def check_parameters(self) -> None:
         require_rising(self, "times")
         _require_rows(self, "times")
         require(not self.repeat or self.times[-1] > 0, self, "times", "to repeat, end after 0")
 
     def output(self, t: Signal, x: Signal) -> Signal:
-        moment = self.moment(t, self.interpolation)
+        count = self._count if are_located(self.context, self.times) else None
+        return play(self.context, t, self._value, count, self.interpolation == "linear")
+
+    def _laps(self, now: Signal) -> Signal:
+        return np.floor(now / self.times[-1]) if self.repeat else 0.0
+
+    def _count(self, now: Signal) -> Signal:
+        laps = self._laps(now)
+        in_lap = np.searchsorted(self.times, now - self.times[-1] * laps, side="right")
+        return laps * (len(self.times) + 1) + in_lap
+
+    def _value(self, t: Signal, now: Signal) -> Signal:
+        moment = t if self.interpolation == "linear" else now
         if self.repeat:
-            # The tick decides the lap, so that no solver stage sees the jump early.
-            moment = moment - self.times[-1] * np.floor(self.moment(t, "hold") / self.times[-1])
+            moment = moment - self.times[-1] * self._laps(now)
         return _look_up(moment, self.times, self.values, self.interpolation)
 
 
-class FromFile(_Playback):
+class FromFile(Block):
     """y = a column of a log at t, in the log's unit. A run past the log's end is refused.
 
     `column` is a name, a position from 0, a list of those, or the name of a saved vector. `time` is
@@ -122,7 +129,6 @@ class FromFile(_Playback):
     with no time column, `time_step` is the time between its rows. `start` is the log's time (s) at
     which the run begins: by default 0, or the first row of a log with timestamps. A hole in the log
     is refused; `max_gap` is the longest that may be bridged. A time that comes twice is a jump.
-    Jumps and held values change on ticks.
     """
 
     path: Path
@@ -133,6 +139,8 @@ class FromFile(_Playback):
     time_unit: str | None = None
     time_step: Duration | None = None
     max_gap: Time | None = None
+
+    inputs = ()
 
     def structural_fields(self) -> tuple[str, ...]:
         return ("column", "time", "start", "time_step", "max_gap")
@@ -179,17 +187,34 @@ class FromFile(_Playback):
     def output(self, t: Signal, x: Signal) -> Signal:
         if self.context.on_ticks(t) > self._end:
             raise ValueError(f"the run is longer than the log '{self.path.name}'. Lower stop")
-        joined = np.concatenate([self._play(t, track) for track in self._tracks])
+        tracks = zip(self._tracks, self._located_knots, strict=True)
+        joined = np.concatenate([self._play(t, track, knots) for track, knots in tracks])
         return joined[0] if len(joined) == 1 and not isinstance(self.column, list) else joined
 
-    def _play(self, t: Signal, track: _Track) -> Signal:
-        moment = self.moment(t, self.interpolation)
-        if len(track.starts) > 1:
-            # The tick decides the stretch, so that no solver stage sees a jump early.
-            stretch = np.searchsorted(track.starts, self.moment(t, "hold"), side="right") - 1
-            start, end = (np.take(at, stretch, mode="clip") for at in (track.starts, track.ends))
-            moment = np.clip(moment, start, end)
-        return _look_up(moment, track.times, track.values, self.interpolation)
+    def _play(self, t: Signal, track: _Track, knots: np.ndarray | None) -> Signal:
+        is_linear = self.interpolation == "linear"
+
+        def value(t: Signal, now: Signal) -> Signal:
+            moment = t if is_linear else now
+            if len(track.starts) > 1:
+                stretch = np.searchsorted(track.starts, now, side="right") - 1
+                start, end = (
+                    np.take(at, stretch, mode="clip") for at in (track.starts, track.ends)
+                )
+                moment = np.clip(moment, start, end)
+            return _look_up(moment, track.times, track.values, self.interpolation)
+
+        def count(now: Signal) -> Signal:
+            assert knots is not None
+            return np.searchsorted(knots, now, side="right")
+
+        return play(self.context, t, value, None if knots is None else count, is_linear)
+
+    @functools.cached_property
+    def _located_knots(self) -> list[np.ndarray | None]:
+        """For each track its times, each once, or None if all lie on ticks."""
+        found = (track.times[~np.isin(track.times, track.ends[:-1])] for track in self._tracks)
+        return [knots if are_located(self.context, knots) else None for knots in found]
 
 
 class _Track(NamedTuple):

@@ -1,8 +1,7 @@
 format: 1
-description: A ball dropped from 1 m bounces, by resetting an integrator
+description: A ball dropped from 1 m bounces until it rests, by resetting an integrator
 step: 1 ms
-stop: 2.5 s
-solver: euler
+stop: 3 s
 
 parameters:
   restitution: {value: 0.7, range: [0, 1]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from ..model.settings import Settings
 from ..model.signals import Port, Wire
 from ..model.variables import Memory, Role, VariableKey
 from ..tracing.traceable import assemble
-from .simulation import Simulation
+from .without_twins import run_without_twins
 
 PAST = "past inputs"
 """The part of the state that stands for a moving sum's line: its inputs, newest first."""
@@ -75,15 +75,17 @@ class OperatingPoint:
         cls, diagram: Diagram, time: Any, parameters: Mapping[str, Any], options: Mapping[str, Any]
     ) -> OperatingPoint:
         """The run at a time, with that tick's outputs computed."""
-        simulation = Simulation(diagram, parameters, **options)
-        simulation.advance(time)
+        simulation = run_without_twins(diagram, time, parameters, options)
         compilation, snapshot = simulation.compilation, simulation.snapshot()
         traced, values = compilation.traced, compilation.parameters.values()
         instances, settings = traced.model.instances, traced.model.settings
         forms = {name: LinearForm.of(instance, settings) for name, instance in instances.items()}
-        now = _Tick(compilation.program, snapshot.tick, snapshot.memory, values)
+        wired = _with_jumps_as_updates(compilation.program, instances)
+        now = _Tick(wired, snapshot.tick, snapshot.memory, values)
         flowing = {name for name in instances if _corrects_itself(instances[name], forms[name])}
-        corrected, overshot = now.corrections(flowing)
+        # Neither auto nor a jump leaves a state past its limit.
+        exact = {n for n in flowing if settings.is_adaptive or _only_jumps(instances[n])}
+        corrected, overshot = now.corrections(flowing, exact if snapshot.tick else ())
         memory = snapshot.memory | corrected
         for name, form in forms.items():
             if form.is_line:
@@ -92,7 +94,7 @@ class OperatingPoint:
             if form.taps is not None:
                 # Any past will do that gives a moving sum its present output.
                 memory[VariableKey(name, PAST)] = np.tile(present.ravel(), len(form.taps) - 1)
-        program = link(traced, wired=False)
+        program = _with_jumps_as_updates(link(traced, wired=False), instances)
         return cls(traced, program, forms, snapshot.tick, memory, values, overshot)
 
     @property
@@ -138,8 +140,23 @@ class OperatingPoint:
         return [key for keys in found.values() for key in keys]
 
 
+def _only_jumps(instance: Instance) -> bool:
+    return "jump" in instance.methods and "update" not in instance.methods
+
+
+def _with_jumps_as_updates(program: Program, instances: Mapping[str, Instance]) -> Program:
+    """A jump of a state that flows counts as a correction on each tick, like a limit's."""
+    states = [
+        replace(state, next=state.jump)
+        if state.derivative is not None and _only_jumps(instances[state.block])
+        else state
+        for state in program.states
+    ]
+    return replace(program, states=states)
+
+
 def _corrects_itself(instance: Instance, form: LinearForm) -> bool:
-    return Trait.FLOWS in instance.kind.traits and not form.is_line
+    return (Trait.FLOWS in instance.kind.traits or _only_jumps(instance)) and not form.is_line
 
 
 def leaf_values(
@@ -190,10 +207,11 @@ class _Tick(Evaluation):
         """A call into Python. Equations that need its block refuse it by name."""
         return np.zeros((node.size, 1))
 
-    def corrections(self, blocks: Collection[str]) -> tuple[Memory, Memory]:
+    def corrections(self, blocks: Collection[str], exact: Collection[str]) -> tuple[Memory, Memory]:
         """The updates of continuous blocks, such as starting from an input or keeping a limit.
 
         Second come the states before that, where it would also put back any further excess.
+        The `exact` blocks have no excess, so they get that of one step.
         """
         states = [
             (state, state.next)
@@ -204,6 +222,8 @@ class _Tick(Evaluation):
         memory, overshot = {**self.memory, **corrected}, {}
         for state, following in states:
             pushed, kept = self.memory[state.key], corrected[state.key]
+            if state.derivative is not None and state.block in exact:
+                pushed = kept + float(self.program.settings.step) * self.read(state.derivative)
             if state.derivative is not None and np.any(pushed != kept):
                 beyond = collections.ChainMap({state.key: 2 * pushed - kept}, memory)
                 further = _Tick(self.program, self.tick, beyond, self.parameters)

@@ -35,7 +35,7 @@ def test_inverted_pendulum_balances_and_keeps_its_energy_when_left_alone():
 
 
 def test_bouncing_ball_gives_the_reference_height():
-    close(example("bouncing_ball")["height"][1000], 0.23664368699999475)
+    close(example("bouncing_ball", solver="euler")["height"][1000], 0.23664368699999475)
 
 
 def test_thermostat_cycles_with_the_closed_form_period():
