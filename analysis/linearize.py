@@ -261,7 +261,7 @@ class _Linearization:
         source = _with_drift(found, self.values[rows])
         event = Assignment(key.block, np.arange(rows.start, rows.stop), source, hits)
         if key not in self.equations.delayed:
-            return event
+            return dataclasses.replace(event, is_implicit=key in self.equations.implicit)
         steps = (self.point.forms[key.block].delay or 0.0) / float(self.settings.step)
         lag = Fraction(float(steps)).limit_denominator(10**6)
         return dataclasses.replace(event, times=hits if instance.held else (), lag=lag)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterable
 from fractions import Fraction
 
 import networkx as nx
 import numpy as np
 
-from ..engine import DiagramError
+from ..engine import DiagramError, closed_loop, connected, listed, singular_loop
 from .delayed import MAX_STATES, pade
 from .sparsity import columns_read, upstream
 
@@ -33,6 +34,8 @@ class Assignment:
     source: np.ndarray
     times: Collection[Time] = ()
     lag: Time = 0
+    is_implicit: bool = False
+    """Whether the rows take the values that make source @ vector zero."""
 
     def of(self, change: np.ndarray) -> np.ndarray:
         return np.asarray(self.source @ change[: self.source.shape[1]])
@@ -57,7 +60,7 @@ class Period:
     flow: np.ndarray
     """The vector's rate of change."""
     samples: list[Assignment]
-    """In data-flow order."""
+    """In data-flow order, but for those that read each other."""
     jumps: list[Assignment]
     delays: list[Assignment]
     """Those without times pass a continuous signal, and get their times here."""
@@ -195,13 +198,12 @@ class Period:
                     arrivals[time + delay.lag].append((delay.rows, delay.of(change)))
 
         times, transition = sorted(events), functools.cache(self._transition)
-        flows = self.flow.any()
+        flows, at_once = self.flow.any(), functools.cache(self._at_once)
         for time, following in zip(times, [*times[1:], self.ticks], strict=True):
             for rows, values in arrivals.pop(time, ()):
                 change[rows] = values
-            for sample in self.samples:
-                if time in sample.times:
-                    change[sample.rows] = sample.of(change)
+            for sample in at_once(tuple(time in sample.times for sample in self.samples)):
+                change[sample.rows] = sample.of(change)
             if not time:
                 at_start = change.copy()
             take(self.delays, time)
@@ -217,6 +219,23 @@ class Period:
                 _merge(alike, after, at_start)
         return after, at_start, channels
 
+    def _at_once(self, is_due: tuple[bool, ...]) -> list[Assignment]:
+        """The samples of one instant. If they read each other, one that solves them all."""
+        due = list(itertools.compress(self.samples, is_due))
+        rows, is_loop = np.zeros(0, dtype=int), False
+        for sample in reversed(due):
+            rows = np.append(sample.rows, rows)
+            is_loop |= sample.is_implicit or sample.reads(rows)
+        if not is_loop:
+            return due
+        source = np.vstack([sample.source for sample in due])
+        is_implicit = np.concatenate([np.full(len(s.rows), s.is_implicit) for s in due])
+        closed = closed_loop(source[:, rows], is_implicit)
+        if closed is None:
+            raise singular_loop(listed(dict.fromkeys(sample.block for sample in due)))
+        source[:, rows] = 0
+        return [Assignment(due[0].block, rows, closed @ source)]
+
     def _transition(self, ticks: Time) -> np.ndarray:
         import scipy.linalg
 
@@ -224,11 +243,7 @@ class Period:
 
     @functools.cached_property
     def _connected(self) -> np.ndarray:
-        """Which rows each row can feel. Rounding must not connect any others."""
-        connected = ((self.flow != 0) + np.eye(len(self.flow))).astype(np.float32)
-        while not np.array_equal(wider := np.sign(connected @ connected), connected):
-            connected = wider
-        return np.asarray(connected, dtype=bool)
+        return connected(self.flow)
 
 
 def _merge(channels: np.ndarray, after: np.ndarray, at_start: np.ndarray) -> None:

@@ -26,6 +26,7 @@ from .nonlinear import (
 )
 from .quadrotor import Mixer, Quadrotor, Rotors
 from .sinks import Assert, Scope, Stop, XYScope
+from .solve import Solve
 from .sources import (
     PRBS,
     BandLimitedNoise,
@@ -99,6 +100,7 @@ __all__ = [
     "Scope",
     "Sine",
     "SmoothPreview",
+    "Solve",
     "StateSpace",
     "Statistic",
     "Step",

@@ -171,5 +171,5 @@ class Actor(Block):
         if self._policy and self._fits(observation):
             return np.reshape(self._policy(np.atleast_1d(observation)), shape)
         given = to_bounds(0.0, self.lower, self.upper) if self._action is None else self._action
-        # It reads the observation as a network does, so that a loop through it is refused now.
+        # It reads the observation as a network does, so that a loop through it shows now.
         return np.where(np.any(np.isnan(observation)), np.nan, given + np.zeros(shape))

@@ -9,7 +9,7 @@ import typer
 from ..analysis.accuracy import step_errors
 from ..engine import ENDLESS, FINE_STEP, Simulation, compile, format_time
 from . import options
-from .report import print_table, rate_of
+from .report import print_loops, print_table, rate_of
 
 
 def check(
@@ -39,6 +39,7 @@ def check(
     instances = [model.instances[name] for name in order if not model.instances[name].is_implicit]
     rows = [(i.name, type(i.block).__name__, rate_of(model, i)) for i in instances]
     print_table([("Block", "Type", "Rate"), *rows])
+    print_loops(simulation.traced.loops)
     if is_part or simulation.settings.last_tick == ENDLESS:
         print("\nGive --step and --stop to measure the numerical error.")
         return

@@ -18,7 +18,7 @@ def draw(
     ] = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Draw a diagram. A wiring error or an algebraic loop is marked in the drawing."""
+    """Draw a diagram. The drawing marks a wiring error, and each algebraic loop."""
     from ..scope.drawing import DRAWING, save_drawing
 
     diagram = options.open_diagram(source, plugins, check_wires=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import warnings
 
 import typer
 
@@ -58,6 +59,7 @@ def main() -> None:
     gc.freeze()
     # A name in any script must not stop a console that cannot show it.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app()
     except (DiagramError, SimulationError, OSError) as error:

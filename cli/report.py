@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from ..engine import Instance, Model
+from ..engine import Instance, Loop, Model
 
 _QUIET_SECONDS = 0.5
+_MOST_LOOPS = 30
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
@@ -18,6 +19,15 @@ def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_loops(loops: Sequence[Loop]) -> None:
+    if loops:
+        print()
+    for loop in loops[:_MOST_LOOPS]:
+        print(f"Solved the algebraic loop {loop}")
+    if len(loops) > _MOST_LOOPS:
+        print(f"... and {len(loops) - _MOST_LOOPS:,} more")
 
 
 def rate_of(model: Model, instance: Instance) -> str:

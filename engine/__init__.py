@@ -17,6 +17,8 @@ from .errors import (
 )
 from .export.files import export_c
 from .frontend.columns import Columns, Display
+from .frontend.cycles import Loop
+from .frontend.loop_faults import SampledLoopWarning
 from .frontend.model import WHOLE, Instance, Model
 from .frontend.parameter_table import ParameterTable, Structural
 from .host.files import (
@@ -74,9 +76,10 @@ from .model.signals import Port, Wire, block_of, names_in
 from .model.timing import FINE_STEP, TOLERANCE, Clock, format_time, parse_time
 from .model.variables import Role, VariableKey
 from .numerics.control_flow import ControlFlow
+from .numerics.feedback import closed_loop, connected
 from .numerics.solvers import SOLVERS
 from .runtime.cases import Cases
-from .runtime.derivation import Perturbation
+from .runtime.derivation import Perturbation, singular_loop
 from .runtime.ensemble import Ensemble
 from .runtime.equations import Affine, Equations
 from .runtime.faults import Fault

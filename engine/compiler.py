@@ -20,6 +20,7 @@ from .backend.planner import make_plan
 from .frontend.columns import Columns, choose_columns
 from .frontend.flatten import flatten
 from .frontend.listing import listing
+from .frontend.loop_faults import check_loops
 from .frontend.model import Model
 from .frontend.parameter_table import ParameterTable, with_validators_built_in
 from .frontend.part import Part, Selection, cut, members
@@ -107,7 +108,10 @@ class Compilation:
         traced = trace_model(self.model, self.calls, interpreted, self.earlier_blocks)
         # One run compiles again when a call first returns an array. A batch must know beforehand.
         if self.mode.is_batch and self.calls.guess_shapes(traced.calls):
-            return trace_model(self.model, self.calls, interpreted, self.earlier_blocks)
+            traced = trace_model(self.model, self.calls, interpreted, self.earlier_blocks)
+        if traced.loops:
+            # In a batch, a run whose values leave a loop without a solution fails alone.
+            check_loops(traced, {} if self.mode.is_batch else ParameterTable(traced.model).values())
         return traced
 
     @_Stage

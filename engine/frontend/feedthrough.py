@@ -6,6 +6,8 @@ import collections
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir.functions import calls_python
 from ..ir.graph import Graph, Node, nodes_of
 from ..ir.ops import Op
@@ -27,10 +29,15 @@ class Reads(NamedTuple):
     """Whether it reads the time within a step, or a state that has a derivative."""
 
 
-def leaves_behind(graph: Graph, roots: Iterable[int]) -> list[Node]:
-    """A call into Python counts as a leaf too."""
-    nodes = (graph.nodes[index] for index in graph.ancestors(roots))
-    return [node for node in nodes if not node.args or calls_python(node)]
+def leaves_behind(graph: Graph, roots: Iterable[int], opaque: Op | None = None) -> list[Node]:
+    """A call into Python counts as a leaf too, and so does an `opaque` operation."""
+    nodes = (graph.nodes[index] for index in graph.ancestors(roots, opaque=opaque))
+    return [node for node in nodes if not node.args or node.op is opaque or calls_python(node)]
+
+
+def part_of(whole: np.ndarray, leaf: Node) -> np.ndarray:
+    """The elements of an array that a leaf stands for."""
+    return np.ravel(whole)[leaf.payload.first :][: leaf.size]
 
 
 def reads_of(graph: Graph, template: Template, output: str) -> Reads:

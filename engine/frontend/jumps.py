@@ -8,12 +8,13 @@ import numpy as np
 
 from ..ir import arrays, control
 from ..ir.functions import calls_python
-from ..ir.graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir.graph import SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
 from ..ir.ops import Op
 from ..ir.rewrite import Rewriter
 from ..ir.symbolic import Symbolic
 from ..model.jumping import MOST_JUMPS, EndlessJump
-from ..model.timing import EVERY_TICK, Clock
+from ..model.timing import EVERY_TICK
+from .hits import is_due
 from .program import Check, Program, Variable
 
 
@@ -80,11 +81,5 @@ class _Sampling(Rewriter):
             return held
         fresh = self(run_of(node.args[0], node.size))
         return arrays.elementwise(
-            self.graph, Op.SELECT, self._hits(node.payload.clock), fresh, held
+            self.graph, Op.SELECT, is_due(self.graph, node.payload.clock), fresh, held
         )
-
-    def _hits(self, clock: Clock) -> Refs:
-        if clock == EVERY_TICK:
-            return np.array(ONE)
-        since = Symbolic(self.graph, self.graph.leaf(Op.TICK, (1,))) - clock.offset
-        return np.asarray(((since >= 0) * (np.fmod(since, clock.period) == 0)).refs)

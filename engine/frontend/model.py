@@ -48,6 +48,8 @@ class Instance:
     """Whether `kind` is the `adaptive_type` of the class that a fixed solver runs."""
     in_loop: bool = False
     """Whether it gives up feedthrough to break a loop that would be algebraic."""
+    in_multirate_loop: bool = False
+    """Whether it is held, and a loop of blocks at other rates reads it between its hits."""
     owner: str = ""
     """For a literal input or a subsystem's gate: the block or subsystem that it was made for."""
 
@@ -70,8 +72,15 @@ class Instance:
         return flows(self.kind)
 
     @property
+    def solves(self) -> bool:
+        """Whether its output is the value at which its `output` method returns 0."""
+        return Trait.IMPLICIT in self.kind.traits
+
+    @property
     def latched(self) -> bool:
-        """Whether its outputs keep their last values while its subsystem is disabled."""
+        """Whether its outputs keep their last values while it does not run."""
+        if self.in_multirate_loop:
+            return True
         return self.gate is not None and (self.held or isinstance(self.block, Output))
 
     def upstream(self) -> list[Port]:

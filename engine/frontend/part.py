@@ -15,7 +15,9 @@ from ..ir.ops import Op
 from ..model.ports import Input, Output, Recorder
 from ..model.signals import Port, Wire
 from .columns import Columns, choose_columns, columns_of
+from .loops import with_schedule
 from .model import Instance, Model
+from .tearing import flow_graph, sorted_groups
 from .traced_model import TracedModel
 
 
@@ -70,6 +72,7 @@ def cut(traced: TracedModel, selection: Selection) -> Part:
         order=[port for port in traced.order if port.block in kept],
         parameters=parameters,
     )
+    part = with_schedule(part, sorted_groups(flow_graph(part.feeds, part.order)))
     outputs = _outputs(traced, selection, kept, top)
     return Part(part, columns_of(traced, outputs), sensed, prefix)
 

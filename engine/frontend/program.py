@@ -14,12 +14,16 @@ from ..ir import arrays
 from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
 from ..ir.ops import Elements, Op, Sample
 from ..ir.rewrite import Rewriter
+from ..ir.symbolic import Symbolic
 from ..model.calls import Call
 from ..model.parameters import ParameterKey
 from ..model.settings import Settings
 from ..model.signals import Port
 from ..model.timing import EVERY_TICK, Clock
 from ..model.variables import Role, VariableKey
+from .cycles import Cycle, SolvedLoop
+from .feedthrough import part_of
+from .hits import is_due
 from .model import Instance
 from .traced_model import TracedModel
 
@@ -105,8 +109,22 @@ def link(
     gates = dict.fromkeys(instance.gate for instance in instances.values() if instance.gate)
     first_gates: dict[Ref, Refs] = {}
     states, holds = [], []
-    for port in traced.order:
-        signals[port], latch, hold = links[port.block].output(port)
+    checks: list[Check] = []
+    cycles: list[_CycleLink] = []
+
+    def outputs() -> Iterator[tuple[Port, Refs | None]]:
+        """Each output, and its value if a cycle gives that."""
+        for each in traced.schedule if wired else traced.order:
+            if isinstance(each, Cycle):
+                cycles.append(_CycleLink(graph, each, signals))
+                # A gate comes before the blocks that it enables.
+                ports = sorted(each.outputs, key=lambda port: (port not in gates, len(port.block)))
+                yield from [(port, cycles[-1].copy(each.values[port])) for port in ports]
+            else:
+                yield each, None
+
+    for port, solved in outputs():
+        signals[port], latch, hold = links[port.block].output(port, solved)
         if port in gates:
             # Subsystems that one signal enables share a gate, so that their code can be joined.
             source = graph.node(int(signals[port])).args[0]
@@ -115,8 +133,8 @@ def link(
             states.append(latch)
         if hold:
             holds.append(hold)
-    checks: list[Check] = []
-    for linked in links.values():
+    every: list[_CycleLink | _Link] = [*cycles, *links.values()]
+    for linked in every:
         states += linked.states()
         checks += linked.checks()
     return Program(
@@ -160,20 +178,20 @@ class _Link:
 
     def _replace(self, leaf: Node) -> Refs | None:
         if leaf.op is Op.OWN:
-            return _part(self.state[leaf.payload.name], leaf)
+            return part_of(self.state[leaf.payload.name], leaf)
         if leaf.op is Op.INPUT and (wire := self.instance.wires[leaf.payload.name]):
             if self.signals is not None:
-                return _part(wire.pick(self.signals[wire.port]), leaf)
+                return part_of(wire.pick(self.signals[wire.port]), leaf)
             elements = Elements(Inlet(self.instance.name, leaf.payload.name), leaf.payload.first)
             return run_of(self.graph.add(leaf._replace(payload=elements)), leaf.size)
         if leaf.op is Op.CONTINUOUS:
             mask = self.traced.continuity.of(self.instance.wires[leaf.payload.name])
-            return _part(np.where(mask, ONE, ZERO), leaf)
+            return part_of(np.where(mask, ONE, ZERO), leaf)
         return self.enabled if leaf.op is Op.ENABLED else None
 
     def _replace_at_start(self, leaf: Node) -> Refs | None:
         if leaf.op is Op.OWN:
-            return _part(self.initial[leaf.payload.name], leaf)
+            return part_of(self.initial[leaf.payload.name], leaf)
         is_kept = leaf.op in (Op.CONSTANT, Op.TABLE, Op.PARAMETER, Op.EMPTY)
         return None if is_kept else np.full(leaf.size, ZERO)
 
@@ -182,10 +200,12 @@ class _Link:
             return refs
         return arrays.elementwise(self.graph, Op.SELECT, self.enabled, refs, otherwise)
 
-    def output(self, port: Port) -> tuple[Refs, Variable | None, Variable | None]:
-        """The signal, and its latch and its hold if it has them."""
+    def output(
+        self, port: Port, solved: Refs | None
+    ) -> tuple[Refs, Variable | None, Variable | None]:
+        """The signal, and its latch and its hold if it has them. A cycle gives `solved`."""
         instance, refs = self.instance, self.template.outputs[port.name]
-        value, latch, hold = self.copy(refs), None, None
+        value, latch, hold = self.copy(refs) if solved is None else solved, None, None
         before = np.full(value.shape, ZERO)
         if instance.latched or (instance.held and instance.clock.offset):
             is_fed = self.traced.fed_elements(port)
@@ -244,6 +264,40 @@ class _Link:
                 yield Check(instance.name, method, int(condition), error, clock, not is_on_ticks)
 
 
-def _part(refs: Refs, leaf: Node) -> Refs:
-    """The elements of an array that a placeholder stands for."""
-    return np.ravel(refs)[leaf.payload.first :][: leaf.size]
+class _CycleLink:
+    """The formulas of a cycle, with their placeholders replaced."""
+
+    def __init__(self, graph: Graph, cycle: Cycle, signals: Mapping[Port, Refs]) -> None:
+        self.graph, self.cycle, self.signals = graph, cycle, signals
+        self.copy = Rewriter(graph, self._replace)
+
+    def _replace(self, leaf: Node) -> Refs | None:
+        if leaf.op is Op.INPUT:
+            return part_of(self.signals[leaf.payload.name], leaf)
+        return is_due(self.graph, leaf.payload.name) if leaf.op is Op.ENABLED else None
+
+    def _if_enabled(self, loop: SolvedLoop, refs: Refs, otherwise: Refs) -> Refs:
+        if not loop.gates:
+            return refs
+        gates = Symbolic(self.graph, np.array([int(self.signals[gate]) for gate in loop.gates]))
+        return arrays.elementwise(self.graph, Op.SELECT, gates.max().refs, refs, otherwise)
+
+    def states(self) -> Iterator[Variable]:
+        """The roots to start from. They stay finite, whatever the loop reads."""
+        for loop in self.cycle.loops:
+            if key := loop.start:
+                refs = self.graph.leaf(Op.STATE, loop.guess.shape, key)
+                root = Symbolic(self.graph, self.copy(loop.root))
+                kept = (root == root).select(root, Symbolic(self.graph, refs)).refs
+                following, clock = self._if_enabled(loop, kept, refs), self.cycle.clock
+                yield Variable(
+                    key.block, key.name, refs, loop.guess, clock, next=following, role=key.role
+                )
+
+    def checks(self) -> Iterator[Check]:
+        for loop in self.cycle.loops:
+            has_failed = self.copy(np.array([loop.has_failed]))
+            condition = self._if_enabled(loop, has_failed, np.array(ZERO)).item()
+            if condition != ZERO:
+                block, flows = loop.loop.blocks[0], not self.cycle.held
+                yield Check(block, "output", condition, loop.error, self.cycle.clock, flows)

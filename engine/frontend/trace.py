@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from ..errors import DiagramError
@@ -22,11 +21,11 @@ from .blocks.template import Template
 from .blocks.tracer import BlockTracer
 from .continuity import Continuity
 from .feedthrough import Reads, feeds_of, reads_of
+from .loops import with_schedule
 from .model import Instance, Model
 from .shapes import ShapeInference, input_shapes
+from .tearing import flow_graph, sorted_groups
 from .traced_model import TracedModel
-
-Feeds = Mapping[Port, Sequence[Port]]
 
 
 def trace_model(
@@ -39,20 +38,22 @@ def trace_model(
 
     reads = _reads(tracer, templates, shapes)
     feeds = feeds_of(instances, reads)
-    order = _sorted(feeds)
-    if order is None:
-        for name in dict.fromkeys(port.block for loop in _loops(feeds) for port in sorted(loop)):
+    groups: list[tuple[list[Port], bool]] = sorted_groups(flow_graph(feeds, feeds))
+    if cycles := [ports for ports, is_cycle in groups if is_cycle]:
+        inside = dict.fromkeys(port for ports in cycles for port in ports)
+        for name in dict.fromkeys(port.block for port in inside):
             instance = replace(instances[name], in_loop=True)
-            if template := _with_less_feedthrough(tracer, instance, templates[name], shapes):
+            if template := _with_less_feedthrough(
+                tracer, instance, templates[name], shapes, inside
+            ):
                 instances[name], templates[name] = instance, template
         reads = _reads(tracer, templates, shapes)
         feeds = feeds_of(instances, reads)
-        order = _sorted(feeds)
-    if order is None:
-        raise _algebraic_loop(model, feeds)
+        groups = sorted_groups(flow_graph(feeds, feeds))
+    order = [port for ports, _ in groups for port in ports]
 
     pinned = [instances[name].sources[key] for name in templates for key in templates[name].pinned]
-    return TracedModel(
+    traced = TracedModel(
         model=replace(model, instances=instances, structural=model.structural.union(*pinned)),
         graph=tracer.graph,
         templates=templates,
@@ -61,10 +62,12 @@ def trace_model(
         shapes=shapes,
         feeds=feeds,
         order=order,
+        schedule=(),
         continuity=Continuity(instances, tracer.graph, templates, reads, order),
         untraced=inferred.untraced,
         stand_ins=tracer.stand_ins,
     )
+    return with_schedule(traced, groups)
 
 
 def _infer_shapes(tracer: BlockTracer, calls: Calls, interpreted: bool) -> ShapeInference:
@@ -90,39 +93,12 @@ def _reads(
     return reads
 
 
-def _digraph(feeds: Feeds) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    graph.add_nodes_from(feeds)
-    graph.add_edges_from((source, port) for port in feeds for source in feeds[port])
-    return graph
-
-
-def _sorted(feeds: Feeds) -> list[Port] | None:
-    """None if there is a loop."""
-    try:
-        return list(nx.topological_sort(_digraph(feeds)))
-    except nx.NetworkXUnfeasible:
-        return None
-
-
-def _loops(feeds: Feeds) -> list[set[Port]]:
-    """The sets of outputs that all feed each other."""
-    groups = nx.strongly_connected_components(_digraph(feeds))
-    return [group for group in groups if any(source in group for source in feeds[min(group)])]
-
-
-def _algebraic_loop(model: Model, feeds: Feeds) -> DiagramError:
-    loop = [source for source, _ in nx.find_cycle(_digraph(feeds))]
-    names = [model.names.spell(port) for port in (*loop, loop[0])]
-    return model.instances[loop[0].block].origin.error(
-        f"algebraic loop: {' -> '.join(names)}. Each of these signals needs the one before it "
-        "at the same instant. Break the loop with a UnitDelay, an Integrator or a lag",
-        blocks=[port.block for port in loop],
-    )
-
-
 def _with_less_feedthrough(
-    tracer: BlockTracer, instance: Instance, original: Template, shapes: Mapping[Port, Shape]
+    tracer: BlockTracer,
+    instance: Instance,
+    original: Template,
+    shapes: Mapping[Port, Shape],
+    in_cycles: Collection[Port],
 ) -> Template | None:
     """The block with its products by zero left out and its outputs sliced, if it reads less."""
 
@@ -134,7 +110,8 @@ def _with_less_feedthrough(
         return original
 
     def paths(template: Template) -> int:
-        return sum(len(reads_of(tracer.graph, template, name).inputs) for name in template.outputs)
+        inputs = (reads_of(tracer.graph, template, name).inputs for name in template.outputs)
+        return sum(port in in_cycles for ports in inputs for port in instance.sources_of(ports))
 
     zeros = [key for key in tracer.tunable(instance) if _has_zero(instance, key)]
     best = retrace({*original.pinned, *zeros})

@@ -18,6 +18,7 @@ from ..model.signals import Port, Wire
 from ..tracing.standins import StandIns
 from .blocks.template import Template
 from .continuity import Continuity
+from .cycles import Cycle, Loop, loops_of
 from .feedthrough import leaves_behind
 from .model import Model
 
@@ -35,12 +36,23 @@ class TracedModel:
     feeds: Mapping[Port, Sequence[Port]]
     """For each output: the outputs whose present values it reads."""
     order: Sequence[Port]
-    """Every output, after those that feed it."""
+    """Every output, after those that feed it, unless it also feeds them."""
+    schedule: Sequence[Port | Cycle]
+    """What is computed, in order."""
     continuity: Continuity
     untraced: Set[str]
     """The blocks that only run on numbers. Only the interpreter has such."""
     stand_ins: StandIns
     """Maps the copies of the user's code that were traced back to their originals."""
+
+    @property
+    def cycles(self) -> list[Cycle]:
+        return [each for each in self.schedule if isinstance(each, Cycle)]
+
+    @property
+    def loops(self) -> list[Loop]:
+        """The algebraic loops that a run solves."""
+        return loops_of(self.cycles)
 
     def wire(self, signal: str) -> Wire:
         """A signal that a user names, checked against its shape."""

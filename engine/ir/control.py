@@ -42,7 +42,7 @@ def call(
     operands: Sequence[Refs],
 ) -> list[Refs]:
     """What `results` are with `operands` in place of the placeholders `arguments`."""
-    function, read = _body_of(graph, arguments, results)
+    function, read = body_of(graph, arguments, results)
     found = add(graph, Op.CALL, Call(function, name), [*packed(graph, operands), *read])
     return [refs.reshape(result.shape) for refs, result in zip(found, results, strict=True)]
 
@@ -63,7 +63,7 @@ def loop(
         return list(start)
     kept = [position for position, refs in enumerate(start) if refs.size]
     arguments = [arguments[0], *(arguments[1 + position] for position in kept)]
-    body, read = _body_of(graph, arguments, [following[position] for position in kept])
+    body, read = body_of(graph, arguments, [following[position] for position in kept])
     operands = [*packed(graph, [start[position] for position in kept]), *read]
     last = list(start)
     for number, refs in enumerate(add(graph, Op.WHILE, While(body, limit), operands)):
@@ -119,7 +119,7 @@ def _argument(position: int, size: int, depth: int = 0) -> Node:
     return Node(Op.ARGUMENT, size=size, payload=Argument(position, depth))
 
 
-def _body_of(
+def body_of(
     graph: Graph, arguments: Sequence[Refs], results: Sequence[Refs]
 ) -> tuple[Function, list[Run]]:
     """All that depends on the placeholders, and the values that it takes after them."""

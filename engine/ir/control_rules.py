@@ -38,6 +38,8 @@ class ControlRules:
         if all(operand.tangent.is_zero and operand.jumped is None for operand in operands):
             values = rebuild_control(self.graph, node, [operand.value for operand in operands])
             return list(map(Dual.constant, values))
+        if node.op is Op.CALL and node.payload.function.residual:
+            return self._root(node, operands)
         if node.op is Op.CALL and node.payload.function.invert:
             return self._solve(node, *operands)
         if self.nudge and node.op is Op.CALL and node.payload.function.equivalent:
@@ -84,6 +86,18 @@ class ControlRules:
         jumped = None if np.array_equal(near, values[0]) else near
         solution = Dual(values[0], tangent, jumped, a.is_steep or b.is_steep)
         return [solution, *map(Dual.constant, values[1:])]
+
+    def _root(self, node: Node, operands: list[Dual]) -> list[Dual]:
+        """By the implicit function theorem: dz = −(∂r/∂z)⁻¹ dr, with z held still in dr."""
+        graph, function, given = self.graph, node.payload.function, operands[1:]
+        root, *others = rebuild_control(graph, node, [operand.value for operand in operands])
+        still = [Dual.constant(operand.value) for operand in given]
+        (by_root,) = self.inline(function.residual, [Dual.unknown(root), *still], None, False)
+        (by_given,) = self.inline(function.residual, [Dual.constant(root), *given], None, False)
+        inverse = function.invert(graph, by_root.tangent.dense(np.arange(root.size)))
+        change = sparse.subtract(graph, sparse.Sparse(root.size), by_given.tangent)
+        solution = Dual(root, sparse.premultiply(graph, inverse, change), is_steep=True)
+        return [solution, *map(Dual.constant, others)]
 
     def _cond(self, node: Node, operands: list[Dual]) -> list[Dual]:
         graph, condition, arguments = self.graph, operands[0], self._with_step(operands[1:])

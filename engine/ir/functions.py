@@ -34,6 +34,9 @@ class Function:
     invert: Callable[[Graph, Refs], Refs] | None = None
     """Given if the first result solves A X = B, for the arguments A and B. It builds A⁻¹, with
     which the derivative takes far less work than through each pass of the elimination."""
+    residual: Function | None = None
+    """Given, with `invert`, if the first result is a root of this. Both take the same arguments,
+    but where this one takes the unknowns, the solver takes their start."""
 
     @functools.cached_property
     def order(self) -> list[int]:

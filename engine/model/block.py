@@ -42,6 +42,8 @@ class Trait(enum.Flag):
     """It is a source that passes no rate on to the blocks that inherit one."""
     STRICT_SHAPES = enum.auto()
     """It works element by element: a scalar combines with any shape, and no other shapes mix."""
+    IMPLICIT = enum.auto()
+    """Its output is the value at which `output` returns 0. Its initial state is the first guess."""
 
 
 class Block(Traceable):

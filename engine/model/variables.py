@@ -17,6 +17,8 @@ class Role(enum.StrEnum):
     """A sampled output, kept between the hits of its clock."""
     LATCH = "latch"
     """An output, kept while its subsystem is disabled."""
+    ROOT = "root"
+    """The last solution of a nonlinear algebraic loop, from which the next one starts."""
 
 
 class VariableKey(NamedTuple):

@@ -8,13 +8,16 @@ reads out.
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DiagramError
+from ..errors import DiagramError, listed
+from ..frontend.cycles import Cycle
 from ..frontend.model import Instance
 from ..frontend.program import Inlet, Variable
 from ..ir import arrays, duals, sparse, symbolic
@@ -27,7 +30,11 @@ from ..ir.ops import Op
 from ..ir.sparse import Sparse
 from ..model.signals import Port, Wire
 from ..model.variables import VariableKey
+from ..numerics.feedback import closed_loop
+from .cycle_values import Sources, cycle_evaluation
 from .operating_point import PAST, OperatingPoint, Unknown, leaf_values
+
+_MOST_CORRECTIONS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +89,7 @@ class Derivation:
         self.rates: dict[VariableKey, Dual] = {}
         self.updates: dict[VariableKey, Dual] = {}
         self.samples: dict[VariableKey, Dual] = {}
+        self.implicit: set[VariableKey] = set()
         self.delayed: dict[VariableKey, Dual] = {}
         self.probed: dict[str, Probed] = collections.defaultdict(Probed)
         self._differentiate = Differentiator(graph, self._leaf, self.nudge)
@@ -93,10 +101,7 @@ class Derivation:
         self._derive(blocks)
 
     def _derive(self, blocks: Collection[str]) -> None:
-        for port in self.point.traced.order:
-            if port.block in blocks:
-                self.signals[port] = self._output(self._instances[port.block], port)
-                self.seen[port] = self._perturbed(port, self.signals[port])
+        self._derive_signals(blocks)
         states = collections.defaultdict(list)
         for state in self.point.program.states:
             if state.key in self.seeds:
@@ -110,6 +115,104 @@ class Derivation:
             if form.taps is not None:
                 self._shift(instance, form.taps)
             self._dynamics(instance, states[name])
+
+    def _derive_signals(self, blocks: Collection[str]) -> None:
+        holds: list[Port] = []
+        for each in self.point.traced.schedule:
+            first = each.outputs[0] if isinstance(each, Cycle) else each
+            if first.block not in blocks or first in self.signals:
+                continue
+            if not isinstance(each, Cycle):
+                self._give(each, self._output(each))
+            elif each.held and self.perturbation:
+                # Their samples read later signals, but keep this place in the order.
+                holds += each.held
+                for port, key in zip(each.held, map(VariableKey.hold, each.held), strict=True):
+                    self._give(port, self._remembered(key))
+                    if key in self.seeds and not self.point.forms[port.block].delay:
+                        self.samples[key] = self.seeds[key]
+            else:
+                self._solve(each)
+        for port in holds:
+            self._output(port)
+
+    def _give(self, port: Port, signal: Dual) -> None:
+        self.signals[port] = signal
+        self.seen[port] = self._perturbed(port, signal)
+
+    def _solve(self, cycle: Cycle) -> None:
+        """The outputs of a cycle. Their slopes solve the linear equations that its blocks give."""
+        point, ports = self.point, list(cycle.values)
+        sources: Sources = {
+            Op.INPUT: lambda port: self.numbers(self.signals[port].value),
+            Op.STATE: point.memory.__getitem__,
+            Op.PARAMETER: point.parameters.__getitem__,
+            Op.TICK: lambda _: point.tick,
+            Op.STAGE: lambda _: 0,
+            Op.ENABLED: lambda clock: 1,
+        }
+        evaluate = cycle_evaluation(point.traced, sources)
+        values = evaluate(np.concatenate(list(cycle.values.values()), axis=None))[:, 0]
+        if any(evaluate(np.array(each.has_failed)).any() for each in cycle.loops if not each.gates):
+            values = np.full(values.size, np.nan)
+        has_lines = any(point.forms[port.block].is_line for port in ports)
+        slopes, miss = self._closed(cycle, values)
+        # A `LinearForm` need not give the value that its block's graph does.
+        for _ in range(_MOST_CORRECTIONS if has_lines else 0):
+            if np.allclose(values + miss, values, rtol=1e-14, atol=0):
+                break
+            slopes, miss = self._closed(cycle, values := values + miss)
+        rows, columns = np.nonzero(slopes)
+        tangent = Sparse.of(values.size, rows, columns, self.graph.lift(slopes[rows, columns]))
+        self._give_each(ports, Dual(self.graph.lift(values), tangent))
+        if self.perturbation:
+            for port in ports:
+                self._output(port)  # For its probes.
+
+    def _give_each(self, ports: Sequence[Port], joined: Dual) -> None:
+        first = 0
+        for port in ports:
+            size = math.prod(self.point.shape_of(port))
+            self._give(port, joined.run(first, size))
+            first += size
+
+    def _closed(self, cycle: Cycle, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes of a cycle's outputs at these values, and Newton's step from them."""
+        ports, width = list(cycle.values), self.width
+        inner = self._with_more_directions(values.size)
+        inner._give_each(ports, Dual.unknown(self.graph.lift(values), width))
+        returned, slopes = inner.affine(duals.join([inner._output(port) for port in ports]))
+        is_implicit = np.concatenate(
+            [np.full(refs.size, inner._is_implicit(port)) for port, refs in cycle.values.items()]
+        )
+        closed = closed_loop(slopes[:, width:], is_implicit)
+        if closed is None and self.perturbation:
+            raise singular_loop(listed(map(self.point.model.names.spell, ports)))
+        if closed is None:
+            return np.full((values.size, width), np.nan), np.zeros(values.size)
+        with np.errstate(all="ignore"):
+            return closed @ slopes[:, :width], closed @ (returned - values * ~is_implicit)
+
+    def _with_more_directions(self, count: int) -> Derivation:
+        """A copy that goes on from here, and changes nothing of this one but its graph."""
+        inner = copy.copy(self)
+        inner.width += count
+        inner.nudge = Nudge(self.graph, np.append(self.nudge.movable, np.ones(count, dtype=bool)))
+        inner.signals, inner.seen = dict(self.signals), dict(self.seen)
+        inner.probed = collections.defaultdict(Probed)
+        inner._differentiate = Differentiator(self.graph, inner._leaf, inner.nudge)
+        return inner
+
+    def _is_implicit(self, port: Port) -> bool:
+        """Whether `_output` gives what must be 0, and not the output."""
+        instance = self._instances[port.block]
+        return instance.solves and (self.is_enabled(instance) or not instance.latched)
+
+    def affine(self, dual: Dual) -> tuple[np.ndarray, np.ndarray]:
+        """Its values and its slopes."""
+        slope = np.zeros((dual.value.size, self.width))
+        slope[dual.tangent.rows, dual.tangent.columns] = self.numbers(dual.tangent.refs)
+        return self.numbers(dual.value), slope
 
     def _seed(self, unknown: Unknown) -> None:
         values = self.graph.lift(self.point.value_of(unknown))
@@ -189,7 +292,8 @@ class Derivation:
     def _without_probes(self, dual: Dual) -> Dual:
         return dual._replace(tangent=dual.tangent.only(dual.tangent.columns < self.width))
 
-    def _output(self, instance: Instance, port: Port) -> Dual:
+    def _output(self, port: Port) -> Dual:
+        instance = self._instances[port.block]
         form, key = self.point.forms[port.block], VariableKey.hold(port)
         is_held = self.perturbation is not None and (instance.held or form.taps is not None)
         if form.delay or (is_held and key not in self.seeds):
@@ -201,6 +305,10 @@ class Derivation:
         if not is_held:
             return sample
         self.samples[key], held = sample, self.seeds[key]
+        if self._is_implicit(port):
+            self.samples[key] = sample._replace(value=held.value)
+            self.implicit.add(key)
+            return held
         # A hold is on the same side of each kink as the signal that it holds.
         self.nudge.follow(held.tangent.columns, sample.tangent)
         if sample.jumped is None:
@@ -280,6 +388,13 @@ class Derivation:
             if found is self.rates or not self.point.is_corrected(state.block):
                 equation = Equation(refs.ravel(), dual.tangent)
                 self.probed[state.block].dynamics.append((state.key, equation))
+
+
+def singular_loop(names: str) -> DiagramError:
+    return DiagramError(
+        f"the algebraic loop of {names} is singular here, so it has no linear model. Choose "
+        "another point, or open it at another signal"
+    )
 
 
 def _no_derivative(instance: Instance, reason: str) -> DiagramError:

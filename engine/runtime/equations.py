@@ -44,6 +44,8 @@ class Equations:
         self.updates = self._each(derivation.updates)
         self.samples = self._each(derivation.samples)
         """For each held output, in data-flow order: its value at a hit."""
+        self.implicit = derivation.implicit
+        """The held outputs that are solved for. Their samples have the slopes of what must be 0."""
         self.delayed = self._each(derivation.delayed)
         """For the output of each delay: its input."""
         self.may_have_tied = derivation.nudge.may_have_tied
@@ -71,9 +73,7 @@ class Equations:
         return cuts_a_path(self._derivation, block, read, driven)
 
     def _affine(self, dual: Dual) -> Affine:
-        slope = np.zeros((dual.value.size, self._derivation.width))
-        slope[dual.tangent.rows, dual.tangent.columns] = self._derivation.numbers(dual.tangent.refs)
-        return Affine(self._derivation.numbers(dual.value), slope)
+        return Affine(*self._derivation.affine(dual))
 
     def _each(self, found: Mapping[VariableKey, Dual]) -> dict[VariableKey, Affine]:
         whole, parts, end = self._affine(duals.join(list(found.values()))), {}, 0

@@ -6,12 +6,13 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler import Compilation
 from ..errors import StopRun
+from ..frontend.cycles import Cycle, SolvedLoop
 from ..frontend.model import Instance
 from ..ir.ops import Op
 from ..model.block import Block
@@ -24,6 +25,7 @@ from ..model.signals import Port, Wire
 from ..model.variables import Memory, VariableKey
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
+from .cycle_values import Sources, cycle_evaluation
 from .faults import Fault
 from .interpreted_step import step
 from .nan_origin import find_origin, wires_of
@@ -34,6 +36,12 @@ from .recording import row_of
 class _Failure(Exception):
     def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
         self.block, self.error, self.origin = block, error, origin
+
+
+class _Solution(NamedTuple):
+    loop: SolvedLoop
+    root: np.ndarray
+    has_failed: float
 
 
 def _as_given(stored: np.ndarray, known: StateType) -> Any:
@@ -69,6 +77,8 @@ class Interpreter:
             if any(failure.method == "output" for failure in template.failures)
         }
         self._calling = {call.block for call in traced.calls if call.method == "output"}
+        self._roots: Memory = {}
+        """Those of the algebraic loops on this tick."""
         self.stale = True
         self._stop: _Failure | None = None
         self._step_origin: str | None = None
@@ -90,6 +100,10 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 for instance in self.instances.values():
                     self._start(instance)
+                guesses = cycle_evaluation(self.traced, self._sources(0.0, self.memory))
+                for loop in (loop for cycle in self.traced.cycles for loop in cycle.loops):
+                    if loop.start:
+                        self.memory[loop.start] = guesses(loop.guess)[:, 0].copy()
         except _Failure as failure:
             return Fault(failure.block, failure.error, 0, False)
         return None
@@ -161,13 +175,18 @@ class Interpreter:
         """Compute the outputs in data-flow order. In a trial none fails, and none calls Python."""
         final: dict[str, dict[str, np.ndarray]] = {}
         done: set[Port] = set()
+        solutions: list[_Solution] = []
         due = {
             name: instance
             for name, instance in self.instances.items()
             if not instance.held or (on_tick and instance.clock.is_due(self.tick))
             if not (is_trial and name in self._calling)
         }
-        for port in self.traced.order:
+        for port in self.traced.schedule:
+            if isinstance(port, Cycle):
+                solutions += self._cycle(port, due, stage, memory, on_tick)
+                done.update(port.outputs)
+                continue
             instance = self.instances[port.block]
             if port.block not in due:
                 value = memory[VariableKey.hold(port)]
@@ -185,9 +204,62 @@ class Interpreter:
             done.add(port)
         if is_trial:
             return
+        self._accept(solutions, on_tick)
         for name, instance in due.items():
             if name not in final and (name in self._may_fail or not instance.outputs):
                 self._final_output(instance, stage, memory)
+
+    def _cycle(
+        self, cycle: Cycle, due: Collection[str], stage: float, memory: Memory, on_tick: bool
+    ) -> list[_Solution]:
+        """The graph gives the unknowns of its loops, and the blocks give the other elements."""
+        if cycle.held and not (on_tick and cycle.clock.is_due(self.tick)):
+            self.signals |= {port: memory[VariableKey.hold(port)] for port in cycle.held}
+            return []
+        self.signals |= {port: np.array(self.signals[port]) for port in cycle.values}
+        evaluate = cycle_evaluation(self.traced, self._sources(stage, memory))
+        solutions = [
+            _Solution(
+                loop, evaluate(loop.root)[:, 0].copy(), evaluate(np.array(loop.has_failed)).item()
+            )
+            for loop in cycle.loops
+        ]
+        for loop, root, _ in solutions:
+            for (port, position), value in zip(loop.torn, root, strict=True):
+                self.signals[port].flat[position] = value
+        for port, positions in cycle.steps:
+            instance = self.instances[port.block]
+            if port.block not in due:
+                value = memory[VariableKey.hold(port)]
+            elif instance.latched and not self._enabled(instance):
+                value = memory[VariableKey.latch(port)]
+            else:
+                value = self._final_output(instance, stage, memory, is_trial=True)[port.name]
+            self.signals[port].flat[positions] = value.flat[positions]
+        memory |= {VariableKey.hold(port): self.signals[port] for port in cycle.held}
+        return solutions
+
+    def _accept(self, solutions: list[_Solution], on_tick: bool) -> None:
+        """Fail, or keep the roots of a tick, in the loops that are enabled."""
+        if on_tick:
+            self._roots = {}
+        for loop, root, has_failed in solutions:
+            if loop.gates and not any(self.signals[gate] for gate in loop.gates):
+                continue
+            if has_failed:
+                raise _Failure(loop.loop.blocks[0], loop.error)
+            if on_tick and loop.start and not np.isnan(root).any():
+                self._roots[loop.start] = root
+
+    def _sources(self, stage: float, memory: Memory) -> Sources:
+        return {
+            Op.INPUT: self.signals.__getitem__,
+            Op.STATE: memory.__getitem__,
+            Op.PARAMETER: (self._parameters | {SEED: self.seed}).__getitem__,
+            Op.TICK: lambda _: self.tick,
+            Op.STAGE: lambda _: stage,
+            Op.ENABLED: lambda clock: clock.is_due(self.tick),
+        }
 
     def _final_output(
         self, instance: Instance, stage: float, memory: Memory, is_trial: bool = False
@@ -244,7 +316,7 @@ class Interpreter:
         return find_origin(self.traced, self.signals, wires, memory)
 
     def _updated(self) -> Memory:
-        memory = dict(self.memory)
+        memory = self.memory | self._roots
         due = {name: i for name, i in self.instances.items() if i.clock.is_due(self.tick)}
         for name, instance in due.items():
             if instance.latched:

@@ -22,9 +22,16 @@ def find_origin(
     if any((np.isfinite(value) & (abs(value) > _DIVERGED)).any() for value in memory.values()):
         return ""
     origin = ""
+    cycles = {port: cycle.values for cycle in reversed(traced.cycles) for port in cycle.values}
     while wire := _first_not_finite(wires, signals):
-        origin, feeds = wire.port.block, traced.feeds[wire.port]
-        wires = [w for w in wires_of(traced.model.instances[origin]) if w.port in feeds]
+        # The outputs of a cycle count as one, which reads all that enters it.
+        origin, together = wire.port.block, cycles.get(wire.port, [wire.port])
+        wires = [
+            each
+            for port in together
+            for each in wires_of(traced.model.instances[port.block])
+            if each.port in traced.feeds[port] and each.port not in together
+        ]
     return origin
 
 

@@ -18,7 +18,7 @@ from .control import TracedFlow
 from .traced import Tracer
 
 Shapes = tuple[tuple[int, ...], ...]
-_LEAST_LOOPED = 8
+LEAST_LOOPED = 8
 """Short arrays stay loops too, so that a method's code is small at any size."""
 
 
@@ -31,11 +31,11 @@ class Method(NamedTuple):
     """Whether the first result is the X of A X = B, for the operands A and B."""
 
     def __call__(self, tracer: Tracer, *values: Any) -> list[Any]:
-        results = _call(self, tracer.dispatch, tracer.graph, list(map(tracer.refs, values)))
+        results = call_method(self, tracer.dispatch, tracer.graph, list(map(tracer.refs, values)))
         return list(map(tracer.wrap, results))
 
 
-def _call(
+def call_method(
     method: Method, dispatch: Callable[..., Any], graph: Graph, operands: list[Refs]
 ) -> list[Refs]:
     call, shapes = _traced(method, dispatch, tuple(refs.shape for refs in operands))
@@ -47,7 +47,7 @@ def _call(
 def _traced(method: Method, dispatch: Callable[..., Any], shapes: Shapes) -> tuple[Call, Shapes]:
     """The method for operands of these shapes, and the shapes of its results."""
     tracer = Tracer(dispatch)
-    tracer.graph.large = _LEAST_LOOPED
+    tracer.graph.large = LEAST_LOOPED
     with control.placeholders(tracer.graph, list(map(math.prod, shapes))) as arguments:
         operands = [tracer.wrap(refs) for refs in map(np.reshape, arguments, shapes)]
         results = list(map(tracer.refs, method.function(TracedFlow(tracer), *operands)))
@@ -58,7 +58,7 @@ def _traced(method: Method, dispatch: Callable[..., Any], shapes: Shapes) -> tup
 
     def invert(graph: Graph, matrix: Refs) -> Refs:
         identity = graph.lift(np.eye(shapes[0][0]))
-        return _call(method, dispatch, graph, [matrix.reshape(identity.shape), identity])[0]
+        return call_method(method, dispatch, graph, [matrix.reshape(identity.shape), identity])[0]
 
     function = dataclasses.replace(function, equivalent=equivalent)
     if method.is_solve:

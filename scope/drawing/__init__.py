@@ -24,7 +24,7 @@ from ...engine import (
 from .colours import Colours
 from .placement import Link, Net, place
 from .routing import arrow, route
-from .shapes import FAINT, FAULT, FONTS, Line, Picture, Text, rectangle, text_width
+from .shapes import FAINT, FAULT, FONTS, LOOP, Line, Picture, Text, rectangle, text_width
 from .symbols import Symbol, brief, named, symbol
 
 MAX_BLOCKS = 2000
@@ -56,7 +56,7 @@ def save_drawing(diagram: Diagram, path: PathLike, opened: bool = False) -> Diag
 
 
 def picture_of(diagram: Diagram, opened: bool = False, colours: Colours | None = None) -> Picture:
-    """The diagram, with a legend of its rates and any fault below it."""
+    """The diagram, with a legend of its rates, its algebraic loops and any fault below it."""
     count = count_blocks(diagram) if opened else len(diagram.entries)
     if not 0 < count <= MAX_BLOCKS:
         raise DiagramError(
@@ -73,10 +73,14 @@ def picture_of(diagram: Diagram, opened: bool = False, colours: Colours | None =
             Text(x + 24, y, label, 11, "start"),
         ]
         x += text_width(label) + 44
-    picture.width = max(body.width + 2 * _MARGIN, x, 420 * bool(colours.fault))
-    for line in textwrap.wrap(str(colours.fault or ""), int(picture.width / 7.2))[:8]:
-        y += 17
-        picture.shapes.append(Text(_MARGIN, y + 4, line, 11, "start", FAULT))
+    notes = [(f"Solved the algebraic loop {loop}", LOOP) for loop in colours.loops]
+    if colours.fault:
+        notes.append((str(colours.fault), FAULT))
+    picture.width = max(body.width + 2 * _MARGIN, x, 420 * bool(notes))
+    for note, ink in notes:
+        for line in textwrap.wrap(note, int(picture.width / 7.2))[:8]:
+            y += 17
+            picture.shapes.append(Text(_MARGIN, y + 4, line, 11, "start", ink))
     picture.height = y + _MARGIN + 4
     return picture
 

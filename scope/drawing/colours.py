@@ -1,14 +1,26 @@
-"""The rate and the faults of each block, as colours."""
+"""The rate, the algebraic loops and the faults of each block, as colours."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import warnings
+from collections.abc import Iterable
 
 import networkx as nx
 
-from ...engine import FINE_STEP, Clock, Diagram, DiagramError, Model, Trait, compile
-from .shapes import FAULT, INK
+from ...engine import (
+    FINE_STEP,
+    Clock,
+    Diagram,
+    DiagramError,
+    Loop,
+    Model,
+    SampledLoopWarning,
+    Trait,
+    compile,
+)
+from .shapes import FAULT, INK, LOOP
 
 Colour = tuple[str, str]
 """Of the outline, and of the inside."""
@@ -27,14 +39,17 @@ class Colours:
     def __init__(self, diagram: Diagram) -> None:
         self.legend: dict[str, Colour] = {}
         self.fault: DiagramError | None = None
+        self.loops: list[Loop] = []
         self._of: dict[str, Colour] = {}
         is_part = diagram.step is None and diagram.stop is None
         try:
             compilation = compile(diagram, {}, {"step": FINE_STEP} if is_part else {})
             self._colour(compilation.model)
-            _ = compilation.traced  # Tracing finds further faults.
+            with warnings.catch_warnings(action="ignore", category=SampledLoopWarning):
+                self.loops = compilation.traced.loops  # Tracing finds further faults.
         except DiagramError as error:
             self.fault = error
+        self._in_loops = {name for loop in self.loops for name in loop.blocks}
 
     def _colour(self, model: Model) -> None:
         rates = _rates(model)
@@ -56,9 +71,15 @@ class Colours:
 
     def of(self, name: str) -> Colour:
         faulty = self.fault.blocks if self.fault else ()
-        if any(block == name or block.startswith(f"{name}/") for block in faulty):
+        if _is_among(name, faulty):
             return _FAULTY
-        return self._of.get(name, _PLAIN)
+        outline, inside = self._of.get(name, _PLAIN)
+        return LOOP if _is_among(name, self._in_loops) else outline, inside
+
+
+def _is_among(name: str, blocks: Iterable[str]) -> bool:
+    """Whether it is one of the blocks, or a subsystem that has one."""
+    return any(block == name or block.startswith(f"{name}/") for block in blocks)
 
 
 def _rates(model: Model) -> dict[str, Clock | str]:

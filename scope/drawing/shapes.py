@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xml.sax.saxutils import escape
 
 Point = tuple[float, float]
-INK, FAINT, FAULT = "#2b2f36", "#69707a", "#d11a2a"
+INK, FAINT, FAULT, LOOP = "#2b2f36", "#69707a", "#d11a2a", "#c2189b"
 _NOT_XML = re.compile("[^\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 FONTS = "DejaVu Sans, Verdana, sans-serif"
 _PNG_PIXELS = 16_000

@@ -75,7 +75,7 @@ def test_it_may_observe_its_own_last_action(network, model):
 
 def test_untrained_it_gives_the_middle_and_still_closes_a_loop():
     close(run(around(None))["actor"][-1], [2.5, -2])
-    with pytest.raises(bl.DiagramError, match="algebraic loop"):
+    with pytest.warns(UserWarning, match="algebraic loop"):
         bl.simulate(diagram(actor=(b.Actor(sample_time=0.1), ["actor", 0])))
 
 

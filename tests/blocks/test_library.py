@@ -78,6 +78,10 @@ def around(block, phase=0.3):
         shape = ({"state": (12,), "preview": (2, 12)} if is_flight else WIDTHS).get(port, ())
         phases = np.add(phase, number) + np.arange(np.prod(shape)).reshape(shape)
         d.add(f"in_{port}", b.Sine(0.4, 4, phases, 0.5))
+    if isinstance(block, b.Solve):
+        d.add("miss", b.Sum("+-"), ["y", "in_u"])
+        d.add("y", block, "miss")
+        return d
     d.add("y", block, {port: f"in_{port}" for port in ports})
     return d
 

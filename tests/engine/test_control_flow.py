@@ -109,8 +109,8 @@ def test_each_result_has_its_own_feedthrough(both):
             return -u
 
     close(run(diagram(0.01, 1, y=(Decay(), "y.state")))["y.state"][-1], math.exp(-1), atol=1e-9)
-    with pytest.raises(bl.DiagramError, match="algebraic loop"):
-        bl.simulate(diagram(0.01, 1, y=(Decay(), "y.fed")))
+    (loop,) = bl.engine.compile(diagram(0.01, 1, y=(Decay(), "y.fed"))).traced.loops
+    assert loop.signals == ("y.fed",)
 
 
 def endless(context, u):

@@ -17,8 +17,8 @@ def feedback(plant):
     return diagram(0.01, 1, error=(b.Sum("+-"), [1, "plant"]), plant=(plant, "error"))
 
 
-def test_an_algebraic_loop_is_refused_with_its_signals_in_order():
-    d = diagram(a=(b.Sum(), [1, "c"]), b=(b.Gain(2), "a"), c=(b.StateSpace(-1, 1, 1, 1), "b"))
+def test_a_singular_loop_is_refused_with_its_signals_in_order():
+    d = diagram(a=(b.Sum(), [1, "c"]), b=(b.Gain(2), "a"), c=(b.StateSpace(-1, 1, 1, 0.5), "b"))
     with pytest.raises(bl.DiagramError, match="algebraic loop: a -> b -> c -> a"):
         bl.simulate(d)
 
@@ -47,8 +47,7 @@ def test_a_zero_that_removes_feedthrough_is_structural(plant):
     assert run(d)["plant"][-1] == pytest.approx(0.432332, abs=1e-6)
     with pytest.raises(bl.DiagramError, match="structural"):
         bl.Simulation(d).set("d", 1)
-    with pytest.raises(bl.DiagramError, match="algebraic loop"):
-        bl.simulate(d, {"d": 1})
+    assert bl.simulate(d, {"d": 1})["plant"][-1] == pytest.approx(2 / 3 - np.exp(-1.5) / 6)
 
 
 def test_feedthrough_is_found_for_each_port():

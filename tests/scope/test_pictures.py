@@ -90,7 +90,7 @@ def test_a_drawing_flows_left_to_right_and_names_ports_parameters_and_rates(tmp_
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        ({"a": (b.Gain(1), "c"), "c": (b.Gain(2), "a")}, "algebraic loop"),
+        ({"a": (b.Gain(1), "c"), "c": (b.Gain(1), "a")}, "algebraic loop"),
         ({"a": (b.Gain(1), "a")}, "algebraic loop"),
         ({"a": (b.Gain(1), "<missing>")}, "no block '<missing>'"),
         ({"a": b.Sum()}, "not connected"),
