@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir import arrays
 from ..ir.functions import calls_python
-from ..ir.graph import ONE, SHIFT, ZERO, Node, Ref, Refs, nodes_of
+from ..ir.graph import ONE, SHIFT, ZERO, Node, Ref, Refs, nodes_of, run_of
 from ..ir.ops import Elements, Op
 from ..ir.rewrite import Rewriter
 from ..model.signals import Port
@@ -21,6 +21,7 @@ from .traced_model import TracedModel
 
 _MOST_UNROLLED = 4096
 """In an operation on more elements, each result is taken to read them all."""
+_DENSE = 0.75
 
 
 class OpenCycle:
@@ -40,12 +41,8 @@ class OpenCycle:
         self.formulas: dict[Element, Ref] = {}
         """That of a block which solves for its output is what must be 0."""
         self.sums: set[Element] = set()
-        usual, self.graph.large = self.graph.large, _MOST_UNROLLED
-        try:
-            for port in ports:
-                self._add(traced.model.instances[port.block], port)
-        finally:
-            self.graph.large = usual
+        for port in ports:
+            self._add(traced.model.instances[port.block], port)
         self.reads = self._reads()
 
     def _signal(self, port: Port) -> Refs:
@@ -78,15 +75,17 @@ class OpenCycle:
             return self._runs(instance) if leaf.op is Op.ENABLED else None
 
         signals: dict[Port, Refs] = {}
-        refs = _WithoutZeros(graph, replace)(template.outputs[port.name]).ravel()
+        refs = _Unroller(graph, replace)(template.outputs[port.name]).ravel()
         for element, ref in zip(self.elements[port], refs.tolist(), strict=True):
             if graph.node(ref).op in (Op.ADD, Op.SUB):
                 self.sums.add(element)
         if instance.latched:
             idle = graph.leaf(Op.STATE, refs.shape, VariableKey.latch(port))
             if instance.solves:
-                idle = arrays.elementwise(graph, Op.SUB, idle, self._signal(port).ravel())
-            refs = arrays.elementwise(graph, Op.SELECT, self._runs(instance), refs, idle)
+                own = zip(idle.tolist(), self._signal(port).ravel().tolist(), strict=True)
+                idle = np.array([graph.scalar(Op.SUB, *pair) for pair in own])
+            runs, pairs = int(self._runs(instance)), zip(refs.tolist(), idle.tolist(), strict=True)
+            refs = np.array([graph.scalar(Op.SELECT, runs, *pair) for pair in pairs])
         self.formulas |= zip(self.elements[port], refs.tolist(), strict=True)
 
     def _reads(self) -> dict[Element, list[Element]]:
@@ -120,13 +119,26 @@ def _set_bits(bits: int) -> list[int]:
     return found[::-1]
 
 
-class _WithoutZeros(Rewriter):
-    """A product with a constant 0 reads nothing."""
+class _Unroller(Rewriter):
+    """Gives each element a formula of its own, in which a product with 0 reads nothing."""
 
     def _copy(self, index: int, node: Node) -> Ref | Refs:
-        copy = super()._copy(index, node)
+        if node.op is Op.MATMUL and (terms := self._dense_terms(node)) is not None:
+            return np.where(terms, super()._copy(index, node), ZERO)
+        usual, self.graph.large = self.graph.large, _MOST_UNROLLED
+        try:
+            copy = super()._copy(index, node)
+        finally:
+            self.graph.large = usual
         if node.op is not Op.MUL:
             return copy
         refs = np.ravel(copy)
         is_zero = [n.op is Op.MUL and ZERO in n.args for n in map(self.graph.node, refs.tolist())]
         return np.where(is_zero, ZERO, refs)
+
+    def _dense_terms(self, product: Node) -> np.ndarray | None:
+        """How many terms each element has, if that is none or nearly all of them."""
+        a, b = (1.0 * arrays.nonzero(self.graph, self(run_of(*run))) for run in product.runs())
+        inner = product.payload.inner
+        terms: np.ndarray = np.ravel(a.reshape(-1, inner) @ b.reshape(inner, -1))
+        return terms if np.all((terms == 0) | (terms > _DENSE * inner)) else None

@@ -193,7 +193,7 @@ def empty(graph: Graph, shape: tuple[int, ...]) -> Refs:
 def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     """The product of two matrices. Terms with a constant zero are left out."""
     (rows, inner), columns = a.shape, b.shape[1]
-    left, right = _nonzero(graph, a), _nonzero(graph, b)
+    left, right = nonzero(graph, a), nonzero(graph, b)
     terms = int(left.sum(axis=0) @ right.sum(axis=1))
     if not terms:
         return np.full((rows, columns), ZERO)
@@ -228,9 +228,9 @@ def matmul(graph: Graph, a: Refs, b: Refs) -> Refs:
     return _looped_product(graph, a, b)
 
 
-def _banded_product(graph: Graph, a: Refs, b: Refs, nonzero: np.ndarray) -> Refs:
+def _banded_product(graph: Graph, a: Refs, b: Refs, is_entry: np.ndarray) -> Refs:
     """For an `a` with few entries in each row: a pass for the first of each, the second, etc."""
-    entries = np.argsort(~nonzero, axis=1, kind="stable")[:, : nonzero.sum(axis=1).max()]
+    entries = np.argsort(~is_entry, axis=1, kind="stable")[:, : is_entry.sum(axis=1).max()]
     product = np.array(ZERO)
     for picks in entries.T:
         factors = np.take_along_axis(a, picks[:, None], axis=1)
@@ -246,7 +246,7 @@ def _looped_product(graph: Graph, a: Refs, b: Refs) -> Refs:
     return run_of(graph.add(node), rows * columns).reshape(rows, columns)
 
 
-def _nonzero(graph: Graph, refs: Refs) -> np.ndarray:
+def nonzero(graph: Graph, refs: Refs) -> np.ndarray:
     values = graph.values(refs)
     mask: np.ndarray = refs != ZERO if values is None else values != 0
     return mask

@@ -105,7 +105,8 @@ def _solve(flow: ControlFlow, matrix: Any, right: Any) -> Any:
 
 
 def _is_lost(small: Any, large: Any) -> Any:
-    return (large + abs(small) == large) & (large < np.inf) | (small == 0)
+    """Whether rounding hides a number beside another. One that nearly underflows is lost too."""
+    return ((large + abs(small) == large) & (large < np.inf)) | (small * 1e-13 == 0)
 
 
 def _is_root(first: Point, last: Point) -> Any:
@@ -126,7 +127,9 @@ def _newton(flow: ControlFlow, system: System, start: Point) -> Point:
     def iterate(spent: Any, *values: Any) -> Any:
         point = Point(*values)
         line = _Line.through(point, -_solve(flow, point.jacobian, point.residual))
-        whole = system.at(point.z + line.step)
+        # A step that leaves only its own rounding errors is heading for 0.
+        reached = point.z + line.step
+        whole = system.at(np.where(_is_lost(reached / 64, abs(point.z)), 0.0, reached))
 
         def searched() -> Any:
             length = _step_length(flow, system, line, whole.residual)
@@ -149,18 +152,18 @@ class _Line(NamedTuple):
 
     z: Any
     step: Any
-    weights: Any
+    sizes: Any
     first_error: Any
 
     @classmethod
     def through(cls, point: Point, step: Any) -> _Line:
         sizes = point.terms + abs(point.jacobian) @ abs(step)
-        weights = np.where(sizes == 0, 0.0, 1 / sizes)
-        return cls(point.z, step, weights, np.sum((weights * point.residual) ** 2))
+        sizes = np.where(sizes == 0, np.inf, sizes)
+        return cls(point.z, step, sizes, np.sum((point.residual / sizes) ** 2))
 
     def error(self, residual: Any) -> Any:
         """It starts at 1, and would fall to 0 at the whole step if the equations were linear."""
-        return np.sqrt(np.sum((self.weights * residual) ** 2) / self.first_error)
+        return np.sqrt(np.sum((residual / self.sizes) ** 2) / self.first_error)
 
 
 def _step_length(flow: ControlFlow, system: System, line: _Line, at_whole: Any) -> Any:
@@ -171,7 +174,7 @@ def _step_length(flow: ControlFlow, system: System, line: _Line, at_whole: Any) 
 
     def double(length: Any, residual: Any, gains: Any) -> Any:
         further = residual_at(2 * length)
-        keeps_side = np.sum(line.weights * further * (line.weights * residual)) >= 0
+        keeps_side = np.sum(further / line.sizes * (residual / line.sizes)) >= 0
         gains = keeps_side & (line.error(further) < line.error(residual))
         return (
             np.where(gains, 2 * length, length),

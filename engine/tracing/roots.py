@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ..ir import arrays, control, symbolic
 from ..ir.dependence import Dependence
 from ..ir.derivatives import jacobian
 from ..ir.functions import Call, Function
-from ..ir.graph import ZERO, Graph, Node, Ref, Refs, Run, run_of
+from ..ir.graph import ELEMENT, SHIFT, ZERO, Graph, Node, Ref, Refs, Run, run_of
 from ..ir.ops import Op
 from ..ir.rewrite import Rewriter, inline
 from ..ir.symbolic import Symbolic
@@ -25,7 +26,7 @@ from .methods import LEAST_LOOPED, Method, call_method
 from .traced import Tracer
 
 _MOST_PASSED = 32
-"""Equations with more constants keep them to themselves."""
+"""Equations that read more numbers get code of their own."""
 _INVERT = Method(roots.invert, roots.invert_numbers)
 
 
@@ -56,32 +57,45 @@ def _invert(graph: Graph, matrix: Refs, terms: Refs) -> list[Refs]:
 
 def solve_nonlinear(graph: Graph, residual: Refs, unknowns: Refs, start: Refs) -> Solution:
     """Where the equations read NaN, so is the solution, and that is no failure of theirs."""
-    function, operands = control.body_of(graph, [unknowns], [residual])
-    function, constants = _without_constants(function)
-    operands += [Run(graph.constant(value), 1) for value in constants]
+    function, operands = _generalized(graph, *control.body_of(graph, [unknowns], [residual]))
     runs = [*arrays.packed(graph, [start]), *operands]
     root, has_failed = control.add(graph, Op.CALL, _root_finder(function), runs)
     return Solution(root, has_failed.item())
 
 
-def _without_constants(function: Function) -> tuple[Function, list[float]]:
-    """The function with its numbers as further arguments, so that like loops share their code."""
-    numbers = [value for value in function.graph.constants.values() if value not in (0, 1)]
-    numbers = [value for value in numbers if np.isfinite(value)]
-    if len(numbers) > _MOST_PASSED:
-        return function, []
-    graph, count = Graph(), len(function.arguments)
-    sizes = [run.size for run in function.arguments] + [1] * len(numbers)
-    with control.placeholders(graph, sizes) as arguments:
-        passed = dict(zip(map(float.hex, numbers), arguments[count:], strict=True))
+def _generalized(
+    graph: Graph, function: Function, operands: list[Run]
+) -> tuple[Function, list[Run]]:
+    """The function with an argument for each number that it reads, and its operands in `graph`.
+
+    Loops that differ only in their constants, or in an element of a vector, then share their code.
+    """
+    source, unknowns = function.graph, function.arguments[0]
+    outer = {own.node: run for own, run in zip(function.arguments[1:], operands, strict=True)}
+    passed: dict[Ref, Ref] = {}
+    for node in (source.nodes[index] for index in function.order):
+        for ref, size in node.operands():
+            if ref >> SHIFT in outer:
+                first = outer[ref >> SHIFT].start + (ref & ELEMENT)
+                passed |= zip(range(ref, ref + size), range(first, first + size), strict=True)
+            elif math.isfinite(value := source.constants.get(ref, 0.0)) and value not in (0, 1):
+                passed[ref] = graph.constant(value)
+    if len(passed) > _MOST_PASSED:
+        return function, operands
+    own = Graph()
+    with control.placeholders(own, [unknowns.size] + [1] * len(passed)) as arguments:
+        given = {ref: refs.item() for ref, refs in zip(passed, arguments[1:], strict=True)}
+        given |= zip(run_of(*unknowns).tolist(), arguments[0].tolist(), strict=True)
 
         def replace(leaf: Node) -> Refs | None:
-            if leaf.op is Op.ARGUMENT:
-                return arguments[int(leaf.payload.position)]
-            return passed.get(leaf.payload)
+            refs = run_of(source.add(leaf), leaf.size).tolist()
+            if leaf.op is Op.ARGUMENT or refs[0] in given:
+                return np.array([given.get(ref, ZERO) for ref in refs])
+            return None
 
-        residual = Rewriter(graph, replace, function.graph)(run_of(*function.results[0]))
-        return control.function_of(graph, arguments, [residual]), numbers
+        residual = Rewriter(own, replace, source)(run_of(*function.results[0]))
+        general = control.function_of(own, arguments, [residual])
+    return general, [Run(ref, 1) for ref in passed.values()]
 
 
 def _with_slopes(residual: Function) -> Function:

@@ -114,6 +114,12 @@ class Task:
         overrides[self.action_name] = np.zeros(columns.of(columns.resolve(name)).shape)
         options["record"] = [*signals.values()]
         self.ensemble = Ensemble(diagram, overrides, options, last_only=True)
+        for loop in self.ensemble.compilation.traced.loops:
+            if name in loop.blocks:
+                raise instance.error(
+                    f"it observes its own present action, in the algebraic loop {loop.path}. "
+                    "Break the loop with a UnitDelay"
+                )
         columns = self.ensemble.columns
         found = {port: columns.of(columns.resolve(signal)) for port, signal in signals.items()}
         self.observation_shape: tuple[int, ...] = found["observation"].shape or (1,)
