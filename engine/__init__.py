@@ -79,7 +79,8 @@ from .numerics.control_flow import ControlFlow
 from .numerics.feedback import closed_loop, connected
 from .numerics.solvers import SOLVERS
 from .runtime.cases import Cases
-from .runtime.derivation import Perturbation, singular_loop
+from .runtime.derivation import Perturbation
+from .runtime.derived_cycle import singular_loop
 from .runtime.ensemble import Ensemble
 from .runtime.equations import Affine, Equations
 from .runtime.faults import Fault

@@ -87,6 +87,12 @@ class Cycle:
     loops: Sequence[SolvedLoop]
     steps: Sequence[tuple[Port, list[int]]]
     """The elements that are not torn, each after those that it reads."""
+    is_traced: bool
+    """Without that, its formulas mean nothing. Only the interpreter has such cycles."""
+
+    @property
+    def torn(self) -> list[Element]:
+        return [element for loop in self.loops for element in loop.torn]
 
     @property
     def outputs(self) -> Sequence[Port]:

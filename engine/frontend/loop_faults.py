@@ -28,13 +28,15 @@ def check_loops(traced: TracedModel, parameters: Mapping[ParameterKey, Any]) -> 
     program, instances = link(traced), traced.model.instances
     inputs = {f"{name}.value" for name, each in instances.items() if isinstance(each.block, Input)}
     known: dict[Any, Any] = {key: value for key, value in parameters.items() if key not in inputs}
-    solved = {each.error: each for cycle in traced.cycles for each in cycle.loops}
+    solved = {
+        each.error: each for cycle in traced.cycles if cycle.is_traced for each in cycle.loops
+    }
     for each in solved.values():
         if each.start and (guess := _guess(traced, each.guess, known)) is not None:
             known[each.start] = guess
     evaluate = Evaluation(program.graph, 1, lambda leaf: _value(leaf, known))
     for check in program.checks:
-        if not isinstance(check.error, NoSolution):
+        if not isinstance(check.error, NoSolution) or check.error not in solved:
             continue
         leaves = leaves_behind(program.graph, [check.condition >> SHIFT], opaque=Op.HOLD)
         if _are_known(leaves, known) and evaluate(np.array(check.condition)).any():

@@ -25,14 +25,14 @@ from ..tracing.roots import solve_linear, solve_nonlinear
 from .cycles import Cycle, Element, Loop, NoSolution, SolvedLoop
 from .model import WHOLE, Instance
 from .open_cycle import OpenCycle
-from .tearing import flow_graph, sorted_groups, tear
+from .tearing import Groups, flow_graph, sorted_groups, tear
 from .traced_model import TracedModel
 
 MAX_UNKNOWNS = 500
 """Of one loop. Its matrix is dense."""
 
 
-def with_schedule(traced: TracedModel, groups: Sequence[tuple[list[Port], bool]]) -> TracedModel:
+def with_schedule(traced: TracedModel, groups: Groups[Port]) -> TracedModel:
     """`groups` are its outputs, as `sorted_groups` gives them. It adds nodes to the graph."""
     instances = dict(traced.model.instances)
     for ports, _ in groups:
@@ -46,9 +46,7 @@ def with_schedule(traced: TracedModel, groups: Sequence[tuple[list[Port], bool]]
     return replace(traced, schedule=list(_schedule(traced, groups)))
 
 
-def _schedule(
-    traced: TracedModel, groups: Sequence[tuple[list[Port], bool]]
-) -> Iterator[Port | Cycle]:
+def _schedule(traced: TracedModel, groups: Groups[Port]) -> Iterator[Port | Cycle]:
     for ports, is_cycle in groups:
         if not is_cycle:
             _refuse_if_solving(traced.model.instances[ports[0].block])
@@ -76,11 +74,12 @@ class _CycleSolver:
         self.instances = {port: traced.model.instances[port.block] for port in ports}
         self.held = [port for port in ports if self.instances[port].held]
         self.open = OpenCycle(traced, ports)
+        self.is_traced = traced.untraced.isdisjoint(port.block for port in ports)
         self.values: dict[Element, Ref] = {}
 
     def cycle(self) -> Cycle:
         flow, loops = flow_graph(self.open.reads, self.open.formulas), []
-        groups: list[tuple[list[Element], bool]] = sorted_groups(flow)
+        groups: Groups[Element] = sorted_groups(flow)
         copy = self._reader(self.values)
         for members, is_loop in groups:
             if is_loop:
@@ -94,7 +93,8 @@ class _CycleSolver:
         }
         clocks = [self.instances[port].clock for port in self.held] or [EVERY_TICK]
         flow.remove_nodes_from(element for loop in loops for element in loop.torn)
-        return Cycle(values, self.held, functools.reduce(Clock.meet, clocks), loops, _steps(flow))
+        clock = functools.reduce(Clock.meet, clocks)
+        return Cycle(values, self.held, clock, loops, _steps(flow), self.is_traced)
 
     def _reader(self, values: Mapping[Element, Ref]) -> Rewriter:
         """It puts `values` in place of the cycle's leaves, as they are when it gets there."""
@@ -134,7 +134,7 @@ class _CycleSolver:
         with control.placeholders(graph, [len(torn)]) as (unknowns,):
             _, residual = self._around(flow, torn, unknowns)
             dependence = Dependence(graph, residual, unknowns)
-            if dependence.is_linear:
+            if dependence.is_linear and self.is_traced:
                 root, has_failed = solve_linear(graph, residual, unknowns, self._is_explicit(torn))
             else:
                 (block, output), position = torn[0]
@@ -143,8 +143,8 @@ class _CycleSolver:
                 last = graph.leaf(Op.STATE, guess.shape, start)
                 try:
                     root, has_failed = solve_nonlinear(graph, residual, unknowns, last)
-                except Untraceable as error:
-                    raise self._refusal(loop, f"With the search for its root, {error}") from None
+                except Untraceable as why:
+                    raise self._refusal(loop, f"With the search for its root, {why}") from None
         gates = [self.instances[element.port].gate for element in members]
         gated = list(dict.fromkeys(filter(None, gates))) if all(gates) else []
         if gated and not start:
@@ -152,7 +152,7 @@ class _CycleSolver:
             root = Symbolic(graph, np.array([has_failed])).select(0, Symbolic(graph, root)).refs
         own, residual = self._around(flow, torn, root)
         self.values |= self._feeling(own, residual) if dependence.switches else own
-        loop = loop._replace(is_linear=dependence.is_linear)
+        loop = loop._replace(is_linear=start is None)
         guesses = list(dict.fromkeys(f"'{element.port.block}'" for element in solving))
         error = NoSolution.of(loop, guesses)
         return SolvedLoop(loop, torn, root, has_failed, error, gated, start, guess)
@@ -190,11 +190,11 @@ class _CycleSolver:
         return origin.error(f"algebraic loop: {loop.path}. {reason}", blocks=loop.blocks)
 
     def _refuse_if_unfit(self, loop: Loop, torn: Sequence[Element]) -> None:
-        if self._in_python:
+        if self._callers:
             raise self._refusal(
                 loop,
-                f"It cannot be solved, since '{self._in_python[0]}' runs as Python, with no "
-                "derivative. Write that block in NumPy, or break the loop with a UnitDelay",
+                f"It cannot be solved, since '{self._callers[0]}' calls Python or a solver, "
+                "once at each hit. Write that block in NumPy, or break the loop with a UnitDelay",
             )
         if len(torn) > MAX_UNKNOWNS:
             raise self._refusal(
@@ -204,8 +204,8 @@ class _CycleSolver:
             )
 
     @functools.cached_property
-    def _in_python(self) -> list[str]:
-        return [port.block for port in self.ports if self.open.runs_python(port)]
+    def _callers(self) -> list[str]:
+        return [port.block for port in self.ports if self.open.calls_python(port)]
 
 
 def _steps(flow: nx.DiGraph) -> list[tuple[Port, list[int]]]:

@@ -105,10 +105,10 @@ class OpenCycle:
                 reads[element] = [each for port in feeds for each in self.elements.get(port, ())]
         return reads
 
-    def runs_python(self, port: Port) -> bool:
+    def calls_python(self, port: Port) -> bool:
         refs = self.traced.templates[port.block].outputs[port.name]
         nodes = (self.graph.nodes[index] for index in self.graph.ancestors(nodes_of(refs)))
-        return port.block in self.traced.untraced or any(map(calls_python, nodes))
+        return any(map(calls_python, nodes))
 
 
 def _set_bits(bits: int) -> list[int]:

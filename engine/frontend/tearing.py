@@ -8,6 +8,8 @@ from typing import TypeVar
 import networkx as nx
 
 T = TypeVar("T", bound=Hashable)
+Groups = list[tuple[list[T], bool]]
+"""Nodes that all reach each other, and whether by a circle. Each group follows its sources."""
 
 
 def flow_graph(reads: Mapping[T, Iterable[T]], members: Iterable[T]) -> nx.DiGraph:
@@ -18,8 +20,7 @@ def flow_graph(reads: Mapping[T, Iterable[T]], members: Iterable[T]) -> nx.DiGra
     return graph
 
 
-def sorted_groups(graph: nx.DiGraph) -> list[tuple[list[T], bool]]:
-    """Nodes that all reach each other, and whether by a circle. Each group follows its sources."""
+def sorted_groups(graph: nx.DiGraph) -> Groups[T]:
     try:
         return [([node], False) for node in nx.topological_sort(graph)]
     except nx.NetworkXUnfeasible:

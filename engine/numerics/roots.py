@@ -16,7 +16,8 @@ from .control_flow import ControlFlow
 _MOST_UNROLLED = 4
 _ROUNDINGS, _STALLED_ROUNDINGS = 4, 4096
 """How many roundings a residual may be, and how many once no step makes it smaller."""
-_MOST_STEPS = 100
+_STEPS_PER_UNKNOWN, _MOST_STEPS = 100, 2000
+"""Each unknown may bring its own kinks. A very short step counts as ten."""
 _MOST_HALVINGS, _MOST_DOUBLINGS = 64, 10
 _NEAREST, _FARTHEST = 1e-30, 1e30
 """Of the search for a change of sign, which goes to each side in turn."""
@@ -122,7 +123,7 @@ def _is_root(first: Point, last: Point) -> Any:
 
 def _newton(flow: ControlFlow, system: System, start: Point) -> Point:
     """The last point. It gives up early if its steps stay short, as they do near a minimum."""
-    budget = _MOST_STEPS + 10 * len(start.z)
+    budget = min(_STEPS_PER_UNKNOWN * len(start.z), _MOST_STEPS)
 
     def iterate(spent: Any, *values: Any) -> Any:
         point = Point(*values)

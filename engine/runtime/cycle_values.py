@@ -12,12 +12,30 @@ from ..frontend.traced_model import TracedModel
 from ..ir.evaluation import Evaluation
 from ..ir.graph import Node
 from ..ir.ops import Op
+from ..model.parameters import ParameterKey
+from ..model.signals import Port
+from ..model.variables import Memory
 
-Sources = Mapping[Op, Callable[[Any], Any]]
-"""By operation: what gives the whole value of a leaf, from its name."""
 
+def cycle_evaluation(
+    traced: TracedModel,
+    signal: Callable[[Port], np.ndarray],
+    memory: Memory,
+    parameters: Mapping[ParameterKey, Any],
+    tick: int,
+    stage: float = 0.0,
+    all_due: bool = False,
+) -> Evaluation:
+    """`signal` gives those from outside the cycle."""
+    sources: dict[Op, Callable[[Any], Any]] = {
+        Op.INPUT: signal,
+        Op.STATE: memory.__getitem__,
+        Op.PARAMETER: parameters.__getitem__,
+        Op.TICK: lambda _: tick,
+        Op.STAGE: lambda _: stage,
+        Op.ENABLED: lambda clock: all_due or clock.is_due(tick),
+    }
 
-def cycle_evaluation(traced: TracedModel, sources: Sources) -> Evaluation:
     def leaf(node: Node) -> np.ndarray:
         whole = np.asarray(sources[node.op](node.payload.name), dtype=float)
         return part_of(whole, node)[:, None]

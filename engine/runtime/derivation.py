@@ -30,11 +30,8 @@ from ..ir.ops import Op
 from ..ir.sparse import Sparse
 from ..model.signals import Port, Wire
 from ..model.variables import VariableKey
-from ..numerics.feedback import closed_loop
-from .cycle_values import Sources, cycle_evaluation
+from .derived_cycle import Opened, close_cycle, singular_loop
 from .operating_point import PAST, OperatingPoint, Unknown, leaf_values
-
-_MOST_CORRECTIONS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,26 +139,17 @@ class Derivation:
 
     def _solve(self, cycle: Cycle) -> None:
         """The outputs of a cycle. Their slopes solve the linear equations that its blocks give."""
-        point, ports = self.point, list(cycle.values)
-        sources: Sources = {
-            Op.INPUT: lambda port: self.numbers(self.signals[port].value),
-            Op.STATE: point.memory.__getitem__,
-            Op.PARAMETER: point.parameters.__getitem__,
-            Op.TICK: lambda _: point.tick,
-            Op.STAGE: lambda _: 0,
-            Op.ENABLED: lambda clock: 1,
-        }
-        evaluate = cycle_evaluation(point.traced, sources)
-        values = evaluate(np.concatenate(list(cycle.values.values()), axis=None))[:, 0]
-        if any(evaluate(np.array(each.has_failed)).any() for each in cycle.loops if not each.gates):
-            values = np.full(values.size, np.nan)
-        has_lines = any(point.forms[port.block].is_line for port in ports)
-        slopes, miss = self._closed(cycle, values)
-        # A `LinearForm` need not give the value that its block's graph does.
-        for _ in range(_MOST_CORRECTIONS if has_lines else 0):
-            if np.allclose(values + miss, values, rtol=1e-14, atol=0):
-                break
-            slopes, miss = self._closed(cycle, values := values + miss)
+        ports = list(cycle.values)
+        values, slopes = close_cycle(
+            self.point,
+            cycle,
+            lambda port: self.numbers(self.signals[port].value),
+            lambda values: self._opened(ports, values),
+        )
+        if slopes is None and self.perturbation:
+            raise singular_loop(listed(map(self.point.model.names.spell, ports)))
+        if slopes is None:
+            slopes = np.full((values.size, self.width), np.nan)
         rows, columns = np.nonzero(slopes)
         tangent = Sparse.of(values.size, rows, columns, self.graph.lift(slopes[rows, columns]))
         self._give_each(ports, Dual(self.graph.lift(values), tangent))
@@ -176,22 +164,14 @@ class Derivation:
             self._give(port, joined.run(first, size))
             first += size
 
-    def _closed(self, cycle: Cycle, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes of a cycle's outputs at these values, and Newton's step from them."""
-        ports, width = list(cycle.values), self.width
+    def _opened(self, ports: Sequence[Port], values: np.ndarray) -> Opened:
         inner = self._with_more_directions(values.size)
-        inner._give_each(ports, Dual.unknown(self.graph.lift(values), width))
-        returned, slopes = inner.affine(duals.join([inner._output(port) for port in ports]))
-        is_implicit = np.concatenate(
-            [np.full(refs.size, inner._is_implicit(port)) for port, refs in cycle.values.items()]
-        )
-        closed = closed_loop(slopes[:, width:], is_implicit)
-        if closed is None and self.perturbation:
-            raise singular_loop(listed(map(self.point.model.names.spell, ports)))
-        if closed is None:
-            return np.full((values.size, width), np.nan), np.zeros(values.size)
-        with np.errstate(all="ignore"):
-            return closed @ slopes[:, :width], closed @ (returned - values * ~is_implicit)
+        inner._give_each(ports, Dual.unknown(self.graph.lift(values), self.width))
+        outputs = [inner._output(port) for port in ports]
+        returned, slopes = inner.affine(duals.join(outputs))
+        sizes = [output.value.size for output in outputs]
+        is_implicit = np.repeat([inner._is_implicit(port) for port in ports], sizes)
+        return Opened(returned, slopes[:, : self.width], slopes[:, self.width :], is_implicit)
 
     def _with_more_directions(self, count: int) -> Derivation:
         """A copy that goes on from here, and changes nothing of this one but its graph."""
@@ -388,13 +368,6 @@ class Derivation:
             if found is self.rates or not self.point.is_corrected(state.block):
                 equation = Equation(refs.ravel(), dual.tangent)
                 self.probed[state.block].dynamics.append((state.key, equation))
-
-
-def singular_loop(names: str) -> DiagramError:
-    return DiagramError(
-        f"the algebraic loop of {names} is singular here, so it has no linear model. Choose "
-        "another point, or open it at another signal"
-    )
 
 
 def _no_derivative(instance: Instance, reason: str) -> DiagramError:

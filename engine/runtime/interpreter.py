@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..compiler import Compilation
 from ..errors import StopRun
-from ..frontend.cycles import Cycle, SolvedLoop
+from ..frontend.cycles import Cycle
 from ..frontend.model import Instance
+from ..ir.evaluation import Evaluation
 from ..ir.ops import Op
 from ..model.block import Block
-from ..model.calls import Call
-from ..model.context import Context
 from ..model.jumping import MOST_JUMPS, EndlessJump
 from ..model.nan import NotFinite, not_finite
 from ..model.parameters import SEED, ParameterKey
@@ -25,8 +23,10 @@ from ..model.signals import Port, Wire
 from ..model.variables import Memory, VariableKey
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
-from .cycle_values import Sources, cycle_evaluation
+from .cycle_values import cycle_evaluation
 from .faults import Fault
+from .interpreted_context import context_on_numbers
+from .interpreted_cycle import InterpretedCycle, Solution, roots_to_keep
 from .interpreted_step import step
 from .nan_origin import find_origin, wires_of
 from .past_raise import Leaves, outputs_past_raise
@@ -36,12 +36,6 @@ from .recording import row_of
 class _Failure(Exception):
     def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
         self.block, self.error, self.origin = block, error, origin
-
-
-class _Solution(NamedTuple):
-    loop: SolvedLoop
-    root: np.ndarray
-    has_failed: float
 
 
 def _as_given(stored: np.ndarray, known: StateType) -> Any:
@@ -100,7 +94,7 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 for instance in self.instances.values():
                     self._start(instance)
-                guesses = cycle_evaluation(self.traced, self._sources(0.0, self.memory))
+                guesses = self._evaluation(0.0, self.memory)
                 for loop in (loop for cycle in self.traced.cycles for loop in cycle.loops):
                     if loop.start:
                         self.memory[loop.start] = guesses(loop.guess)[:, 0].copy()
@@ -175,23 +169,21 @@ class Interpreter:
         """Compute the outputs in data-flow order. In a trial none fails, and none calls Python."""
         final: dict[str, dict[str, np.ndarray]] = {}
         done: set[Port] = set()
-        solutions: list[_Solution] = []
+        solutions: list[Solution] = []
         due = {
             name: instance
             for name, instance in self.instances.items()
             if not instance.held or (on_tick and instance.clock.is_due(self.tick))
             if not (is_trial and name in self._calling)
         }
-        for port in self.traced.schedule:
-            if isinstance(port, Cycle):
-                solutions += self._cycle(port, due, stage, memory, on_tick)
-                done.update(port.outputs)
+        for each in self.traced.schedule:
+            if isinstance(each, Cycle):
+                solutions += self._cycle(each, due, stage, memory, on_tick)
+                done.update(each.outputs)
                 continue
-            instance = self.instances[port.block]
-            if port.block not in due:
-                value = memory[VariableKey.hold(port)]
-            elif instance.latched and not self._enabled(instance):
-                value = memory[VariableKey.latch(port)]
+            port, instance = each, self.instances[each.block]
+            if (kept := self._kept(port, due, memory)) is not None:
+                value = kept
             elif port.block in final or done.issuperset(instance.upstream()):
                 if port.block not in final:
                     final[port.block] = self._final_output(instance, stage, memory, is_trial)
@@ -204,62 +196,47 @@ class Interpreter:
             done.add(port)
         if is_trial:
             return
-        self._accept(solutions, on_tick)
+        solutions = [each for each in solutions if each.is_enabled(self.signals)]
+        if failed := next((each.loop for each in solutions if each.has_failed), None):
+            raise _Failure(failed.loop.blocks[0], failed.error)
+        if on_tick:
+            self._roots = roots_to_keep(solutions)
         for name, instance in due.items():
             if name not in final and (name in self._may_fail or not instance.outputs):
                 self._final_output(instance, stage, memory)
 
     def _cycle(
         self, cycle: Cycle, due: Collection[str], stage: float, memory: Memory, on_tick: bool
-    ) -> list[_Solution]:
-        """The graph gives the unknowns of its loops, and the blocks give the other elements."""
+    ) -> list[Solution]:
         if cycle.held and not (on_tick and cycle.clock.is_due(self.tick)):
             self.signals |= {port: memory[VariableKey.hold(port)] for port in cycle.held}
             return []
-        self.signals |= {port: np.array(self.signals[port]) for port in cycle.values}
-        evaluate = cycle_evaluation(self.traced, self._sources(stage, memory))
-        solutions = [
-            _Solution(
-                loop, evaluate(loop.root)[:, 0].copy(), evaluate(np.array(loop.has_failed)).item()
-            )
-            for loop in cycle.loops
-        ]
-        for loop, root, _ in solutions:
-            for (port, position), value in zip(loop.torn, root, strict=True):
-                self.signals[port].flat[position] = value
-        for port, positions in cycle.steps:
-            instance = self.instances[port.block]
-            if port.block not in due:
-                value = memory[VariableKey.hold(port)]
-            elif instance.latched and not self._enabled(instance):
-                value = memory[VariableKey.latch(port)]
-            else:
-                value = self._final_output(instance, stage, memory, is_trial=True)[port.name]
-            self.signals[port].flat[positions] = value.flat[positions]
+
+        def output(port: Port) -> Any:
+            kept = self._kept(port, due, memory)
+            if kept is not None:
+                return kept
+            return self._final_output(self.instances[port.block], stage, memory, True)[port.name]
+
+        def is_solving(port: Port) -> bool:
+            return self.instances[port.block].solves and self._kept(port, due, memory) is None
+
+        solver = InterpretedCycle(cycle, self.signals, output, is_solving)
+        solutions = solver.solve(self._evaluation(stage, memory), memory)
         memory |= {VariableKey.hold(port): self.signals[port] for port in cycle.held}
         return solutions
 
-    def _accept(self, solutions: list[_Solution], on_tick: bool) -> None:
-        """Fail, or keep the roots of a tick, in the loops that are enabled."""
-        if on_tick:
-            self._roots = {}
-        for loop, root, has_failed in solutions:
-            if loop.gates and not any(self.signals[gate] for gate in loop.gates):
-                continue
-            if has_failed:
-                raise _Failure(loop.loop.blocks[0], loop.error)
-            if on_tick and loop.start and not np.isnan(root).any():
-                self._roots[loop.start] = root
+    def _kept(self, port: Port, due: Collection[str], memory: Memory) -> np.ndarray | None:
+        """The output of a block that does not run now."""
+        instance = self.instances[port.block]
+        if port.block not in due:
+            return memory[VariableKey.hold(port)]
+        is_frozen = instance.latched and not self._enabled(instance)
+        return memory[VariableKey.latch(port)] if is_frozen else None
 
-    def _sources(self, stage: float, memory: Memory) -> Sources:
-        return {
-            Op.INPUT: self.signals.__getitem__,
-            Op.STATE: memory.__getitem__,
-            Op.PARAMETER: (self._parameters | {SEED: self.seed}).__getitem__,
-            Op.TICK: lambda _: self.tick,
-            Op.STAGE: lambda _: stage,
-            Op.ENABLED: lambda clock: clock.is_due(self.tick),
-        }
+    def _evaluation(self, stage: float, memory: Memory) -> Evaluation:
+        signal, parameters = self.signals.__getitem__, self._parameters | {SEED: self.seed}
+        return cycle_evaluation(self.traced, signal, memory, parameters, self.tick, stage)
 
     def _final_output(
         self, instance: Instance, stage: float, memory: Memory, is_trial: bool = False
@@ -361,7 +338,9 @@ class Interpreter:
         name, block = instance.name, self.blocks[instance.name]
         template = self.traced.templates[name]
         shapes = template.state
-        block.__dict__["context"] = self._context(instance, method, stage)
+        block.__dict__["context"] = context_on_numbers(
+            self.traced, self.calls, self.seed, instance, method, self.tick, stage
+        )
         inputs = [
             wire and np.array(wire.pick(self.signals[wire.port]))[()]
             for wire in instance.wires.values()
@@ -388,28 +367,6 @@ class Interpreter:
             }
         except Exception as error:
             raise _Failure(name, error) from None
-
-    def _context(self, instance: Instance, method: str, stage: float) -> Context:
-        numbers = itertools.count()
-
-        def call(function: Any, shape: Any, *values: Any, when: Any = True) -> Any:
-            made = Call.of(instance.name, method, next(numbers), function, shape, ())
-            return self.calls.invoke(made, self.tick, values)[()] if when else np.zeros(shape)
-
-        return Context(
-            name=instance.name,
-            method=method,
-            step=float(self.settings.step),
-            is_adaptive=self.settings.is_adaptive,
-            tick=self.tick,
-            stage=stage,
-            tick_time=self.settings.time(self.tick),
-            clock=instance.clock,
-            seed=self.seed,
-            moving=lambda port: 1.0 * self.traced.continuity.of(instance.wires[port]),
-            in_loop=instance.in_loop,
-            call=call,
-        )
 
     def read(self, port: Port) -> np.ndarray:
         return np.array(self.signals[port])[()]

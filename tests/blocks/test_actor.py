@@ -10,6 +10,7 @@ import blockloop as bl
 from blockloop import blocks as b
 from blockloop.blocks.actor import Policy
 from blockloop.blocks.trained import save_model
+from blockloop.learning.rl.episodes import Task
 
 LOWER, UPPER = np.array([0.0, -3.0]), np.array([5.0, -1.0])
 BOUNDS = {"lower": LOWER, "upper": UPPER, "sample_time": 0.05}
@@ -77,6 +78,12 @@ def test_untrained_it_gives_the_middle_and_still_closes_a_loop():
     close(run(around(None))["actor"][-1], [2.5, -2])
     with pytest.warns(UserWarning, match="algebraic loop"):
         bl.simulate(diagram(actor=(b.Actor(sample_time=0.1), ["actor", 0])))
+
+
+@pytest.mark.filterwarnings("ignore:the algebraic loop")
+def test_it_cannot_be_trained_on_its_own_present_action():
+    with pytest.raises(bl.DiagramError, match="its own present action"):
+        Task(diagram(actor=(b.Actor(sample_time=0.1), ["actor", "actor"])))
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.signal
+import scipy.special
 from back_ends import on_each_back_end
 from c_code import exported
-from helpers import close, diagram, run, samples
+from helpers import block_of, close, diagram, run, samples
 
 import blockloop as bl
 from blockloop import blocks as b
@@ -95,12 +96,12 @@ def test_a_loop_without_a_solution_is_refused_with_its_signals_in_order(text, fa
         bl.Simulation(d)
 
 
-@pytest.mark.parametrize(("text", "first"), [("k * y + 1", 1), ("k * y * y + 1", 1)])
-def test_a_loop_that_loses_its_solution_fails_the_run(text, first, compiled):
+@pytest.mark.parametrize("text", ["k * y + 1", "k * y * y + 1"])
+def test_a_loop_that_loses_its_solution_fails_the_run(text, compiled):
     d = diagram(1, 3, k=samples([0, 0, 1, 0]), y=expression(text, k="k", y="y"))
     with pytest.raises(bl.SimulationError, match="t = 2 s: algebraic loop: y -> y") as failed:
         bl.simulate(d, compiled=compiled)
-    assert failed.value.result["y"].tolist() == [first, first]
+    assert failed.value.result["y"].tolist() == [1, 1]
 
 
 def test_in_a_sweep_a_singular_run_fails_alone():
@@ -162,8 +163,23 @@ def test_solve_needs_a_loop():
 
 def test_python_in_a_loop_is_refused():
     d = diagram(y=(b.Callback(np.cos), "y"))
-    with pytest.raises(bl.DiagramError, match=r"y -> y.*'y' runs as Python"):
+    with pytest.raises(bl.DiagramError, match=r"y -> y.*'y' calls Python"):
         bl.simulate(d)
+
+
+def test_the_interpreter_solves_a_loop_through_a_block_that_has_no_graph():
+    d = diagram(1, 1, y=(block_of(lambda u: float(scipy.special.j0(float(u)))), "y"))
+    y = bl.simulate(d, compiled=False)["y"]
+    close(scipy.special.j0(y), y, atol=0)
+
+
+def test_a_zero_in_a_matrix_of_parameters_is_no_feedthrough():
+    plant = b.StateSpace(-1, 1, "$C", "$D")
+    d = diagram(e=(b.Sum("+-"), [1, "y[0]"]), y=(plant, "e"))
+    d.parameter("C", [[1], [0]])
+    d.parameter("D", [[0], [1]])
+    traced = compile(d).traced
+    assert (traced.loops, traced.model.structural) == ([], {"D"})
 
 
 def mixed():
