@@ -19,6 +19,7 @@ from .backend.plan import Plan
 from .backend.planner import make_plan
 from .frontend.columns import Columns, choose_columns
 from .frontend.flatten import flatten
+from .frontend.hybrid.adaptation import Hybrid, adapt
 from .frontend.listing import listing
 from .frontend.loop_faults import check_loops
 from .frontend.model import Model
@@ -137,6 +138,14 @@ class Compilation:
     def program(self) -> Program:
         return link(self.traced, self.part.sensed if self.part else {})
 
+    @_Stage
+    def hybrid(self) -> Hybrid | None:
+        """Only the solver `auto` has this stage, and only if all between the ticks is traced."""
+        traced = self.traced
+        if not all(traced.model.instances[name].held for name in traced.untraced):
+            return None
+        return adapt(self.program)
+
     def listing(self) -> str:
         """The Program as text."""
         return listing(self.program)
@@ -144,9 +153,12 @@ class Compilation:
     def plan(self, float32: bool = False) -> Plan:
         """That of C code."""
         program = with_rests(self.program) if float32 else self.program
-        return make_plan(program, self.columns, self.mode.is_batch, with_rounds=False)
+        hybrid = adapt(program, float32)
+        return make_plan(program, hybrid, self.columns, self.mode.is_batch, with_rounds=False)
 
     @_Stage
     def executable(self) -> Executable:
-        plan = make_plan(self.program, self.columns, self.mode.is_batch, with_rounds=True)
+        plan = make_plan(
+            self.program, self.hybrid, self.columns, self.mode.is_batch, with_rounds=True
+        )
         return make_executable(plan, self.calls, self.mode.is_batch)

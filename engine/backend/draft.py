@@ -15,13 +15,14 @@ from ..ir import arrays
 from ..ir.graph import LARGE, SHIFT, Graph, Node, Ref, Refs, nodes_of
 from ..ir.ops import Area, Op, Place, Span
 from .layout import Layout, offsets_of, place_of
+from .plan import Cause
 
 
 class Draft:
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self.graph, self.layout = graph.copy(), layout
         self.places: dict[int, Place] = {}
-        self.causes: list[Check | Place] = []
+        self.causes: list[Cause] = []
 
     def add(self, node: Node) -> int:
         return self.graph.add(node) >> SHIFT
@@ -70,7 +71,7 @@ class Draft:
             stores += self.scatter(values, area, np.concatenate(offsets, axis=None))
         return stores
 
-    def fault_code(self, cause: Check | Place) -> int:
+    def fault_code(self, cause: Cause) -> int:
         self.causes.append(cause)
         return len(self.causes)
 

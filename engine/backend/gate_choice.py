@@ -22,16 +22,21 @@ _STAGES = 4
 """How often a tick computes each derivative under RK4."""
 
 
-def find_gates(graph: Graph, program: Program, recorded: Iterable[Refs]) -> Gates:
-    """The gates of a program. Only those that save enough work are tested."""
+def all_gates(graph: Graph, program: Program) -> Gates:
+    """The gates of a program, each of them tested."""
     outer: dict[Ref, Ref] = {}
     for gate in sorted(program.gates):
         node = graph.node(gate)
         if node.op is Op.HOLD and node.payload.clock == EVERY_TICK:
             implied = _implied(graph, node.args[0])
             outer[gate] = implied if implied in outer else ONE
-    gates = Gates(graph, outer, {gate: gate for gate in outer})
-    if not outer:
+    return Gates(graph, outer, {gate: gate for gate in outer})
+
+
+def find_gates(graph: Graph, program: Program, recorded: Iterable[Refs]) -> Gates:
+    """The gates of a program. Only those that save enough work are tested."""
+    gates = all_gates(graph, program)
+    if not (outer := gates.outer):
         return gates
 
     roots = [(index, ONE) for refs in recorded for index in nodes_of(refs)]

@@ -15,16 +15,21 @@ import numpy as np
 
 from ..errors import StopRun
 from ..frontend.columns import Columns
+from ..frontend.hybrid.adaptation import Hybrid
 from ..frontend.program import Check, Program
 from ..ir.graph import ONE, SHIFT, Graph, Ref
 from ..ir.ops import Area, Op, Place
 from ..model.signals import Port
-from .continuous import plan_continuous
+from ..numerics.solvers import WORK
+from .adaptive import doubt
+from .adaptive.steady import roots_of, steady_nodes
+from .adaptive.watch import watched_values
+from .continuous import Continuous, plan_continuous
 from .draft import Draft
 from .gate_choice import find_gates
 from .gates import Gates
-from .layout import Layout
-from .plan import Plan
+from .layout import Layout, work_offset
+from .plan import Adaptive, Plan
 from .repeats import with_loops
 from .routines import Routine, RoutineBuilder, Site
 from .schedule import (
@@ -41,14 +46,20 @@ from .schedule import (
 from .updates import plan_jumps, plan_updates
 
 
-def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bool) -> Plan:
+def make_plan(
+    program: Program, hybrid: Hybrid | None, columns: Columns, batched: bool, with_rounds: bool
+) -> Plan:
     """`batched` is for runs in lanes. `with_rounds` is for a back end that can write those."""
+    program = hybrid.program if hybrid else program
     draft = Draft(program.graph, Layout())
     for refs in program.parameters.values():
         draft.allocate(refs, Area.MEMORY)
     recorded = (program.signals[port][at >= 0] for port, at in columns.positions.items())
     gates = find_gates(draft.graph, program, recorded)
-    continuous = plan_continuous(draft, program, gates)
+    adaptive = doubt.lay_out(draft, hybrid) if hybrid else None
+    watched = watched_values(draft.graph, hybrid.switches, gates) if hybrid else None
+    continuous = plan_continuous(draft, program, gates, watched)
+    draft.layout.reserve(Area.WORK, work_offset(draft.layout.sizes, len(WORK)))
     tick = {
         draft.check_finite(Place(Area.X, start), size): Demand(Phase.CHECK_STEP, ALWAYS, gate)
         for start, size, gate in continuous.segments
@@ -58,7 +69,7 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
     freezes_rows = batched and any(isinstance(check.error, StopRun) for check in program.checks)
     recording = ALWAYS if freezes_rows else when_recorded(program.settings.record_every)
     tick |= _row(draft, program, columns, recording)
-    routines = _routines(draft, program, gates, tick, continuous.roots, batched, with_rounds)
+    routines = _routines(draft, program, gates, tick, continuous, adaptive, batched, with_rounds)
     return Plan(
         program=program,
         graph=draft.graph,
@@ -70,6 +81,7 @@ def make_plan(program: Program, columns: Columns, batched: bool, with_rounds: bo
         segments=tuple(continuous.segments),
         causes=tuple(draft.causes),
         freezes_rows=freezes_rows,
+        adaptive=adaptive,
     )
 
 
@@ -141,7 +153,8 @@ def _routines(
     program: Program,
     gates: Gates,
     tick: Mapping[int, Demand],
-    stage_roots: Mapping[int, Ref],
+    continuous: Continuous,
+    adaptive: Adaptive | None,
     batched: bool,
     with_rounds: bool,
 ) -> dict[str, Routine]:
@@ -152,9 +165,15 @@ def _routines(
         units = with_loops(draft, gates, units) if with_rounds else units
         return builder.routine(graph, units, draft.places, sites, exported)
 
+    stage_roots, read_by_steps = continuous.roots, []
     changing = changes(graph, [*stage_roots, *tick])
     hoisted = _hoisted(graph, stage_roots.keys(), changing)
-    needed = gates.of_ancestors(stage_roots.items()) if gates.tested else {}
+    if adaptive:
+        steady = [i for i in steady_nodes(adaptive.hybrid.switches) if graph.nodes[i].args]
+        changing |= changes(graph, steady)
+        hoisted |= set(steady)
+        read_by_steps = [(index, ONE) for index in roots_of(adaptive.hybrid.switches)]
+    needed = gates.of_ancestors([*stage_roots.items(), *read_by_steps]) if gates.tested else {}
     before_stages = {
         index: Demand(Phase.UPDATE, ALWAYS, needed.get(index, ONE))
         for index in hoisted
@@ -168,12 +187,18 @@ def _routines(
     stage = {index: AT_ONCE._replace(gate=gate) for index, gate in stage_roots.items()}
     start = draft.initialize((*program.states, *program.holds))
     start += [draft.check(check) for check in program.checks if check.method == "initial_state"]
+    tests = {}
+    if adaptive:
+        start += doubt.initialize(draft, adaptive)
+        roots = doubt.plan_tests(draft, adaptive, continuous.segments, continuous.watched)
+        tests["test"] = routine(schedule(graph, roots, gates))
     outputs = [unit for unit in each_tick.units if unit.phase < Phase.UPDATE]
     return {
         "start": routine(schedule(graph, dict.fromkeys(start, AT_ONCE))),
         "outputs": dataclasses.replace(each_tick, units=outputs),
         "update": dataclasses.replace(each_tick, units=each_tick.units[len(outputs) :]),
         "derivative": routine(schedule(graph, stage, gates, available=hoisted)),
+        **tests,
     }
 
 

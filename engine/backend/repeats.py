@@ -88,7 +88,7 @@ def _letters(draft: Draft, items: list[_Item]) -> list[str]:
         operation = node.op, node.size, node.spans, _fixed_payload(node)
         form = branch, operation, *map(source, node.args)
         letter = chr(_FIRST_LETTER + numbers.setdefault(form, len(numbers)))
-        has_branch = is_new_gate or node.op is Op.CHECK or node.size > 1
+        has_branch = is_new_gate or node.op in (Op.CHECK, Op.FLAG) or node.size > 1
         letters.append(letter.ljust(_SHORTEST, _FILLER) if has_branch else letter)
     return letters
 
@@ -107,7 +107,7 @@ def _fixed_payload(node: Node) -> Hashable:
         return node.payload.start.area, node.payload.size, node.payload.period
     if isinstance(node.payload, Place):
         return node.payload.area
-    return node.payload if node.op is Op.MATMUL else None
+    return node.payload if node.op in (Op.MATMUL, Op.FLAG) else None
 
 
 def _suit_a_loop(graph: Graph, rounds: Sequence[Sequence[_Item]]) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from ..ir import arrays
 from ..ir.functions import Function, calls_python, read_operands, result_sizes
 from ..ir.graph import ONE, SHIFT, Graph, Node, Ref, Run, run_of
-from ..ir.ops import Area, Elements, Kind, Op, Place
+from ..ir.ops import Elements, Kind, Op, Place
 from .layout import Layout, place_of
 from .reuse import Reuse
 from .schedule import ALWAYS, AT_ONCE, Phase, Unit, passed_through_memory, schedule
@@ -71,8 +71,8 @@ def parts_of(join: Node, place: Place) -> Iterator[Copy]:
 class RoutineBuilder:
     """With `masked`, the code runs in lanes: a body may run for lanes that do not need it."""
 
-    def __init__(self, layout: Layout, masked: bool) -> None:
-        self.layout, self.masked = layout, masked
+    def __init__(self, layout: Layout, masked: bool, prefix: str = "body") -> None:
+        self.layout, self.masked, self._prefix = layout, masked, prefix
         self._numbers = itertools.count()
         self._called: dict[Function, tuple[dict[int, Place], Body]] = {}
 
@@ -102,21 +102,24 @@ class RoutineBuilder:
             node = graph.nodes[index]
             if node.op.kind is Kind.CONTROL and index not in sites:
                 homes = [
-                    results.get((index, position)) or self.layout.reserve(Area.MEMORY, size)
+                    results.get((index, position)) or self._reserve(size)
                     for position, size in enumerate(result_sizes(node))
                 ]
                 build = {Op.CALL: self._call, Op.COND: self._cond, Op.WHILE: self._while}[node.op]
                 sites[index] = build(routine, node, homes)
         return routine
 
+    def _reserve(self, size: int) -> Place:
+        return self.layout.reserve(self.layout.scratch, size)
+
     def _call(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
         function = node.payload.function
         if function not in self._called:
             given = {
-                position: self.layout.reserve(Area.MEMORY, function.arguments[position].size)
+                position: self._reserve(function.arguments[position].size)
                 for position in function.read_arguments()
             }
-            own = [self.layout.reserve(Area.MEMORY, size) for size in result_sizes(node)]
+            own = [self._reserve(size) for size in result_sizes(node)]
             self._called[function] = given, self._body(_BodyDraft(function, given), own, [])
         given, body = self._called[function]
         operands = read_operands(node)
@@ -131,7 +134,7 @@ class RoutineBuilder:
             copies = self._bind(caller, draft, read_operands(node))
             if self.masked and bodies:
                 # The other branch has run before, for the lanes in which the condition holds.
-                copies.append(Copy(condition, self.layout.reserve(Area.MEMORY, 1)))
+                copies.append(Copy(condition, self._reserve(1)))
                 holds = draft.leaf(copies[-1].target, 1).start
                 draft.earlier = list(map(draft.leaf, homes, result_sizes(node)))
                 draft.choose(holds, draft.earlier, draft.results)
@@ -140,7 +143,7 @@ class RoutineBuilder:
 
     def _while(self, caller: Routine, node: Node, homes: list[Place]) -> Site:
         loop = node.payload
-        counter = self.layout.reserve(Area.MEMORY, 1) if loop.reads_counter else None
+        counter = self._reserve(1) if loop.reads_counter else None
         draft = _BodyDraft(loop.body, dict(enumerate(homes, 1)) | ({0: counter} if counter else {}))
         draft.earlier = list(loop.body.arguments[1 : 1 + loop.carried])
         draft.uniform.add(loop.counter)
@@ -159,7 +162,7 @@ class RoutineBuilder:
             if operand.size > 1 and caller.graph.node(operand.start).op is not Op.TABLE:
                 draft.places[index] = caller.place(operand.start)
             else:
-                draft.places[index] = self.layout.reserve(Area.MEMORY, operand.size)
+                draft.places[index] = self._reserve(operand.size)
                 copies.append(Copy(operand, draft.places[index]))
             if operand.node in caller.uniform:
                 draft.uniform.add(index)
@@ -187,12 +190,12 @@ class RoutineBuilder:
             units.append(Unit(Phase.COMMIT, ALWAYS, ONE, stores))
         for index in graph.ancestors(roots):
             node = graph.nodes[index]
-            is_given = node.op in (Op.ARGUMENT, Op.STATE) or calls_python(node)
+            is_given = node.op in (Op.ARGUMENT, Op.STATE, Op.STEADY) or calls_python(node)
             if not is_given and all(ref >> SHIFT in draft.uniform for ref in node.args):
                 draft.uniform.add(index)
         kept = {indices[0] for indices in reuse.at_home.values()}
         routine = self.routine(graph, units, draft.places, {}, kept, draft.uniform)
-        return Body(copies, routine, f"body{next(self._numbers)}", homes)
+        return Body(copies, routine, f"{self._prefix}{next(self._numbers)}", homes)
 
 
 class _BodyDraft:

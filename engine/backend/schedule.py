@@ -16,6 +16,8 @@ from .gates import Gates
 
 FRESH, LAST = 1, 2
 """Events: parameters or states were changed from outside; the tick is the run's last."""
+DUE = 4
+"""Beside those, a flag of the loop over the ticks: start with the outputs, as after a step."""
 Guard = frozenset[Clock | int]
 """Code runs when any of these clocks is due, or any of these events happens."""
 ALWAYS: Guard = frozenset([EVERY_TICK])
@@ -24,7 +26,7 @@ UNIT_SIZE = 600
 _MOST_CLOCKS = 16
 """Testing more clocks than this costs more than it saves."""
 _EFFECTS = {*(op for op in Op if op.kind is Kind.EFFECT), Op.HOLD}
-_LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE}
+_LOOPED = {*(op for op in Op if op.is_elementwise), Op.TAKE, Op.HOLD, Op.STORE, Op.FLAG}
 IMMEDIATE = (Op.CONSTANT, Op.TICK, Op.STAGE)
 _IN_MEMORY = {*(op for op in Op if op.kind in (Kind.ARRAY, Kind.RUN)), Op.STORE} - {Op.TAKE}
 _LEAF_CHANGES: dict[Op, Guard] = {

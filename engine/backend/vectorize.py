@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..ir import arrays
-from ..ir.graph import LARGE, SHIFT, Graph, Ref, Refs
+from ..ir.graph import LARGE, SHIFT, Graph, Ref, Refs, nodes_of
 from ..ir.ops import Op
-from .schedule import Guard
+from .schedule import Guard, changes
 
 _HEAVIEST = 200
 """Operations in one derivative, counting a shared one each time that it is read."""
@@ -70,3 +70,14 @@ class Vectorizer:
             ]
             self._arrays[column] = arrays.elementwise(self.graph, nodes[0].op, *operands)
         return self._arrays[column]
+
+
+def vectorized(graph: Graph, refs: Refs) -> Refs:
+    """The same values, with the single ones that are many of one form as arrays."""
+    single = np.flatnonzero([graph.node(ref).size == 1 for ref in refs.tolist()])
+    if single.size < LARGE:
+        return refs
+    vectorizer, found = Vectorizer(graph, changes(graph, nodes_of(refs[single])), {}), refs.copy()
+    for group in vectorizer.groups(refs[single].tolist()):
+        found[single[group]] = vectorizer.array(tuple(refs[single[group]].tolist()), {})
+    return found

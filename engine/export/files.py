@@ -13,9 +13,11 @@ import numpy as np
 from ..backend.c.functions import RUN_FIELDS, functions, refuse_calls, used_nodes
 from ..backend.c.ranges import within_range
 from ..backend.c.text import Dialect, Lines, comment, identifiers, initializer, string
+from ..backend.plan import Cause
 from ..backend.schedule import FRESH
 from ..compiler import Compilation, Mode, compile
 from ..errors import DiagramError, StopRun
+from ..frontend.hybrid.faults import SolverFault
 from ..frontend.part import Selection
 from ..frontend.program import Check
 from ..host.files import FileKind, PathLike, claim, replacing
@@ -23,6 +25,7 @@ from ..ir.graph import nodes_of
 from ..ir.ops import Area, Place
 from ..model.diagram import Diagram
 from ..model.parameters import SEED
+from ..model.settings import Settings
 from ..model.timing import format_time
 
 
@@ -235,7 +238,9 @@ class _Export:
             self._step(code)
         with code.block(self._signature("explain")), code.block("switch (fault)"):
             for number, cause in enumerate(self.plan.causes, 1):
-                code.add(f"case {number}: return {string(_meaning(cause))};")
+                code.add(
+                    f"case {number}: return {string(_meaning(cause, self.plan.program.settings))};"
+                )
             code.add('default: return "no fault";')
         return str(code)
 
@@ -270,7 +275,9 @@ def _transfer(code: Lines, field: _Field, statement: str) -> None:
         code.add(statement.format(field.name + "".join(f"[{i}]" for i in position), offset))
 
 
-def _meaning(cause: Check | Place) -> str:
+def _meaning(cause: Cause, settings: Settings) -> str:
+    if isinstance(cause, SolverFault):
+        return str(cause.error(settings))
     if isinstance(cause, Place):
         return f"{'an output' if cause.area is Area.ROW else 'a state'} became NaN or infinite"
     text = "it stopped the run" if isinstance(cause.error, StopRun) else str(cause.error)

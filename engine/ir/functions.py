@@ -1,8 +1,9 @@
 """Functions, and the payloads of the three operations that own them: CALL, COND and WHILE.
 
-A function has a graph of its own, whose only live leaves are its arguments. So it reads the graph
-around it through the operands of its node alone, and a pass may treat that node like any other.
-`control` builds these nodes, and `rewrite.inline` opens a function up again.
+A function has a graph of its own, whose leaves are its arguments and what never changes while it
+can run. So it reads the graph around it through the operands of its node alone, and a pass may
+treat that node like any other. `control` builds these nodes, and `rewrite.inline` opens a
+function up again.
 """
 
 from __future__ import annotations
@@ -37,6 +38,8 @@ class Function:
     residual: Function | None = None
     """Given, with `invert`, if the first result is a root of this. Both take the same arguments,
     but where this one takes the unknowns, the solver takes their start."""
+    time: int | None = None
+    """The position of an argument that counts time, and so needs a double in float32 code."""
 
     @functools.cached_property
     def order(self) -> list[int]:

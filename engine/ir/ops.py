@@ -64,6 +64,8 @@ class Area(enum.StrEnum):
     """A fault record, parameters, discrete states, holds and scratch."""
     ROW = "row"
     """The row being recorded."""
+    WORK = "work"
+    """The solver's scratch, which holds nothing from one tick to the next."""
     TABLES = "tables"
     """Constants, which all runs share."""
 
@@ -89,6 +91,11 @@ class Span(NamedTuple):
     """It keeps equal writes apart."""
     period: int = 1
     """The ticks from one run of the effect to the next."""
+
+
+class Flag(NamedTuple):
+    place: Place
+    level: int
 
 
 class Control:
@@ -130,7 +137,7 @@ def _control(meaning: str) -> Definition:
     return Definition(Kind.CONTROL, None, Control, meaning)
 
 
-def _effect(operands: int, meaning: str, payload: type = Span) -> Definition:
+def _effect(operands: int | None, meaning: str, payload: type = Span) -> Definition:
     return Definition(Kind.EFFECT, operands, payload, meaning)
 
 
@@ -148,6 +155,7 @@ class Op(enum.Enum):
     STAGE = _leaf("how far into the step the solver is, from 0 to 1")
     STATE = _leaf("a state of the linked program")
     SENSED = _leaf("an input of exported code")
+    STEADY = _leaf("in the solver's functions: a node of the program that holds still in a tick")
 
     # A traced block has these placeholders, and linking replaces them.
     INPUT = _leaf("an input port")
@@ -223,7 +231,10 @@ class Op(enum.Enum):
     STORE = _effect(1, "write the operand there", Place)
     STORE_ELEMENT = _effect(2, "write (index, value) into a span")
     ADD_OUTER = _effect(2, "add the outer product of two vectors to a span")
-    CHECK = _effect(1, "fail with that code if the operand holds", int)
+    CHECK = _effect(
+        None, "fail with that code if the first operand holds; a second says where", int
+    )
+    FLAG = _effect(None, "raise a place to a level if any element of an operand holds", Flag)
     CHECK_FINITE = _effect(0, "fail if a span holds NaN or infinity")
 
     def __init__(self, *definition: Any) -> None:

@@ -5,6 +5,7 @@ Unlike a block's traced values they have no dtypes and no checks. Constants are 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ from .ops import Op
 
 _OPS = {op.function: op for op in Op if op.is_elementwise}
 _MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
+_LOGIC: dict[Any, Callable[..., Symbolic]] = {
+    np.bitwise_and: lambda any_, a, b: any_._apply(Op.SELECT, a, b, 0),
+    np.bitwise_or: lambda any_, a, b: any_._apply(Op.SELECT, a, 1, b),
+    np.invert: lambda any_, a: any_._apply(Op.EQ, a, 0),
+}
 
 
 class Symbolic(NDArrayOperatorsMixin):
@@ -26,9 +32,14 @@ class Symbolic(NDArrayOperatorsMixin):
         self.graph, self.refs = graph, refs
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any) -> Symbolic:
+        if ufunc in _LOGIC:
+            return _LOGIC[ufunc](self, *operands)
         if ufunc in _MIRRORED:
             ufunc, operands = _MIRRORED[ufunc], operands[::-1]
         return self._apply(_OPS[np.fabs if ufunc is np.absolute else ufunc], *operands)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._apply(Op.SELECT, *args) if function is np.where else NotImplemented
 
     def _apply(self, op: Op, *operands: Any) -> Symbolic:
         refs = (refs_of(self.graph, operand) for operand in operands)

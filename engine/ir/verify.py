@@ -9,7 +9,7 @@ from .graph import ELEMENT, SHIFT, Graph, Node, Run
 from .ops import FIXED, Argument, Kind, Op
 
 _IN_FUNCTIONS = {op for op in Op if op.kind in (Kind.ELEMENTWISE, Kind.ARRAY, Kind.CONTROL)}
-_IN_FUNCTIONS |= {*FIXED, Op.ARGUMENT, Op.PYTHON}
+_IN_FUNCTIONS |= {*FIXED, Op.ARGUMENT, Op.PYTHON, Op.STEADY, Op.TICK}
 
 
 class Malformed(AssertionError):

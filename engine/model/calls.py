@@ -157,6 +157,9 @@ class Calls:
                 found |= isinstance(error, ShapeFound)
         return found
 
+    def check_cancelled(self) -> None:
+        """Raise KeyboardInterrupt if another thread has given the run up."""
+
     def forget(self) -> None:
         self._last.clear()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-MOST_JUMPS = 100
+from ..numerics.events import MOST_JUMPS as MOST_JUMPS
 
 
 class EndlessJump(ValueError):

@@ -19,6 +19,8 @@ class Role(enum.StrEnum):
     """An output, kept while its subsystem is disabled."""
     ROOT = "root"
     """The last solution of a nonlinear algebraic loop, from which the next one starts."""
+    SOLVER = "solver"
+    """What the solver `auto` keeps. It belongs to no block."""
 
 
 class VariableKey(NamedTuple):
@@ -34,6 +36,10 @@ class VariableKey(NamedTuple):
     @classmethod
     def hold(cls, port: Port) -> VariableKey:
         return cls(port.block, port.name, Role.HOLD)
+
+    @classmethod
+    def of_solver(cls, name: str) -> VariableKey:
+        return cls("", name, Role.SOLVER)
 
     @classmethod
     def latch(cls, port: Port) -> VariableKey:

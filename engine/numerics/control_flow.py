@@ -6,6 +6,7 @@ has each body traced once: `tracing.control` gives them the same meaning on sign
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,6 +75,17 @@ class ControlFlow:
     def call(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
         """`function(self, *values)`, which returns a tuple. Equal calls share their code."""
         return tuple(function(self, *values))
+
+    def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function(self, *values)` for many calls with the same shapes. It is traced only once.
+
+        It returns one array, reads no signal but its arguments, and cannot fail.
+        """
+        return functools.partial(function, self)
+
+    def table(self, values: Any) -> Any:
+        """An array of constants, in the form that a loop can index."""
+        return values
 
 
 def checked_count(name: str, count: Any) -> int:

@@ -16,8 +16,9 @@ Vector = Any
 """As long as the state: an array, a pointer or a placeholder."""
 Derivative = Callable[[Vector, float], Vector]
 """The slope at a state and a stage, which is how far into the step that is, from 0 to 1."""
-WORK = ("probe", "slope", "total")
-"""The scratch vectors: a stage's state, its slope, and a weighted sum of the slopes so far."""
+WORK = ("probe", "k1", "k2", "k3", "k4")
+"""The scratch vectors. The plain solvers use the first three: for a stage's state, its slope, and
+a weighted sum of the slopes so far."""
 
 
 class System:
@@ -46,17 +47,23 @@ class System:
     ) -> None:
         x += h * (total + weight * k)
 
+    def increment_by_four(
+        self, x: Vector, start: Vector, h: float, k1: Vector, k2: Vector, k3: Vector, k4: Vector
+    ) -> None:
+        start[:] = x
+        x += h * (k1 + (k2 + k2) + (k3 + k3) + k4)
+
 
 def euler(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     """x += h k1"""
-    _, slope, _ = work
+    slope = work[1]
     system.derivative(slope, x, 0.0)
     system.increment(x, h, slope)
 
 
 def heun(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     """x += h (k1 + k2) / 2"""
-    probe, slope, total = work
+    probe, slope, total, _, _ = work
     system.derivative(total, x, 0.0)
     system.predict(probe, x, h, total)
     system.derivative(slope, probe, 1.0)
@@ -65,7 +72,7 @@ def heun(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
 
 def rk3(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     """Bogacki and Shampine's x += h (2 k1 + 3 k2 + 4 k3) / 9"""
-    probe, slope, total = work
+    probe, slope, total, _, _ = work
     system.derivative(total, x, 0.0)
     system.predict(probe, x, h / 2, total)
     system.derivative(slope, probe, 0.5)
@@ -76,7 +83,7 @@ def rk3(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
 
 def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     """x += h (k1 + 2 k2 + 2 k3 + k4) / 6"""
-    probe, slope, total = work
+    probe, slope, total, _, _ = work
     system.derivative(total, x, 0.0)
     system.predict(probe, x, h / 2, total)
     system.derivative(slope, probe, 0.5)
@@ -87,7 +94,20 @@ def rk4(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
     system.increment_by_total(x, h / 6, slope, total, 1.0)
 
 
-SOLVERS = {solver.__name__: solver for solver in (euler, heun, rk3, rk4)} | {"auto": rk4}
+def auto(system: System, x: Vector, work: Sequence[Vector], h: float) -> None:
+    """As `rk4`, to the bit. It leaves the start and the slopes in `work`, for `rk4_tests`."""
+    probe, k1, k2, k3, k4 = work
+    system.derivative(k1, x, 0.0)
+    system.predict(probe, x, h / 2, k1)
+    system.derivative(k2, probe, 0.5)
+    system.predict(probe, x, h / 2, k2)
+    system.derivative(k3, probe, 0.5)
+    system.predict(probe, x, h, k3)
+    system.derivative(k4, probe, 1.0)
+    system.increment_by_four(x, probe, h / 6, k1, k2, k3, k4)
+
+
+SOLVERS = {solver.__name__: solver for solver in (auto, euler, heun, rk3, rk4)}
 
 
 def step(solver: str, f: Derivative, x: np.ndarray, h: float) -> np.ndarray:

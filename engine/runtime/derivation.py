@@ -31,7 +31,8 @@ from ..ir.sparse import Sparse
 from ..model.signals import Port, Wire
 from ..model.variables import VariableKey
 from .derived_cycle import Opened, close_cycle, singular_loop
-from .operating_point import PAST, OperatingPoint, Unknown, leaf_values
+from .operating_point import PAST, OperatingPoint, Unknown
+from .tick_values import leaf_values
 
 
 @dataclasses.dataclass(frozen=True)

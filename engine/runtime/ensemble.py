@@ -37,9 +37,12 @@ class _CancellableCalls(Calls):
         super().__init__()
         self._cancelled = cancelled
 
-    def invoke_anew(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+    def check_cancelled(self) -> None:
         if self._cancelled.is_set():
             raise KeyboardInterrupt
+
+    def invoke_anew(self, call: Call, tick: int, values: Sequence[Any]) -> np.ndarray:
+        self.check_cancelled()
         return super().invoke_anew(call, tick, values)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ import numpy as np
 from ..backend.plan import Plan
 from ..errors import StopRun
 from ..frontend.columns import Columns
+from ..frontend.hybrid.faults import SolverFault, locate
 from ..frontend.program import Check
 from ..ir.ops import Area
 from ..model.calls import ShapeFound
 from ..model.nan import NotFinite, not_finite
+from ..model.settings import Settings
+from ..model.variables import VariableKey
+from ..numerics.progress import Tick
 from ..tracing.frames import users_line
 
 
@@ -26,6 +31,8 @@ class Fault:
     """Whether the row of that tick is whole."""
     origin: str = ""
     """For a NaN: the block where it arose, if that is known."""
+    stage: float = 0.0
+    """How far into its tick the solver had come, if that is known."""
 
     @property
     def is_failure(self) -> bool:
@@ -60,6 +67,30 @@ class Fault:
         return cause.removesuffix(": ") + users_line(self.error)
 
 
+class BlockFailure(Exception):
+    """A fault on its way out of the interpreter."""
+
+    def __init__(
+        self, block: str, error: BaseException, origin: str = "", stage: float = 0
+    ) -> None:
+        self.block, self.error, self.origin, self.stage = block, error, origin, stage
+
+
+def solver_fault(
+    settings: Settings,
+    checks: Sequence[Check],
+    shapes: Mapping[VariableKey, tuple[int, ...]],
+    tick: Tick,
+) -> BlockFailure:
+    """What has ended a redone tick. `shapes` are those of the states that the solver moves."""
+    if (number := int(tick.fault)) > 0:
+        block, error = checks[number - 1].block, checks[number - 1].error
+    else:
+        block, state = locate(shapes, int(tick.culprit))
+        error = SolverFault(number).error(settings, state)
+    return BlockFailure(block, error, stage=float(tick.stage))
+
+
 class Endings(NamedTuple):
     """The faults of many runs. Runs that ended for the same cause share one."""
 
@@ -79,7 +110,16 @@ def decode_fault(plan: Plan, columns: Columns, code: int, position: int, tick: i
     """The fault behind the three numbers of a record. `code` counts from 1 into the causes."""
     cause = plan.causes[code - 1]
     if isinstance(cause, Check):
-        return Fault(cause.block, cause.error, tick, cause.follows_row)
+        is_between_ticks = plan.adaptive is not None and code in plan.adaptive.codes.values()
+        return Fault(cause.block, cause.error, tick, cause.follows_row or is_between_ticks)
+    if isinstance(cause, SolverFault):
+        assert plan.adaptive
+        switches = plan.adaptive.hybrid.switches
+        if position < plan.sizes[Area.X]:
+            position = int(np.argsort(plan.flowing_offsets())[position])
+        shapes = {state.key: state.refs.shape for state in (*switches.flowing, *switches.jumping)}
+        block, name = locate(shapes, position)
+        return Fault(block, cause.error(plan.program.settings, name), tick, True)
     if cause.area is Area.ROW:
         error = not_finite(f"'{columns.labels[position]}'")
         return Fault(columns.port_of(position).block, error, tick, False)

@@ -99,7 +99,8 @@ class Kernel:
         self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.source.sizes
-        own = (sizes[Area.MEMORY] + 4 * sizes[Area.X] + sizes[Area.ROW]) * self.dtype.itemsize
+        work = sizes[Area.WORK] if self.plan.adaptive else 3 * sizes[Area.X]
+        own = (sizes[Area.MEMORY] + sizes[Area.X] + work + sizes[Area.ROW]) * self.dtype.itemsize
         if own > _THREAD_BYTES:
             raise DiagramError(
                 f"one run needs {own / 1e3:,.0f} kB, and a GPU's thread has "

@@ -1,36 +1,251 @@
-"""Moves the interpreter's continuous states from one tick to the next."""
+"""Moves the interpreter's continuous states from one tick to the next.
+
+The plain step, and under `auto` the first try, calls the blocks' methods. Python cannot freeze
+their comparisons, so a tick that is redone computes the diagram's graph with NumPy.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..model.settings import Settings
+from ..backend.adaptive.equations import Equations
+from ..backend.adaptive.system import GraphSystem
+from ..backend.adaptive.watch import watched_values
+from ..backend.gate_choice import all_gates
+from ..compiler import Compilation
+from ..frontend.hybrid.adaptation import accuracy_of, kept_values
+from ..ir.evaluation import Evaluation
+from ..ir.functions import Function
+from ..ir.graph import ONE, Node
+from ..ir.ops import Op
+from ..model.parameters import ParameterKey
+from ..model.signals import Port
 from ..model.variables import Memory, VariableKey
-from ..numerics import solvers
+from ..numerics import rk4_tests, solvers
+from ..numerics.adaptive import Rk4Step, Solver
+from ..numerics.control_flow import ControlFlow
+from ..numerics.hybrid import FREE, HybridSystem
+from ..numerics.opaque import OpaqueSystem
+from ..numerics.progress import DONE, INACCURATE, SWITCHING, Progress
+from ..numerics.records import by_path, like
+from .faults import BlockFailure, solver_fault
+from .tick_values import TickValues
 
-Slopes = Callable[[float, Memory], Memory]
-"""From a stage and a memory to the derivatives of the blocks that are enabled."""
+Parameters = Mapping[ParameterKey, Any]
 
 
-def step(
-    settings: Settings, flowing: Sequence[VariableKey], slopes: Slopes, memory: Memory
-) -> Memory:
-    if not flowing:
-        return memory
-    ends = itertools.accumulate((memory[key].size for key in flowing), initial=0)
-    spans = dict(zip(flowing, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+class Blocks(NamedTuple):
+    """What the blocks' methods give, at a stage and for a memory."""
 
-    def with_states(x: np.ndarray) -> Memory:
-        return memory | {key: x[span].reshape(memory[key].shape) for key, span in spans.items()}
+    slopes: Callable[[float, Memory], Memory]
+    """The derivatives of the blocks that are enabled."""
+    jumped: Callable[[float, Memory], Memory]
 
-    def derivative(x: np.ndarray, stage: float) -> np.ndarray:
-        slope = np.zeros_like(x)
-        for key, part in slopes(stage, with_states(x)).items():
-            slope[spans[key]] = part.ravel()
-        return slope
 
-    x = np.concatenate([memory[key] for key in flowing], axis=None, dtype=float)
-    return with_states(solvers.step(settings.solver, derivative, x, float(settings.step)))
+class _Vector:
+    """Some variables, end to end."""
+
+    def __init__(self, shapes: Mapping[VariableKey, tuple[int, ...]]) -> None:
+        self.shapes = shapes
+        ends = list(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
+        spans = itertools.starmap(slice, itertools.pairwise(ends))
+        self._spans, self.size = dict(zip(shapes, spans, strict=True)), ends[-1]
+
+    def gather(self, memory: Memory) -> np.ndarray:
+        """With 0 for those that the memory lacks."""
+        vector = np.zeros(self.size)
+        for key in self._spans.keys() & memory.keys():
+            vector[self._spans[key]] = memory[key].ravel()
+        return vector
+
+    def split(self, vector: np.ndarray) -> Memory:
+        return {key: vector[span].reshape(self.shapes[key]) for key, span in self._spans.items()}
+
+
+class PlainStep:
+    def __init__(self, compilation: Compilation, blocks: Blocks) -> None:
+        self.settings, self.blocks = compilation.model.settings, blocks
+        self._parts = {
+            VariableKey(name, part): (shape, template.methods)
+            for name, template in compilation.traced.templates.items()
+            for part, shape in template.state.items()
+        }
+        self.flowing = self._with_method("derivative")
+
+    def _with_method(self, method: str, unless: str = "") -> _Vector:
+        return _Vector(
+            {
+                key: shape
+                for key, (shape, methods) in self._parts.items()
+                if key.name in methods.get(method, ()) and key.name not in methods.get(unless, ())
+            }
+        )
+
+    def first_variables(self) -> Memory:
+        return {}
+
+    def means(self, tick: int, memory: Memory, parameters: Parameters, port: Port) -> Any:
+        """A signal that a sliding switch changes on this tick, or else None."""
+        return None
+
+    def _slope(self, memory: Memory, x: np.ndarray, stage: float) -> np.ndarray:
+        return self.flowing.gather(self.blocks.slopes(stage, memory | self.flowing.split(x)))
+
+    def __call__(self, tick: int, memory: Memory, parameters: Parameters) -> Memory:
+        if not self.flowing.size:
+            return memory
+        slope, step = functools.partial(self._slope, memory), float(self.settings.step)
+        x = solvers.step(self.settings.solver, slope, self.flowing.gather(memory), step)
+        return memory | self.flowing.split(x)
+
+
+class AdaptiveStep(PlainStep):
+    """If a block between the ticks cannot be traced, it knows of no switches."""
+
+    def __init__(self, compilation: Compilation, blocks: Blocks) -> None:
+        super().__init__(compilation, blocks)
+        self.jumping, self.accuracy = (
+            self._with_method("jump", "derivative"),
+            accuracy_of(self.settings),
+        )
+        self.hybrid = hybrid = compilation.hybrid
+        self._linked = compilation.program.signals if hybrid else {}
+        if hybrid is None:
+            self.start = Progress.start(
+                self.accuracy, self.flowing.size, 1, 0, self.jumping.size, 0
+            )
+            return
+        self.start, self._graph = hybrid.start, hybrid.program.graph.copy()
+        gates = all_gates(self._graph, hybrid.program)
+        self._watched = watched_values(self._graph, hybrid.switches, gates)
+
+    def first_variables(self) -> Memory:
+        return {
+            VariableKey.of_solver(path): value for path, value in kept_values(self.start).items()
+        }
+
+    def means(self, tick: int, memory: Memory, parameters: Parameters, port: Port) -> Any:
+        if not self.hybrid or not self.hybrid.surfaces.may_slide.any():
+            return None
+        refs = self.hybrid.program.signals[port]
+        is_free = np.all(memory[VariableKey.of_solver("modes.contacts")] == FREE)
+        if is_free or np.array_equal(refs, self._linked[port]):
+            return None
+        return TickValues(self._graph, tick, memory, parameters).read(refs)
+
+    def __call__(self, tick: int, memory: Memory, parameters: Parameters) -> Memory:
+        p = self._progress(memory)
+        p = p._replace(scale=self.accuracy.scale(p.scale, p.x))
+        rk4, end, status = self._try_rk4(tick, memory, parameters, p)
+        p = p._replace(x=end, status=status)
+        if status != DONE:
+            solver = Solver(ControlFlow(), self._system(tick, memory, parameters), self.accuracy)
+            p = solver.review(p, rk4)
+            while p.status != DONE:
+                p = solver.advance(p)
+            if p.tick.fault:
+                checks = self.hybrid.switches.checks if self.hybrid else []
+                shapes = {**self.flowing.shapes, **self.jumping.shapes}
+                raise solver_fault(self.settings, checks, shapes, p.tick)
+        kept = {VariableKey.of_solver(path): value for path, value in kept_values(p).items()}
+        return self._memory(memory, p.x, p.modes.memory) | kept
+
+    def _memory(self, memory: Memory, x: np.ndarray, jumping: np.ndarray) -> Memory:
+        changed = self.jumping.split(jumping)
+        typed = {key: _in_type_of(memory[key], value) for key, value in changed.items()}
+        return memory | self.flowing.split(x) | typed
+
+    def _progress(self, memory: Memory) -> Progress:
+        first = by_path(self.start).items()
+        p = like(
+            self.start, (memory.get(VariableKey.of_solver(k), np.asarray(v))[()] for k, v in first)
+        )
+        p = p._replace(x=self.flowing.gather(memory))
+        return p.with_modes(memory=self.jumping.gather(memory))
+
+    def _try_rk4(
+        self, tick: int, memory: Memory, parameters: Parameters, p: Progress
+    ) -> tuple[Rk4Step, np.ndarray, int]:
+        stages: list[TickValues] = []
+
+        def slope(x: np.ndarray, stage: float) -> np.ndarray:
+            if self.hybrid:
+                present = memory | self.flowing.split(x.copy())
+                stages.append(TickValues(self._graph, tick, present, parameters, stage))
+            return self._trial_slope(memory, x, stage)
+
+        end, work = p.x.copy(), [np.empty_like(p.x) for _ in solvers.WORK]
+        solvers.auto(solvers.System(slope), end, work, self.accuracy.tick)
+        start, k1, k2, k3, k4 = work
+        status = DONE
+        if np.any(p.modes.contacts != FREE) or self._switches(stages):
+            status = SWITCHING
+        elif rk4_tests.fails_error(self.accuracy, p.scale, k1, k3, k4).any():
+            status = INACCURATE
+        return Rk4Step(start, (k1, k2, k3, k4)), end, status
+
+    def _trial_slope(self, memory: Memory, x: np.ndarray, stage: float) -> np.ndarray:
+        try:
+            return self._slope(memory, x, stage)
+        except BlockFailure:
+            return np.full_like(x, np.nan)
+
+    def _switches(self, stages: list[TickValues]) -> bool:
+        for watch, refs in self._watched.items() if self.hybrid else ():
+            is_enabled = watch.gate == ONE or stages[0].read(np.array(watch.gate))
+            if is_enabled and watch.fails(*(values.read(refs) for values in stages)).any():
+                return True
+        return False
+
+    @functools.cached_property
+    def _equations(self) -> Equations:
+        assert self.hybrid
+        return Equations(self.hybrid, np.arange(self.flowing.size), slides=True)
+
+    def _system(self, tick: int, memory: Memory, parameters: Parameters) -> HybridSystem:
+        if not self.hybrid:
+            return self._opaque_system(memory)
+        values = TickValues(self._graph, tick, memory, parameters)
+
+        def apply(name: str, function: Function, arguments: Sequence[Any]) -> list[np.ndarray]:
+            def leaf(node: Node) -> np.ndarray:
+                if node.op is not Op.ARGUMENT:
+                    return values.of_leaf(node)
+                return np.asarray(arguments[node.payload.position], dtype=float).reshape(-1, 1)
+
+            evaluation = Evaluation(function.graph, 1, leaf)
+            evaluation.run(function.order)
+            return [evaluation.operand(*run)[:, 0] for run in function.results]
+
+        return GraphSystem(self._equations, apply, has_stiff_part=True)
+
+    def _opaque_system(self, memory: Memory) -> OpaqueSystem:
+        def slope(x: np.ndarray, stage: float, jumping: np.ndarray) -> np.ndarray:
+            return self._trial_slope(self._memory(memory, x, jumping), x, stage)
+
+        def check(x: np.ndarray, stage: float, jumping: np.ndarray) -> None:
+            self.blocks.slopes(stage, self._memory(memory, x, jumping))
+
+        def jump(x: np.ndarray, stage: float, jumping: np.ndarray) -> tuple[Any, Any]:
+            after = self.blocks.jumped(stage, self._memory(memory, x, jumping))
+            return self.flowing.gather(after), self.jumping.gather(after)
+
+        return OpaqueSystem(self.flowing.size, slope, check, jump)
+
+
+def _in_type_of(stored: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """The solver keeps a block's counters and flags as floats."""
+    typed = value.astype(stored.dtype)
+    return typed if np.array_equal(typed, value) else value
+
+
+def make_step(compilation: Compilation, blocks: Blocks) -> PlainStep:
+    plain = PlainStep(compilation, blocks)
+    is_adaptive = plain.settings.is_adaptive and plain.flowing.size
+    return AdaptiveStep(compilation, blocks) if is_adaptive else plain

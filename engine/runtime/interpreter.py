@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -21,21 +22,17 @@ from ..model.nan import NotFinite, not_finite
 from ..model.parameters import SEED, ParameterKey
 from ..model.signals import Port, Wire
 from ..model.variables import Memory, VariableKey
+from ..numerics.progress import counts_among
 from ..tracing.state_types import StateType
 from ..tracing.traceable import assemble
 from .cycle_values import cycle_evaluation
-from .faults import Fault
+from .faults import BlockFailure, Fault
 from .interpreted_context import context_on_numbers
 from .interpreted_cycle import InterpretedCycle, Solution, roots_to_keep
-from .interpreted_step import step
+from .interpreted_step import Blocks, make_step
 from .nan_origin import find_origin, wires_of
 from .past_raise import Leaves, outputs_past_raise
 from .recording import row_of
-
-
-class _Failure(Exception):
-    def __init__(self, block: str, error: BaseException, origin: str = "") -> None:
-        self.block, self.error, self.origin = block, error, origin
 
 
 def _as_given(stored: np.ndarray, known: StateType) -> Any:
@@ -60,11 +57,7 @@ class Interpreter:
         self.blocks: dict[str, Block] = {}
         self._configured: dict[str, Block] = {}
         self.signals = {port: np.zeros(shape) for port, shape in traced.shapes.items()}
-        self.flowing = [
-            VariableKey(name, part)
-            for name, template in traced.templates.items()
-            for part in template.methods.get("derivative", ())
-        ]
+        self._step = make_step(compilation, Blocks(self._slopes, self._jumped))
         self._may_fail = {
             name
             for name, template in traced.templates.items()
@@ -74,7 +67,7 @@ class Interpreter:
         self._roots: Memory = {}
         """Those of the algebraic loops on this tick."""
         self.stale = True
-        self._stop: _Failure | None = None
+        self._stop: BlockFailure | None = None
         self._step_origin: str | None = None
         """Where NaN arose in the last step. As in compiled code, it fails the next tick."""
 
@@ -90,6 +83,7 @@ class Interpreter:
 
     def restart(self) -> Fault | None:
         self.tick, self.stale = 0, True
+        self.memory |= self._step.first_variables()
         try:
             with np.errstate(all="ignore"):
                 for instance in self.instances.values():
@@ -98,7 +92,7 @@ class Interpreter:
                 for loop in (loop for cycle in self.traced.cycles for loop in cycle.loops):
                     if loop.start:
                         self.memory[loop.start] = guesses(loop.guess)[:, 0].copy()
-        except _Failure as failure:
+        except BlockFailure as failure:
             return Fault(failure.block, failure.error, 0, False)
         return None
 
@@ -139,15 +133,20 @@ class Interpreter:
                     if self.tick == until:
                         return None
                     self.stale = True
-                    memory = step(self.settings, self.flowing, self._slopes, self._updated())
+                    memory = self._step(self.tick, self._updated(), self._all_parameters())
                     self.memory, self.tick = memory, self.tick + 1
-        except _Failure as failure:
-            return Fault(failure.block, failure.error, self.tick, recorded, failure.origin)
+        except BlockFailure as failure:
+            return Fault(
+                failure.block, failure.error, self.tick, recorded, failure.origin, failure.stage
+            )
+
+    def _all_parameters(self) -> Mapping[ParameterKey, Any]:
+        return collections.ChainMap({SEED: self.seed}, self._parameters)
 
     def _enabled(self, instance: Instance) -> bool:
         return instance.gate is None or bool(self.signals[instance.gate])
 
-    def _jumped(self, stage: float, memory: Memory, on_tick: bool) -> Memory:
+    def _jumped(self, stage: float, memory: Memory, on_tick: bool = False) -> Memory:
         """The memory once no `jump` changes it any more."""
         jumping = [each for each in self.instances.values() if "jump" in each.methods]
         if not jumping:
@@ -163,7 +162,7 @@ class Interpreter:
             memory = memory | after
             if not changed:
                 return memory
-        raise _Failure(changed[0].block, EndlessJump())
+        raise BlockFailure(changed[0].block, EndlessJump())
 
     def _outputs(self, stage: float, memory: Memory, on_tick: bool, is_trial: bool = False) -> None:
         """Compute the outputs in data-flow order. In a trial none fails, and none calls Python."""
@@ -192,13 +191,16 @@ class Interpreter:
                 value = self._early_output(instance, stage, memory, done)[port.name]
             if instance.held:
                 memory[VariableKey.hold(port)] = value
+            elif on_tick and not is_trial:
+                mean = self._step.means(self.tick, memory, self._all_parameters(), port)
+                value = value if mean is None else mean
             self.signals[port] = value
             done.add(port)
         if is_trial:
             return
         solutions = [each for each in solutions if each.is_enabled(self.signals)]
         if failed := next((each.loop for each in solutions if each.has_failed), None):
-            raise _Failure(failed.loop.blocks[0], failed.error)
+            raise BlockFailure(failed.loop.blocks[0], failed.error)
         if on_tick:
             self._roots = roots_to_keep(solutions)
         for name, instance in due.items():
@@ -235,7 +237,7 @@ class Interpreter:
         return memory[VariableKey.latch(port)] if is_frozen else None
 
     def _evaluation(self, stage: float, memory: Memory) -> Evaluation:
-        signal, parameters = self.signals.__getitem__, self._parameters | {SEED: self.seed}
+        signal, parameters = self.signals.__getitem__, self._all_parameters()
         return cycle_evaluation(self.traced, signal, memory, parameters, self.tick, stage)
 
     def _final_output(
@@ -243,7 +245,7 @@ class Interpreter:
     ) -> Any:
         try:
             return self._call(instance, "output", stage, memory)
-        except _Failure as failure:
+        except BlockFailure as failure:
             if isinstance(failure.error, NotFinite):
                 failure.origin = self._origin(wires_of(instance), memory)
             if self._enabled(instance) and not is_trial:
@@ -261,7 +263,7 @@ class Interpreter:
             Op.INPUT: {port: wire.pick(self.signals[wire.port]) for port, wire in wires.items()},
             Op.CONTINUOUS: {port: self.traced.continuity.of(wire) for port, wire in wires.items()},
             Op.OWN: {part: memory[VariableKey(instance.name, part)] for part in parts},
-            Op.PARAMETER: self._parameters | {SEED: self.seed},
+            Op.PARAMETER: self._all_parameters(),
             Op.TICK: {None: self.tick},
             Op.STAGE: {None: stage},
             Op.ENABLED: {None: self._enabled(instance)},
@@ -272,7 +274,7 @@ class Interpreter:
     ) -> Any:
         """The outputs while inputs that the wanted one does not depend on are still stale."""
         for guess in (1.0, -1.0, 0.0):
-            with contextlib.suppress(_Failure):
+            with contextlib.suppress(BlockFailure):
                 return self._call(instance, "output", stage, memory)
             for port in instance.upstream():
                 if port not in done:
@@ -287,7 +289,7 @@ class Interpreter:
                 column = int(np.argmin(np.isfinite(row)))
                 port, label = self.columns.port_of(column), self.columns.labels[column]
                 origin = self._origin([Wire(port, label)], self.memory)
-                raise _Failure(port.block, not_finite(f"'{label}'"), origin)
+                raise BlockFailure(port.block, not_finite(f"'{label}'"), origin)
 
     def _origin(self, wires: list[Wire], memory: Memory) -> str:
         return find_origin(self.traced, self.signals, wires, memory)
@@ -308,7 +310,7 @@ class Interpreter:
             for part in template.state.keys() - template.methods.get("derivative", {}).keys():
                 if not np.isfinite(memory[VariableKey(name, part)]).all():
                     origin = self._origin(wires_of(due[name]), self.memory)
-                    raise _Failure(name, not_finite("its state"), origin)
+                    raise BlockFailure(name, not_finite("its state"), origin)
         return memory
 
     def _slopes(self, stage: float, memory: Memory) -> Memory:
@@ -327,9 +329,9 @@ class Interpreter:
 
     def _check_states(self) -> None:
         origin, self._step_origin = self._step_origin or "", None
-        for key in self.flowing:
+        for key in self._step.flowing.shapes:
             if not np.isfinite(self.memory[key]).all():
-                raise _Failure(key.block, not_finite("its state"), origin)
+                raise BlockFailure(key.block, not_finite("its state"), origin)
 
     def _call(
         self, instance: Instance, method: str, stage: float, memory: Memory
@@ -366,13 +368,18 @@ class Interpreter:
                 for part, v in returned.items()
             }
         except Exception as error:
-            raise _Failure(name, error) from None
+            raise BlockFailure(name, error) from None
 
     def read(self, port: Port) -> np.ndarray:
         return np.array(self.signals[port])[()]
 
     def dump(self) -> Memory:
         return dict(self.memory)
+
+    def solver_counts(self) -> dict[str, np.ndarray]:
+        return counts_among(
+            {key.name: value for key, value in self.memory.items() if not key.block}
+        )
 
     def load(self, tick: int, memory: Memory) -> None:
         self.tick, self.memory, self.stale = tick, dict(memory), True

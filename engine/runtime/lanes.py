@@ -63,6 +63,12 @@ class Lanes(Lockstep):
         self._groups = np.arange(-(-count // self._executable.target.lanes))
         super().__init__(Workspace(compilation, len(self._groups), rows), count)
 
+    def configure(
+        self, shared: Mapping[ParameterKey, Any], varied: Mapping[ParameterKey, np.ndarray]
+    ) -> None:
+        self._finish(self.tick)
+        super().configure(shared, varied)
+
     def restart(self) -> None:
         """Go to tick 0 and the initial state."""
         self.memory.clear_faults(self._groups, self.count)
@@ -70,5 +76,11 @@ class Lanes(Lockstep):
         self._executable.begin(self.memory.address, 0)
 
     def _launch(self, first: int, until: int, flags: int) -> None:
+        self._finish(first)
         self.memory.control[TICK], self.memory.control[FLAGS] = first, flags
-        self._executable.advance(self.memory.address, until)
+        self.memory.advance(self.memory.address, until)
+
+    def _finish(self, until: int) -> None:
+        """End the launch that Ctrl-C has paused."""
+        if self.memory.is_paused:
+            self.memory.advance(self.memory.address, until)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from ..model.signals import Port
 from ..model.variables import Memory
 from .faults import Fault
 from .recording import row_of
-from .workspace import FLAGS, ROWS, TICK, Workspace
+from .workspace import FLAGS, PAUSED_GROUP, PAUSED_TICK, ROWS, TICK, Workspace
 
 _ONLY_GROUP = np.arange(1)
 _CHECKPOINT_SECONDS = 0.05
@@ -84,6 +85,7 @@ class Machine:
         return tick
 
     def configure(self, values: Mapping[ParameterKey, Any]) -> None:
+        self._finish_tick()
         self._space.set_shared(values)
         self._checkpoint.changes.append((self._control[TICK], values))
         self.stale = True
@@ -98,16 +100,29 @@ class Machine:
         self._control[ROWS] -= rows.itemsize * rows.shape[1] * first_row
 
     def advance(self, until: int, last: bool = False) -> Fault | None:
-        if time.perf_counter() > self._next_checkpoint:
+        if time.perf_counter() > self._next_checkpoint and not self._space.is_paused:
             self._keep_checkpoint()
         self._control[FLAGS] = (FRESH | LAST) if last else FRESH if self.stale else 0
         self._is_probed = False
-        self._executable.advance(self._space.address, until)
+        try:
+            self._space.advance(self._space.address, until)
+        except BaseException:
+            if self._space.is_paused:
+                # The next call ends this tick, and then computes the outputs of the next.
+                self._control[TICK], self.stale = self._control[PAUSED_TICK] + 1, True
+            raise
         self.stale = False
         return self._take_fault() if self._record[FAULT_CODE] else None
 
+    def _finish_tick(self) -> None:
+        """Any fault stays in the record, for the next `advance`."""
+        if self._space.is_paused:
+            self._space.advance(self._space.address, self.tick)
+
     def _take_fault(self) -> Fault:
-        fault = self._space.fault_of(0)
+        fault, adaptive = self._space.fault_of(0), self._executable.plan.adaptive
+        if adaptive and self._record[FAULT_CODE] in adaptive.codes.values():
+            fault = dataclasses.replace(fault, stage=self._space.solver.stage())
         self._space.clear_faults(_ONLY_GROUP, 1)
         self.stale = True
         return fault
@@ -161,8 +176,13 @@ class Machine:
         return Area.ROW, self._probe.positions[port][()]
 
     def dump(self) -> Memory:
+        self._finish_tick()
         return self._space.dump()
+
+    def solver_counts(self) -> dict[str, np.ndarray]:
+        return self._space.solver_counts()
 
     def load(self, tick: int, memory: Memory) -> None:
         self._space.load(memory)
+        self._control[PAUSED_GROUP] = 0
         self._control[TICK], self._next_checkpoint, self.stale = tick, 0.0, True

@@ -6,6 +6,7 @@ Runs lie in groups, and those of one group side by side in its lanes. So each ar
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..frontend.columns import Columns
 from ..ir.ops import Area
 from ..model.parameters import ParameterKey
 from ..model.variables import Memory, VariableKey
+from ..numerics.progress import counts_among
 from .faults import Endings, Fault, decode_fault
 
 Groups = slice | np.ndarray
@@ -90,7 +92,21 @@ class RunMemory:
     def _variables(self, run: int) -> list[tuple[VariableKey, np.ndarray, np.ndarray]]:
         plan, areas = self.plan, self.areas_of(run)
         variables = (*plan.program.states, *plan.program.holds)
-        return [(v.key, areas[plan.area(v)], plan.offsets(v.refs)) for v in variables]
+        found = [(v.key, areas[plan.area(v)], plan.offsets(v.refs)) for v in variables]
+        own = self._solver_offsets.items()
+        return found + [(VariableKey.of_solver(k), areas[Area.MEMORY], at) for k, at in own]
+
+    @functools.cached_property
+    def _solver_offsets(self) -> dict[str, np.ndarray]:
+        """By path. The scales are in the program's order, which does not depend on the plan."""
+        if not (adaptive := self.plan.adaptive):
+            return {}
+        offsets = {path: self.plan.offsets(refs) for path, refs in adaptive.hybrid.leaves.items()}
+        return offsets | {"scale": adaptive.places["scale"].offset + self.plan.flowing_offsets()}
+
+    def solver_counts(self, run: int = 0) -> dict[str, np.ndarray]:
+        memory = self.areas_of(run)[Area.MEMORY]
+        return counts_among({path: memory[at] for path, at in self._solver_offsets.items()})
 
     def areas_of(self, run: int) -> dict[Area, np.ndarray]:
         """Flat views of one run's areas."""

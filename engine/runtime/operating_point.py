@@ -12,9 +12,6 @@ import numpy as np
 from ..frontend.model import Instance, Model
 from ..frontend.program import Program, link
 from ..frontend.traced_model import TracedModel
-from ..ir.evaluation import Evaluation
-from ..ir.graph import Node, Refs, nodes_of
-from ..ir.ops import Op
 from ..model.block import Trait, defines
 from ..model.context import Context, Shape
 from ..model.diagram import Diagram
@@ -23,6 +20,7 @@ from ..model.settings import Settings
 from ..model.signals import Port, Wire
 from ..model.variables import Memory, Role, VariableKey
 from ..tracing.traceable import assemble
+from .tick_values import TickValues
 from .without_twins import run_without_twins
 
 PAST = "past inputs"
@@ -159,25 +157,7 @@ def _corrects_itself(instance: Instance, form: LinearForm) -> bool:
     return (Trait.FLOWS in instance.kind.traits or _only_jumps(instance)) and not form.is_line
 
 
-def leaf_values(
-    leaf: Node,
-    tick: int,
-    memory: Mapping[VariableKey, np.ndarray],
-    parameters: Mapping[ParameterKey, Any],
-) -> np.ndarray:
-    """Those of a Program's leaf, at the start of a tick."""
-    name, first = leaf.payload.name, leaf.payload.first
-    whole: Any
-    if leaf.op is Op.STATE:
-        whole = memory[name]
-    elif leaf.op is Op.PARAMETER:
-        whole = parameters[name]
-    else:
-        whole = tick if leaf.op is Op.TICK else 0
-    return np.asarray(np.ravel(whole)[first : first + leaf.size], dtype=float)
-
-
-class _Tick(Evaluation):
+class _Tick(TickValues):
     """The values of a wired Program, from a run's memory."""
 
     def __init__(
@@ -187,25 +167,8 @@ class _Tick(Evaluation):
         memory: Mapping[VariableKey, np.ndarray],
         parameters: Mapping[ParameterKey, Any],
     ) -> None:
-        super().__init__(
-            program.graph, 1, lambda leaf: leaf_values(leaf, tick, memory, parameters)[:, None]
-        )
-        self.program, self.tick, self.memory, self.parameters = program, tick, memory, parameters
-
-    def read(self, refs: Refs) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            self.run(self.graph.ancestors(nodes_of(refs), self.values, opaque=Op.HOLD))
-        return self.of(refs).reshape(refs.shape).copy()
-
-    def compute(self, index: int, node: Node) -> np.ndarray:
-        if node.op is not Op.HOLD:
-            return super().compute(index, node)
-        port, first = node.payload.label.name, node.payload.label.first
-        return np.reshape(self.memory[VariableKey.hold(port)], (-1, 1))[first : first + node.size]
-
-    def of_run(self, node: Node, parts: list[np.ndarray]) -> np.ndarray:
-        """A call into Python. Equations that need its block refuse it by name."""
-        return np.zeros((node.size, 1))
+        super().__init__(program.graph, tick, memory, parameters)
+        self.program = program
 
     def corrections(self, blocks: Collection[str], exact: Collection[str]) -> tuple[Memory, Memory]:
         """The updates of continuous blocks, such as starting from an input or keeping a limit.

@@ -15,14 +15,23 @@ from ..host.views import figure_of
 from ..model.settings import Settings
 from ..model.signals import Wire
 from .result_files import save_table, unique_names
+from .solver_report import SolverReport
 
 
 class Result:
     """`result.time` and `result[signal]` are arrays with a row per recorded tick."""
 
     def __init__(
-        self, columns: Columns, rows: np.ndarray, settings: Settings, last_tick: int, first_row: int
+        self,
+        columns: Columns,
+        rows: np.ndarray,
+        settings: Settings,
+        last_tick: int,
+        first_row: int,
+        solver: SolverReport | None = None,
     ) -> None:
+        self.solver = solver
+        """What the solver did. A run of a sweep has None."""
         self.columns = columns
         self.rows = rows
         self.settings = settings

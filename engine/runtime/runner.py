@@ -36,4 +36,7 @@ class Runner(Protocol):
 
     def dump(self) -> Memory: ...
 
+    def solver_counts(self) -> dict[str, np.ndarray]:
+        """The fields of `numerics.progress.Counts`, if the solver keeps them."""
+
     def load(self, tick: int, memory: Memory) -> None: ...

@@ -30,6 +30,7 @@ from .present_values import PresentValues
 from .recording import Rows
 from .result import Result
 from .runner import Runner
+from .solver_report import Reporter
 
 _SLICE_SECONDS = 0.02
 
@@ -53,6 +54,7 @@ class _Run:
     ) -> None:
         self.compilation, self.options = compilation, options
         self.values = PresentValues(compilation.parameters, overrides)
+        self.reporter = Reporter(compilation)
         self.runner: Runner
         if compilation.mode is Mode.INTERPRETED:
             seed = compilation.model.settings.seed
@@ -233,7 +235,7 @@ class Simulation:
 
     def _conclude(self, fault: Fault) -> None:
         if fault.is_failure:
-            when = float(self.settings.time(fault.tick))
+            when = float(self.settings.time(fault.tick + fault.stage))
             raise SimulationError(
                 fault.message(when), fault.origin or fault.block, when, self.result()
             ) from fault.error
@@ -251,7 +253,8 @@ class Simulation:
 
     def _rows_through(self, tick: int, is_last: bool = False) -> Result:
         first, rows = self._rows.lend(tick, is_last)
-        return Result(self.columns, rows, self.settings, tick, first)
+        report = self._run.reporter.report(self._run.runner.solver_counts())
+        return Result(self.columns, rows, self.settings, tick, first, report)
 
     def take_rows(self) -> Result:
         """The rows since the last call, which are then forgotten: an endless run stays small.

@@ -107,7 +107,7 @@ class StaggeredLanes:
         self._launch(spans, starts, ticks, fresh | LAST)
 
     def _launch(self, spans: _Spans, starts: np.ndarray, ticks: int, flags: int) -> None:
-        firsts, advance = spans.firsts, self._space.executable.advance
+        firsts, advance = spans.firsts, self._space.advance
         self._controls[firsts, TICK], self._controls[firsts, GROUPS] = starts, spans.lengths
         self._controls[firsts, FLAGS] = flags
         for address, start in zip(self._addresses[firsts].tolist(), starts.tolist(), strict=True):

@@ -10,12 +10,13 @@ from ..backend.layout import FAULT_CODE, HEADER, aligned_zeros
 from ..backend.llvm.module import CONTROL, stride
 from ..compiler import Compilation
 from ..ir.ops import Area
-from ..numerics.solvers import WORK
 from .faults import Fault
 from .memory import UNUSED, RunMemory
 from .recording import allocate
+from .solver_space import SolverSpace
 
 TICK, FLAGS, GROUPS, ROWS = map(CONTROL.index, ("tick", "flags", "groups", "rows"))
+PAUSED_GROUP, PAUSED_TICK = map(CONTROL.index, ("paused_group", "paused_tick"))
 
 
 class Workspace(RunMemory):
@@ -34,8 +35,9 @@ class Workspace(RunMemory):
         self.rows = allocate(groups, rows, len(self.columns.labels), self.lanes)
         self.use("rows", self.rows)
         self.use(Area.TABLES, executable.tables)
-        for name in WORK:
-            self.use(name, aligned_zeros(plan.sizes[Area.X] * self.lanes))
+        self.solver = SolverSpace(executable)
+        self.control[CONTROL.index("solver")] = self.solver.address
+        self._calls = compilation.calls
         self.control[GROUPS] = groups
         self.control[CONTROL.index("row_stride")] = self.rows[0].size
 
@@ -43,6 +45,17 @@ class Workspace(RunMemory):
         """Point the code at an array, and keep that alive."""
         self._in_use[name] = array
         self.control[CONTROL.index(name)] = array.ctypes.data
+
+    def advance(self, address: int, until: int) -> None:
+        """Run the code with the control block at that address, through all its pauses."""
+        while reason := self.executable.advance(address, until):
+            self._calls.check_cancelled()
+            self.solver.resume(reason)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether Ctrl-C has left the runs of its own control block within a tick."""
+        return bool(self.control[PAUSED_GROUP])
 
     def _allocate(self, area: Area, groups: int, slots: int) -> None:
         floats = aligned_zeros(groups * slots * self.lanes)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import arrays, control
-from ..ir.functions import most_passes
+from ..ir.functions import Call, most_passes
 from ..ir.graph import ONE, ZERO, Ref, Refs
 from ..ir.ops import Op
 from ..numerics import control_flow
@@ -157,6 +157,28 @@ class TracedFlow(ControlFlow):
             code, *results = control.call(self.graph, name, arguments, results, passed)
         faults.report(int(code))
         return tuple(self._wrapped(_shaped_as(results, found)))
+
+    def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def traced(*shapes: tuple[int, ...]) -> Call:
+            sizes = [math.prod(shape) for shape in shapes]
+            with control.placeholders(self.graph, sizes) as arguments:
+                given = map(self.tracer.wrap, map(np.reshape, arguments, shapes))
+                result = self.tracer.refs(function(self, *given))
+                return Call(control.function_of(self.graph, arguments, [result]), function.__name__)
+
+        def call(*values: Any) -> Any:
+            operands = list(map(self.tracer.refs, values))
+            payload = traced(*(refs.shape for refs in operands))
+            (result,) = control.add(
+                self.graph, Op.CALL, payload, arrays.packed(self.graph, operands)
+            )
+            return self.tracer.wrap(result)
+
+        return call
+
+    def table(self, values: Any) -> Any:
+        return self.tracer.array(values)
 
     def _loop(
         self, limit: int, goes_on: Ref, start: list[_Value], one_pass: Callable[..., _Pass]

@@ -9,7 +9,7 @@ from ..routines import Body, Site, parts_of, runs_to_limit
 from ..schedule import Unit, is_loop, steps
 from .branches import when_due
 from .text import Lines
-from .values import Values, clamped, slot
+from .values import Called, Values, clamped, slot
 
 
 def write_unit(values: Values, unit: Unit) -> None:
@@ -23,7 +23,10 @@ def _write_step(values: Values, step: list[int]) -> None:
     if is_loop(node):
         with values.scope(values.code.loop(node.size)):
             for index in step:
-                values.element(index, "i")
+                if values.graph.nodes[index].op is Op.FLAG:
+                    _flag(values, values.graph.nodes[index], "i")
+                else:
+                    values.element(index, "i")
     elif node.op in _ARRAYS:
         _ARRAYS[node.op](values, node, values.routine.places[first])
         if first in values.rests:
@@ -99,7 +102,14 @@ def _add_outer(values: Values, node: Node) -> None:
 
 
 def _check(values: Values, node: Node) -> None:
-    values.code.add(f"if ({values.read(node.args[0])} != 0) fail(r, {node.payload}, 0);")
+    position = f"(long){values.read(node.args[1])}" if len(node.args) > 1 else 0
+    values.code.add(f"if ({values.read(node.args[0])} != 0) fail(r, {node.payload}, {position});")
+
+
+def _flag(values: Values, node: Node, at: str = "") -> None:
+    holds = " || ".join(f"{values.read(ref, at)} != 0" for ref in node.args)
+    flag, level = slot(node.payload.place), node.payload.level
+    values.code.add(f"if (({holds}) && {flag} < {level}) {flag} = {level};")
 
 
 def _check_finite(values: Values, node: Node) -> None:
@@ -117,10 +127,11 @@ def _call(values: Values, node: Node, site: Site) -> None:
     (body,), functions = site.bodies, values.shared.functions
     if body.name not in functions:
         code = Lines(values.code.dialect, depth=1)
+        code.add(" ".join(f"(void){name};" for name in values.shared.passed))
         _run(values, body, code)
-        functions[body.name] = code
+        functions[body.name] = Called(values.shared.passed, code)
     _pass_arguments(values, node, site, body)
-    values.code.add(f"{body.name}(m);")
+    values.code.add(f"{body.name}({', '.join(values.shared.passed)});")
     for source, target, size in zip(body.results, site.results, result_sizes(node), strict=True):
         values.code.each(size, f"{slot(target, 'i')} = {slot(source, 'i')};")
 
@@ -174,6 +185,7 @@ _EFFECTS = {
     Op.STORE_ELEMENT: _store_element,
     Op.ADD_OUTER: _add_outer,
     Op.CHECK: _check,
+    Op.FLAG: _flag,
     Op.CHECK_FINITE: _check_finite,
 }
 _CONTROL = {Op.CALL: _call, Op.COND: _cond, Op.WHILE: _while}

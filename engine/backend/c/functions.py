@@ -15,6 +15,7 @@ from ...ir.functions import walk
 from ...ir.graph import SHIFT
 from ...ir.ops import Area, Op
 from ...model.parameters import ParameterKey
+from ..adaptive.careful import Part, plan_careful
 from ..layout import Layout, offsets_of
 from ..plan import Plan
 from .branches import when_enabled
@@ -34,7 +35,9 @@ _EXTRA = {
     "outputs": ("real *row", "int events"),
     "update": (),
     "derivative": ("real *dx", "double stage"),
+    **dict.fromkeys(("test", "review", "substep"), ("real *work",)),
 }
+_TYPES = {"r": "run *r", "m": "real *m", "work": "real *work"}
 _INLINED_NODES = 5000
 
 
@@ -82,10 +85,17 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
     for name, routine in plan.routines.items():
         if name != "derivative" or plan.segments:
             _routine(Values(code, routine, precision, shared), plan, head, name)
+    if plan.adaptive:
+        careful = plan_careful(plan, Part.ALL, batched=False).plan
+        layout.sizes[Area.WORK], shared.passed = careful.sizes[Area.WORK], tuple(_TYPES)
+        precision = Precision.of_solver(careful, layout) if dialect.single else None
+        for name, routine in careful.routines.items():
+            _routine(Values(code, routine, precision, shared), careful, head, name)
     with code.block(f"{head} advance({', '.join(_SHARED)})"):
         write_advance(code, plan, layout)
     called = (
-        f"{static} void {name}(real *m) {{\n{body}}}\n\n" for name, body in shared.functions.items()
+        f"{static} void {name}({', '.join(map(_TYPES.__getitem__, parameters))}) {{\n{body}}}\n\n"
+        for name, (parameters, body) in shared.functions.items()
     )
     text = "".join(called) + str(code)
 

@@ -76,7 +76,10 @@ class Dependence:
             if node.op in (Op.TICK, Op.STAGE) or index in timers:
                 for found in (self.exact, self.timed, self.growing):
                     found.add(index)
-            elif node.op in (*_LITERALS, Op.PARAMETER, *COMPARISONS) or index == self.counter:
+            elif (
+                node.op in (*_LITERALS, Op.PARAMETER, Op.STEADY, *COMPARISONS)
+                or index == self.counter
+            ):
                 self.exact.add(index)
             elif (node.op in _ARITHMETIC or node.op in _FUNCTIONS) and may_be_wide(graph, node):
                 depth = 1 + max(depths.get(operand, 0) for operand in values_of(node))
@@ -110,7 +113,7 @@ class Precision:
         self.kept: dict[int, Place] = {}
         """Further nodes that their routine must leave in memory."""
         self.bodies: dict[str, Precision] = {}
-        """By name: that of each body of the graph's control operations."""
+        """By name: that of each body. All bodies of one plan share this table."""
         self._plan, self._routine, self._graph = plan, routine, routine.graph
         self._layout, self._dependence = layout, dependence
 
@@ -130,6 +133,17 @@ class Precision:
             precision._keep(index)
         return precision
 
+    @classmethod
+    def of_solver(cls, careful: Plan, layout: Layout) -> Precision:
+        """Only the functions that the solver calls know the time."""
+        units = (unit for routine in careful.routines.values() for unit in routine.units)
+        nodes = careful.graph.ancestors(index for unit in units for index in unit.nodes)
+        precision = cls(
+            careful, layout, careful.routines["substep"], Dependence(careful.graph, [], ())
+        )
+        precision._examine_all(nodes)
+        return precision
+
     def _examine_all(self, nodes: list[int]) -> None:
         for index in nodes:
             node = self._graph.nodes[index]
@@ -143,6 +157,8 @@ class Precision:
         operands = {} if node.op is Op.CALL else read_operands(node)
         bodies = self._routine.sites[index].bodies
         for function, body in zip(node.payload.functions, bodies, strict=True):
+            if body.name in self.bodies:
+                continue
             graph = body.routine.graph
             nodes = graph.ancestors(i for unit in body.routine.units for i in unit.nodes)
             given = {function.arguments[at].node: run for at, run in operands.items()}
@@ -150,9 +166,11 @@ class Precision:
             dependence.adopt(self._dependence, {i: run.node for i, run in given.items()})
             if node.op is Op.WHILE:
                 dependence.counter = node.payload.counter
-            dependence.add(nodes, ())
+            dependence.add(
+                nodes, [] if function.time is None else [function.arguments[function.time].node]
+            )
             inner = Precision(self._plan, self._layout, body.routine, dependence)
-            self.bodies[body.name] = inner
+            self.bodies[body.name], inner.bodies = inner, self.bodies
             inner._examine_all(nodes)
             self._widen([run.node for i, run in given.items() if i in inner.wide])
 
@@ -180,7 +198,7 @@ class Precision:
         while waiting:
             node = self._graph.nodes[index := waiting.pop()]
             gains = index in exact or index in growing or node.op is Op.RANDOM
-            is_whole = node.op in COMPARISONS or index == self._dependence.counter
+            is_whole = node.op in (*COMPARISONS, Op.STEADY) or index == self._dependence.counter
             if index in self.wide or not gains or is_whole:
                 continue
             self.wide.add(index)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from ...ir.graph import ONE
+from ...ir.graph import LARGE, ONE
 from ...ir.ops import Area
+from ...numerics.progress import DONE
 from ...numerics.solvers import SOLVERS, WORK, System
-from ..layout import Layout
+from ..layout import Layout, work_offset
 from ..plan import Plan
 from .branches import when_enabled
 from .text import Lines, number
@@ -25,12 +26,14 @@ def write_advance(code: Lines, plan: Plan, layout: Layout) -> None:
 
 def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
     size, system = plan.sizes[Area.X], _System(code, plan)
-    for name in WORK:
+    for name in () if plan.adaptive else WORK[:3]:
         if all(segment.gate == ONE for segment in plan.segments):
             code.add(f"real {name}[{size}]; (void){name};")
         else:
             # A select may read what the solver has skipped, so that must hold some value.
             code.add(f"real *{name} = &{slot(layout.reserve(Area.MEMORY, size))}; (void){name};")
+    if plan.adaptive:
+        _declare_work(code, plan, layout)
     # Kahan's summation: what rounding took from each state joins its next increment.
     rest = slot(layout.reserve(Area.MEMORY, size), "i") if code.dialect.single else ""
     if rest and any(s.derivative is not None and s.next is not None for s in plan.program.states):
@@ -40,8 +43,44 @@ def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
     else:
         code.add("update(r, m, x);")
     settings, work = plan.program.settings, [_Vector(system, name) for name in WORK]
-    SOLVERS[settings.solver](system, _Vector(system, "x", rest), work, float(settings.step))
+    SOLVERS[plan.solver](system, _Vector(system, "x", rest), work, float(settings.step))
     system.loop(*system.statements)
+    if plan.adaptive:
+        _redo_if_doubted(code, plan, slot(plan.adaptive.places["status"]), rest)
+
+
+def _declare_work(code: Lines, plan: Plan, layout: Layout) -> None:
+    """`first` has RK4's vectors, and `work` has them too once the step is doubted."""
+    size = layout.sizes[Area.WORK]
+    if code.dialect.cuda:
+        code.add(f"real work[{size}];")
+    else:
+        # It can be too large for a small stack.
+        code.add(f"real *work = &{slot(layout.reserve(Area.MEMORY, size))};")
+    if _has_own_vectors(code, plan):
+        code.add(f"real first[{plan.sizes[Area.WORK]}];")
+    else:
+        code.add("real *first = work;")
+    for position, name in enumerate(WORK):
+        code.add(f"real *{name} = first + {work_offset(plan.sizes, position)};")
+
+
+def _has_own_vectors(code: Lines, plan: Plan) -> bool:
+    """A small array with constant indices stays in registers."""
+    return plan.sizes[Area.X] < LARGE and all(segment.gate == ONE for segment in plan.segments)
+
+
+def _redo_if_doubted(code: Lines, plan: Plan, status: str, rest: str) -> None:
+    code.add("if (r->fault) return;", "test(r, m, x, first);")
+    with code.block(f"if ({status} != {DONE})"):
+        if _has_own_vectors(code, plan):
+            for position, name in enumerate(WORK):
+                copy = f"work[{work_offset(plan.sizes, position)} + i] = {name}[i];"
+                code.each(plan.sizes[Area.X], copy)
+        code.add("review(r, m, x, work);")
+        if rest:
+            code.each(plan.sizes[Area.X], f"if ({status} != {DONE}) {rest} = 0;")
+        code.add(f"while ({status} != {DONE}) substep(r, m, x, work);")
 
 
 class _System(System):

@@ -1,6 +1,6 @@
 """The single values of a routine as C expressions and variables.
 
-They read `r`, the run's tick, seed and fault, and the areas `m`, `x`, `dx` and `row`.
+They read `r`, the run's tick, seed and fault, and the areas `m`, `x`, `dx`, `row` and `work`.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,14 +43,21 @@ def _formula(op: Op, args: list[str], single: bool) -> str:
     return _FORMS[op].format(*args)
 
 
+class Called(NamedTuple):
+    parameters: tuple[str, ...]
+    code: Lines
+
+
 class Definitions:
     """What the routines of one file share."""
 
     def __init__(self) -> None:
         self.tables: dict[tuple[bytes, bool], tuple[str, np.ndarray]] = {}
         """The name and the values of each table, by its digest and whether it is read as float."""
-        self.functions: dict[str, Lines] = {}
+        self.functions: dict[str, Called] = {}
         """The statements of each called function, after those that it calls."""
+        self.passed: tuple[str, ...] = ("m",)
+        """What the functions take that the present routine calls."""
         self.numbers = itertools.count()
 
 

@@ -276,6 +276,11 @@ class Code:
         self.lines.insert(position, phi)
         self._begin(done)
 
+    def leave(self, result: Value) -> None:
+        """Return from the middle of the function."""
+        self.lines.append(f"ret {result}")
+        self._begin(self._fresh("unreached"))
+
     def sweep(self, size: int, stride: int, body: Callable[[Value | int, int], None]) -> None:
         """Cover an array with calls of `body(first element, count)`."""
         done = size - size % (_UNROLL * stride) if size >= 2 * _UNROLL * stride else 0

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 
 from ...ir.functions import result_sizes
-from ...ir.graph import LARGE, SHIFT, Node, Ref, Run
+from ...ir.graph import LARGE, SHIFT, ZERO, Node, Ref, Run
 from ...ir.ops import Op, Place
 from ..routines import Body, Site, parts_of, runs_to_limit
 from ..schedule import Unit, is_loop, steps
@@ -18,7 +20,7 @@ CALLBACK = "blockloop_call"
 """A pointer to `call(number, tick, memory, inputs, outputs)`."""
 CALL_FAILED = -1
 """The fault code that is set before each call, and that a call clears if it succeeds."""
-UNIT = dict.fromkeys(("memory", "tables", "x", "dx", "row"), "ptr noalias")
+UNIT = dict.fromkeys(("memory", "tables", "x", "dx", "row", "work"), "ptr noalias")
 UNIT |= {"tick": "i64", "stage": "double"}
 """The parameters of every unit's function."""
 
@@ -65,6 +67,9 @@ def _fused_loop(frame: Frame, step: list[int], inline_math: bool) -> None:
             return values.get(ref) or frame.load(routine.place(ref), first, count)
 
         for index, node in zip(step, nodes, strict=True):
+            if node.op is Op.FLAG:
+                _raise_flag(frame, node, operand(node.args[0], node.size).compare("une", 0.0))
+                continue
             values[index << SHIFT] = _element(frame, node, operand, inline_math)
             if index in routine.stored:
                 frame.store(routine.places[index], values[index << SHIFT], first)
@@ -180,7 +185,21 @@ def _python(frame: Frame, node: Node, place: Place) -> None:
 
 
 def _check(frame: Frame, node: Node) -> None:
-    frame.fail_if(frame.holds(node.args[0]), node.payload)
+    position = node.args[1] if len(node.args) > 1 else ZERO
+    frame.fail_if(frame.holds(node.args[0]), node.payload, lambda: frame.scalar(position))
+
+
+def _flag(frame: Frame, node: Node) -> None:
+    _raise_flag(frame, node, functools.reduce(operator.or_, map(frame.holds, node.args)))
+
+
+def _raise_flag(frame: Frame, node: Node, holds: Value) -> None:
+    """A lane that has ended raises none."""
+    place, level = node.payload
+    holds = holds.any() if frame.lanes == 1 else holds & frame.alive()
+    with frame.when(holds.any(), rare=True):
+        old = frame.load(place)
+        frame.store(place, (holds & frame.alive() & (old < float(level))).select(float(level), old))
 
 
 def _check_finite(frame: Frame, node: Node) -> None:
@@ -229,6 +248,7 @@ _EFFECTS = {
     Op.STORE_ELEMENT: _store_element,
     Op.ADD_OUTER: products.add_outer,
     Op.CHECK: _check,
+    Op.FLAG: _flag,
     Op.CHECK_FINITE: _check_finite,
 }
 _CONTROL = {Op.CALL: _call, Op.COND: _cond, Op.WHILE: _while}

@@ -17,6 +17,7 @@ from ...model.calls import Call, Calls
 from ...model.parameters import ParameterKey
 from ..plan import Plan
 from . import jit
+from .careful import LazyCode
 from .emit import CALLBACK
 from .frame import Target
 from .module import run_module
@@ -42,8 +43,9 @@ class Executable:
     code: jit.MachineCode
     begin: Callable[[int, int], Any]
     """`begin(control, 0)` writes the initial state. `control` is the address of a control block."""
-    advance: Callable[[int, int], Any]
-    """`advance(control, until)` runs until the outputs of that tick are computed."""
+    advance: Callable[[int, int], int]
+    """`advance(control, until)` runs until the outputs of that tick are computed, or pauses."""
+    careful: LazyCode
     offsets: Mapping[ParameterKey, np.ndarray]
     """Where the parameters are in `memory`."""
     tables: np.ndarray
@@ -61,7 +63,7 @@ class Executable:
 def make_executable(plan: Plan, calls: Calls, batched: bool) -> Executable:
     """With `batched`, it takes runs side by side, each in a lane of the machine's vectors."""
     target = Target(_lanes(plan) if batched else 1, jit.vector_width(), plan.freezes_rows)
-    solver = plan.program.settings.solver
+    solver = plan.solver
     source = run_module(plan, target, jit.kernel_name(solver))
     code = jit.MachineCode(source, ("begin", "advance"), solver)
     invoke = calls.invoke_anew if batched else calls.invoke
@@ -74,6 +76,7 @@ def make_executable(plan: Plan, calls: Calls, batched: bool) -> Executable:
         code=code,
         begin=code.entry("begin"),
         advance=code.entry("advance"),
+        careful=LazyCode(plan, target),
         offsets=parameter_offsets(plan),
         tables=plan.table_memory(),
         most_steps=most_steps(plan),

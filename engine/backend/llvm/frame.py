@@ -46,10 +46,10 @@ class Frame:
         self.registers: dict[Ref, Value] = {}
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
         """What is loaded in a branch is not known after it."""
         known = dict(self.registers)
-        with self.code.when(condition):
+        with self.code.when(condition, rare):
             yield
         self.registers = known
 
@@ -127,7 +127,7 @@ class Frame:
         """Record a fault in each lane where `condition` holds and none is recorded yet."""
         if self.lanes > 1:
             condition = condition & self.alive()
-        with self.code.when(condition.any(), rare=True):
+        with self.when(condition.any(), rare=True):
             new = condition & self.alive()
             tick = self.as_floats(self.code.parameter("tick"))
             record = {FAULT_POSITION: position(), FAULT_TICK: tick, FAULT_CODE: code}

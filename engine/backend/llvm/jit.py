@@ -25,7 +25,7 @@ from ...host.forks import held_during_fork
 from ...numerics import solvers
 
 _KERNEL_SOURCES = Path(__file__).with_name("kernel.py"), Path(solvers.__file__)
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _PASSES = """
     always_inliner global_dead_code_eliminate sroa instruction_combine simplify_cfg
     dead_store_elimination
@@ -131,8 +131,11 @@ class MachineCode:
             self._engine.finalize_object()
             self.module = module
 
-    def entry(self, name: str) -> Callable[[int, int], None]:
-        return _ENTRY(self._engine.get_function_address(name))
+    def entry(self, name: str) -> Callable[[int, int], int]:
+        return _ENTRY(self.address(name))
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
 
     def set_pointer(self, name: str, function: Any) -> None:
         if address := self._engine.get_global_value_address(name):

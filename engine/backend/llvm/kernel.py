@@ -21,7 +21,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import lower_builtin
 from numba.types import BoundFunction, CPointer, ExternalFunction, float64, int64, none
 
-FRESH, LAST = 1, 2
+FRESH, LAST, DUE = 1, 2, 4
 """As in `schedule.py`, which a script cannot import."""
 _floats = CPointer(float64)
 _run = _floats, _floats, _floats
@@ -31,6 +31,7 @@ _run = _floats, _floats, _floats
 outputs = ExternalFunction("outputs", int64(*_run, _floats, int64, int64))
 update = ExternalFunction("update", int64(*_run, int64))
 failed = ExternalFunction("failed", int64(_floats))
+doubted = ExternalFunction("doubted", int64(*_run, _floats, _floats, int64))
 
 
 class System(NamedTuple):
@@ -72,8 +73,9 @@ def _declare_method(name: str) -> None:
 def scheduler(solver: Any) -> Any:
     """Runs from `tick` until the outputs of tick `until` are computed. Returns the tick reached.
 
-    With FRESH in `flags` the first tick's outputs are computed too; with LAST the final tick is
-    recorded in any case.
+    With FRESH or DUE in `flags` the first tick's outputs are computed too; with LAST the final tick
+    is recorded in any case. It stops after a step that is doubted, with the solver's vectors in
+    `kept`.
     """
 
     def run(
@@ -82,14 +84,17 @@ def scheduler(solver: Any) -> Any:
         x: Any,
         rows: Any,
         probe: Any,
-        slope: Any,
-        total: Any,
+        k1: Any,
+        k2: Any,
+        k3: Any,
+        k4: Any,
+        kept: Any,
         h: float,
         tick: int,
         until: int,
         flags: int,
     ) -> int:
-        due, events = flags & FRESH, flags & FRESH
+        due, events = flags & (FRESH | DUE), flags & FRESH
         while True:
             if due:
                 last = flags & LAST if tick == until else 0
@@ -97,10 +102,12 @@ def scheduler(solver: Any) -> Any:
             if tick == until or failed(memory):
                 return tick
             update(memory, tables, x, tick)
-            solver(System(memory, tables, tick), x, (probe, slope, total), h)
+            solver(System(memory, tables, tick), x, (probe, k1, k2, k3, k4), h)
+            if doubted(memory, tables, x, probe, kept, tick):
+                return tick
             tick, due, events = tick + 1, 1, 0
 
-    types = int64(*[_floats] * 7, float64, int64, int64, int64)
+    types = int64(*[_floats] * 10, float64, int64, int64, int64)
     return numba.cfunc(types, error_model="numpy")(run)
 
 
@@ -121,7 +128,7 @@ def main(path: str, solver: str) -> None:
     methods = [name for name in vars(solvers["System"]) if not name.startswith("_")]
     for name in methods:
         _declare_method(name)
-    for name in (outputs.symbol, update.symbol, failed.symbol, *methods):
+    for name in (outputs.symbol, update.symbol, failed.symbol, doubted.symbol, *methods):
         # numba links what it compiles, though nothing runs here.
         llvm.add_symbol(name, 1)
     loop = scheduler(numba.njit(inline="always", error_model="numpy")(solvers["SOLVERS"][solver]))

@@ -85,7 +85,7 @@ def forget_gated(vector: Value, plan: Plan, target: Target) -> None:
 
 def write_sums(module: Module, plan: Plan, target: Target, unrolled: bool) -> None:
     """Define the sums that the plan's solver calls. If `unrolled`, they have no loops."""
-    called = SOLVERS[plan.program.settings.solver].__code__.co_names
+    called = SOLVERS[plan.solver].__code__.co_names
     for name in called:
         if name != "derivative":
             _write_sum(module, getattr(System, name), plan, target, unrolled)
@@ -113,8 +113,9 @@ def _write_sum(
         else:
             code.sweep(size, target.stride, functools.partial(body, start))
 
-    if unrolled and "probe" in kinds:
-        forget_gated(code.parameter("probe"), plan, target)
+    for written in kinds.keys() & {"probe", "start"}:
+        if unrolled:
+            forget_gated(code.parameter(written), plan, target)
     frame = Frame(code, plan.routines["derivative"], target)
     for stretch in plan.gates.in_branches(_stretches(plan), functools.partial(when_enabled, frame)):
         first, *others = stretch.segments

@@ -1,0 +1,86 @@
+"""Lays out the solver's variables, and adds the nodes that test a tick's RK4 step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...frontend.hybrid.adaptation import Hybrid, kept_values
+from ...frontend.hybrid.faults import SOLVER_FAULTS
+from ...ir import arrays
+from ...ir.graph import LARGE, ONE, SHIFT, Node, Ref, run_of
+from ...ir.ops import Area, Elements, Flag, Op, Place
+from ...ir.symbolic import Symbolic
+from ...numerics import rk4_tests
+from ...numerics.hybrid import FREE
+from ...numerics.progress import INACCURATE, SWITCHING
+from ...numerics.solvers import WORK
+from ..draft import Draft
+from ..layout import place_of, work_offset
+from ..plan import Adaptive, Segment
+from ..schedule import AT_ONCE, Demand
+from .watch import Watch
+
+_COLD = ("control.", "counts.")
+
+
+def lay_out(draft: Draft, hybrid: Hybrid) -> Adaptive:
+    places, first = {}, draft.end_of(Area.MEMORY).offset
+    cold = range(first, first)
+    for path in sorted(hybrid.leaves, key=lambda path: not path.startswith(_COLD)):
+        draft.allocate(hybrid.leaves[path], Area.MEMORY)
+        places[path] = place_of(draft.places, int(hybrid.leaves[path].flat[0]))
+        if path.startswith(_COLD):
+            cold = range(first, draft.end_of(Area.MEMORY).offset)
+    places["scale"] = draft.layout.reserve(Area.MEMORY, len(hybrid.start.x))
+    codes = {fault.number: draft.fault_code(fault) for fault in SOLVER_FAULTS}
+    codes |= {n: draft.fault_code(check) for n, check in enumerate(hybrid.switches.checks, 1)}
+    return Adaptive(hybrid, places, cold, codes)
+
+
+def initialize(draft: Draft, adaptive: Adaptive) -> list[int]:
+    values = kept_values(adaptive.hybrid.start)
+    refs = np.concatenate([draft.graph.lift(value) for value in values.values()], axis=None)
+    offsets = [adaptive.places[path].offset + np.arange(v.size) for path, v in values.items()]
+    return draft.scatter(refs, Area.MEMORY, np.concatenate(offsets))
+
+
+def plan_tests(
+    draft: Draft, adaptive: Adaptive, segments: Sequence[Segment], watched: Mapping[Watch, Segment]
+) -> dict[int, Demand]:
+    """The effects that follow an RK4 step. They leave the status at DONE unless they doubt it."""
+    graph, hybrid, sizes = draft.graph, adaptive.hybrid, draft.layout.sizes
+    roots: dict[int, Demand] = {}
+
+    def read(place: Place, size: int) -> Any:
+        leaf = graph.add(Node(Op.STATE, size=size, payload=Elements(place)))
+        draft.places[leaf >> SHIFT] = place
+        return Symbolic(graph, run_of(leaf, size))
+
+    def vectors(segment: Segment) -> list[Any]:
+        offsets = (work_offset(sizes, number) + segment.start for number in range(len(WORK)))
+        return [read(Place(Area.WORK, offset), segment.size) for offset in offsets]
+
+    def flag(fails: Symbolic, status: int, gate: Ref) -> None:
+        payload, size = Flag(adaptive.places["status"], status), fails.refs.size
+        if size >= LARGE:
+            node = Node(Op.FLAG, (arrays.pack(graph, fails.refs),), size, (size,), payload)
+        else:
+            node = Node(Op.FLAG, tuple(fails.refs.tolist()), payload=payload)
+        roots[draft.add(node)] = AT_ONCE._replace(gate=gate)
+
+    for segment in segments:
+        start, k1, _, k3, k4 = vectors(segment)
+        place = adaptive.places["scale"].shifted(segment.start)
+        scale = hybrid.accuracy.scale(read(place, segment.size), start)
+        if hybrid.accuracy.absolute is None:
+            stores = draft.store_run(scale.refs, place)
+            roots |= dict.fromkeys(stores, AT_ONCE._replace(gate=segment.gate))
+        flag(rk4_tests.fails_error(hybrid.accuracy, scale, k1, k3, k4), INACCURATE, segment.gate)
+    for watch, segment in watched.items():
+        flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)
+    if (may_touch := hybrid.surfaces.may_slide | hybrid.surfaces.may_rest).any():
+        flag(Symbolic(graph, hybrid.leaves["modes.contacts"][may_touch]) != FREE, SWITCHING, ONE)
+    return roots

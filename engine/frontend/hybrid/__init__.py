@@ -1,0 +1,1 @@
+"""A Program as the solver `auto` sees it: smooth equations, and the switches between them."""

@@ -1,0 +1,96 @@
+"""From a Program to a Hybrid: the same with its switches found, and with the solver's variables."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...ir.graph import Graph, Refs
+from ...ir.ops import Op
+from ...model.settings import Settings
+from ...model.variables import VariableKey
+from ...numerics.accuracy import Accuracy
+from ...numerics.hybrid import Surfaces
+from ...numerics.progress import Progress
+from ...numerics.records import by_path, like
+from ..program import Program
+from .blending import blended
+from .surface_kinds import surface_kinds
+from .switches import Finder, Surface, Switches
+
+_KEPT = (
+    *("scale", "status", "control.", "counts."),
+    *("modes.sides", "modes.contacts", "modes.levels", "guards.values", "guards.weights"),
+)
+"""The paths in `Progress` of what lasts from tick to tick, beside the program's own states."""
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    program: Program
+    switches: Switches
+    surfaces: Surfaces
+    accuracy: Accuracy
+    start: Progress
+    leaves: Mapping[str, Refs]
+    """By their paths in `start`: the solver's variables, but for the scale of the states."""
+    linked_surfaces: Sequence[Surface]
+    """The surfaces of `switches`, with the nodes that they have in the program as it was linked."""
+
+    @property
+    def rounding(self) -> np.ndarray:
+        return _rounding(self.accuracy, self.surfaces)
+
+
+def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
+    """None if the solver takes plain steps, or has no state to take them with."""
+    settings = program.settings
+    if not settings.is_adaptive or all(state.derivative is None for state in program.states):
+        return None
+    accuracy = accuracy_of(settings, is_float32)
+    program = dataclasses.replace(program, graph=program.graph.copy())
+    finder = Finder(program)
+    switches, surfaces = finder.switches, surface_kinds(finder.switches)
+    start = Progress.start(
+        accuracy,
+        states=sum(state.refs.size for state in switches.flowing),
+        surfaces=switches.count,
+        levels=switches.levels,
+        memory=sum(state.refs.size for state in switches.jumping),
+        phases=sum(run.size for run in switches.phases),
+    )
+    leaves = _leaves(program.graph, start)
+    if surfaces.may_slide.any():
+        empty = np.zeros(0, dtype=np.int64)
+        kept = like(start, (leaves.get(path, empty) for path in by_path(start)))
+        program = blended(program, finder, surfaces.may_slide, kept, _rounding(accuracy, surfaces))
+        switches = Finder(program).switches
+    return Hybrid(program, switches, surfaces, accuracy, start, leaves, finder.switches.surfaces)
+
+
+def accuracy_of(settings: Settings, is_float32: bool = False) -> Accuracy:
+    limits = settings.tolerance, settings.absolute_tolerance, settings.max_steps
+    return Accuracy(float(settings.step), *limits, is_float32)
+
+
+def kept_values(p: Progress) -> dict[str, np.ndarray]:
+    """By path: the values of the solver's variables."""
+    values = {path: np.array(value, dtype=float) for path, value in by_path(p).items()}
+    return {path: value for path, value in values.items() if path.startswith(_KEPT) and value.size}
+
+
+def _leaves(graph: Graph, start: Progress) -> dict[str, Refs]:
+    return {
+        path: graph.leaf(Op.STATE, value.shape, VariableKey.of_solver(path))
+        for path, value in kept_values(start).items()
+        if path != "scale"
+    }
+
+
+def _rounding(accuracy: Accuracy, surfaces: Surfaces) -> np.ndarray:
+    """Time is computed in double also in float32 code."""
+    in_double = accuracy._replace(is_float32=False)
+    return np.where(surfaces.is_timed, in_double.rounding, accuracy.rounding)

@@ -1,0 +1,272 @@
+"""The solver `auto`, from the moment that a tick's RK4 step is doubted.
+
+Its caller runs `review` once, and then `advance` while the status is STEPPING. Steps are in ticks,
+and never pass the tick's end. In lanes, the results of a lane with another status are not used.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import crossings, rk4_tests, rodas5p, tsit5
+from .accuracy import Accuracy, larger, smaller
+from .control_flow import ControlFlow
+from .crossings import Bracket
+from .events import Events, unsettled
+from .hybrid import FREE, Guards, HybridSystem
+from .method_choice import after_step
+from .progress import DONE, INACCURATE, STEP_TOO_SMALL, STEPPING, TOO_MANY_STEPS, Progress, Tick
+from .records import either, when
+from .shifted_systems import ShiftedSolver
+from .trial import Trial
+
+_SAFETY, _MOST_GROWTH, _MOST_SHRINKING, _AFTER_NAN = 0.9, 6.0, 0.01, 0.1
+_STRETCH = 1.1
+"""A step may be so much longer than planned, to reach the tick's end."""
+_FIRST_STEP = 1e-3
+"""The longest step in which a state may leave 0 untested."""
+_NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
+_LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
+_LEAST_SIZE = 1e-25
+
+
+class Rk4Step(NamedTuple):
+    start: Any
+    slopes: tuple[Any, ...]
+
+
+class _Watch(NamedTuple):
+    """The guards over a step."""
+
+    end: Guards
+    share: Any
+    """How much longer, or shorter, they allow the step to be."""
+    is_resolved: Any
+    bracket: Bracket | None = None
+
+
+class Solver:
+    def __init__(self, flow: ControlFlow, system: HybridSystem, accuracy: Accuracy) -> None:
+        self.flow, self.system, self.accuracy = flow, system, accuracy
+        self.events = Events(flow, system, accuracy)
+        self._has_surfaces = bool(system.surfaces.size)
+        self._shifted: ShiftedSolver | None = None
+
+    def review(self, p: Progress, rk4: Rk4Step) -> Progress:
+        """Keep the RK4 step, which ended at `p.x`, if a closer look finds it good. Else go back."""
+        p = p._replace(tick=Tick.start(len(p.x), self.system.surfaces.size))
+        p = unsettled(p)
+        redo = p._replace(x=rk4.start, status=float(STEPPING)).counting(redone_ticks=1.0)
+
+        def look() -> Progress:
+            modes, accuracy = p.modes, self.accuracy
+            if self._has_surfaces:
+                modes = self.system.settle(rk4.start, 0.0, modes, p.guards.values).modes
+            slope_at = functools.partial(self.system.slope, modes=modes)
+            error = rk4_tests.closer_error(accuracy.tick, *rk4, slope_at)
+            noise = self._noise(p._replace(x=rk4.start, modes=modes), accuracy.tick)
+            # With this scale, the first test passes a state that holds only noise.
+            scale = larger(noise * (1 / accuracy.tolerance), accuracy.scale(p.scale, p.x))
+            is_good = np.all(error - accuracy.tolerance * scale <= 0)
+            return when(self.flow, is_good, lambda: p._replace(scale=scale, status=DONE), redo)
+
+        return when(self.flow, p.status == INACCURATE, look, redo)
+
+    def advance(self, p: Progress) -> Progress:
+        """Try one step, after any restart that is due."""
+        is_active = p.status == STEPPING
+        p = when(self.flow, is_active & (p.tick.needs_restart > 0), lambda: self._restart(p), p)
+        is_ready = (p.tick.needs_restart == 0) & (p.tick.stage < 1) & (p.tick.fault == 0)
+        p = when(self.flow, is_active & is_ready, lambda: self._step(p, is_active & is_ready), p)
+        is_done = ((p.tick.needs_restart == 0) & (p.tick.stage >= 1)) | (p.tick.fault != 0)
+        return p._replace(status=np.where(is_done, DONE, p.status))
+
+    def _restart(self, p: Progress) -> Progress:
+        p = self.events.restart(p)
+        # A slope that is not finite passes into its state, which then fails the run.
+        is_lost = np.isnan(np.sum(0 * p.tick.slope)) & (p.tick.needs_restart == 0)
+        p = p._replace(x=np.where(is_lost & (p.tick.fault == 0), p.x + p.tick.slope, p.x))
+        return p.with_tick(stage=np.where(is_lost & (p.tick.fault == 0), 1.0, p.tick.stage))
+
+    def _step(self, p: Progress, is_active: Any) -> Progress:
+        accuracy, tick = self.accuracy, p.tick
+        is_chattering = tick.chatter_size > 0
+        planned = np.where(
+            is_chattering, smaller(tick.chatter_size, p.control.size), p.control.size
+        )
+        is_last = 1 - tick.stage <= _STRETCH * planned
+        size = np.where(is_last, 1 - tick.stage, planned)
+        end = np.where(is_last, 1.0, tick.stage + size)
+        trial = self._trial(p, size, is_active)
+        errors = self._errors(p, trial, size)
+        error = np.max(errors)
+        watch = self._watch(p, trial, size, end)
+        is_accepted = (error <= 1) & watch.is_resolved
+
+        # The error goes with the fifth power of the size. Roots give 3/16 at far less cost.
+        root = np.sqrt(np.sqrt(larger(error, 1e-30)))
+        share = larger(_SAFETY * np.sqrt(np.sqrt(root)) / root, _MOST_SHRINKING)
+        share = smaller(share, np.where(tick.was_rejected > 0, 1.0, _MOST_GROWTH))
+        share = np.where(np.isnan(error), _AFTER_NAN, smaller(watch.share, share))
+        # A step that the tick's end cut short says little against the planned one.
+        following = np.where(
+            is_accepted & (share >= 1), larger(share * size, planned), share * size
+        )
+        is_noisy = ~is_accepted & ((size < _NOISY_SIZE) | (tick.steps > _NOISY_STEPS))
+        p = p.with_control(
+            size=smaller(following, 1.0),
+            is_noisy=np.where(is_noisy & (accuracy.absolute is None), 1.0, p.control.is_noisy),
+        )
+        p = p.counting(steps=1.0, rejected_steps=~is_accepted, stiff_steps=p.control.is_stiff)
+        p = p.with_tick(steps=tick.steps + 1, was_rejected=~is_accepted * 1.0)
+        is_least = size <= accuracy.rounding * tick.stage + _LEAST_SIZE
+        p = either(
+            self.flow,
+            is_accepted,
+            lambda: self._accept(p, trial, watch, size, end, is_active & is_accepted),
+            lambda: self._reject(p, trial, size, is_least, np.isnan(error)),
+        )
+        is_spent = (p.tick.steps >= accuracy.most_steps) & (p.tick.stage < 1)
+        is_stalled = is_least & ~is_accepted & ~np.isnan(error)
+
+        def fail() -> Progress:
+            culprit = np.max(np.where(errors < error, 0.0, np.arange(len(p.x), dtype=float)))
+            fault = np.where(is_stalled, STEP_TOO_SMALL, TOO_MANY_STEPS)
+            return p.with_tick(fault=fault, culprit=culprit)
+
+        return when(self.flow, is_spent | is_stalled, fail, p)
+
+    def _trial(self, p: Progress, size: Any, is_active: Any) -> Trial:
+        system, h = self.system, size * self.accuracy.tick
+
+        def slope_at(x: Any, share: Any) -> Any:
+            return system.slope(x, p.tick.stage + share * size, p.modes)
+
+        def explicit() -> Trial:
+            scale_at = functools.partial(self.accuracy.scale, p.scale)
+            return tsit5.step(slope_at, p.x, p.tick.slope, h, scale_at, self._has_surfaces)
+
+        def stiff() -> Trial:
+            self._shifted = self._shifted or ShiftedSolver.of(self.flow, len(p.x), *system.pattern)
+            entries, by_stage = map(_finite, system.jacobian(p.x, p.tick.stage, p.modes))
+            return rodas5p.step(
+                slope_at,
+                p.x,
+                p.tick.slope,
+                h,
+                self._shifted,
+                entries,
+                size * by_stage,
+                self._has_surfaces,
+            )
+
+        if not system.has_stiff_part:
+            return explicit()
+        return either(self.flow, p.control.is_stiff > 0, stiff, explicit)
+
+    def _errors(self, p: Progress, trial: Trial, size: Any) -> Any:
+        """Each state's error over its bound."""
+        accuracy = self.accuracy
+        noise = self._noise(p, size * accuracy.tick)
+        errors = abs(trial.error) / (accuracy.tolerance * accuracy.scale(p.scale, trial.x) + noise)
+        if accuracy.absolute is not None:
+            return errors
+        # A high power of time has the same relative error in any step from 0.
+        leaves_zero = (p.tick.slope == 0) & (abs(trial.x) >= 2 * p.scale) & (size <= _FIRST_STEP)
+        return np.where(leaves_zero, 0 * errors, errors)
+
+    def _noise(self, p: Progress, h: Any) -> Any:
+        """What rounding adds to each state in a step."""
+        if not self.system.has_stiff_part or self.accuracy.absolute is not None:
+            return 0.0
+        terms = self.flow.cond(
+            p.control.is_noisy > 0,
+            lambda: _finite(self.system.terms(p.x, p.tick.stage, p.modes)),
+            lambda: np.zeros(len(p.x)),
+        )
+        return (self.accuracy.rounding * h) * terms
+
+    def _watch(self, p: Progress, trial: Trial, size: Any, stage: Any) -> _Watch:
+        if not self._has_surfaces and not self.system.has_phases:
+            return _Watch(p.guards, np.inf, True)
+        end = self.system.guards(trial.x, stage, p.modes)
+        share: Any = np.inf
+        is_resolved = True
+        if self.system.has_phases:
+            turn = np.max(_finite(abs(end.phases - p.guards.phases))) / rk4_tests.LONGEST_TURN
+            share, is_resolved = larger(_SAFETY / turn, _MOST_SHRINKING), turn <= 1
+        if not self._has_surfaces:
+            return _Watch(end, share, is_resolved)
+        middle = self._guards_at(p, trial, size, 0.5)
+        first, second, last = (
+            crossings.margins(g, p.modes, p.guards) for g in (p.guards, middle, end)
+        )
+        is_looking = (p.tick.chatter_size == 0) & (size > 1e3 * self.accuracy.rounding)
+        grazing = np.where(is_looking, crossings.grazing_share(first, second, last), 1.0)
+        is_early = np.any(second < 0)
+        bracket = Bracket(
+            0.0, np.where(is_early, 0.5, 1.0), first, np.where(is_early, second, last)
+        )
+        share = np.where(grazing < 1, smaller(grazing, share), share)
+        return _Watch(end, share, is_resolved & (grazing == 1), bracket)
+
+    def _guards_at(self, p: Progress, trial: Trial, size: Any, theta: Any) -> Guards:
+        return self.system.guards(trial.between(p.x, theta), p.tick.stage + theta * size, p.modes)
+
+    def _accept(
+        self, p: Progress, trial: Trial, watch: _Watch, size: Any, end: Any, is_active: Any
+    ) -> Progress:
+        p = after_step(p, trial.stiffness, size)
+
+        def whole_step() -> Progress:
+            return self._moved(p, trial.x, end, watch.end).with_tick(slope=trial.slope)
+
+        if (bracket := watch.bracket) is None:
+            return whole_step()
+        is_chattering = p.tick.chatter_size > 0
+        fires = is_active & ~is_chattering & np.any(bracket.at_high < 0)
+        moved = either(self.flow, fires, lambda: self._event(p, trial, size, bracket), whole_step)
+        return when(self.flow, is_chattering, lambda: unsettled(moved), moved)
+
+    def _event(self, p: Progress, trial: Trial, size: Any, bracket: Bracket) -> Progress:
+        def margins_at(theta: Any) -> Any:
+            return crossings.margins(self._guards_at(p, trial, size, theta), p.modes, p.guards)
+
+        bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, bracket)
+        past, fired = self._guards_at(p, trial, size, bracket.high), bracket.at_high < 0
+        # A guard that is wrong at once leaves the state as it is, so what sticks does so exactly.
+        # A jump must have something to undo, though.
+        stays = (bracket.low == 0) & ~np.any(fired & self.system.surfaces.causes_jump)
+        theta = np.where(stays, 0.0, bracket.high)
+        guards = past._replace(values=np.where(stays, p.guards.values, past.values))
+        stage = smaller(p.tick.stage + theta * size, 1.0)
+        moved = self._moved(p, trial.between(p.x, theta), stage, guards)
+        return self.events.switch(moved, past, fired, size)
+
+    def _moved(self, p: Progress, x: Any, stage: Any, guards: Guards) -> Progress:
+        scale = self.accuracy.scale(p.scale, x)
+        if self._has_surfaces:
+            p = p.with_tick(travel=p.tick.travel + np.max(abs(x - p.x) / scale))
+            p = p.counting(contact_steps=p.modes.contacts != FREE)
+        return p._replace(x=x, scale=scale, guards=guards).with_tick(stage=stage)
+
+    def _reject(self, p: Progress, trial: Trial, size: Any, is_least: Any, is_nan: Any) -> Progress:
+        """NaN may come from a `raise` just ahead. A slight Euler step shows if it does."""
+        change = (size * self.accuracy.tick) * p.tick.slope
+        is_slight = np.all(abs(change) <= self.accuracy.tolerance * p.scale)
+        nudges = is_nan & (is_least | (is_slight & (size <= _LONGEST_NUDGE)))
+
+        def nudge() -> Progress:
+            x = p.x + np.where(p.tick.nudges < _MOST_NUDGES, change, trial.error)
+            moved = p._replace(x=x).with_tick(stage=p.tick.stage + size, nudges=p.tick.nudges + 1)
+            return unsettled(moved).with_control(size=size)
+
+        return when(self.flow, nudges, nudge, p)
+
+
+def _finite(values: Any) -> Any:
+    """With 0 for the others, such as the slope of a root at 0."""
+    return np.where(abs(values) < np.inf, values, 0.0)

@@ -1,0 +1,90 @@
+"""What the solver did in a run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..compiler import Compilation
+from ..frontend.cycles import Loop
+from ..frontend.program import Program
+from ..ir.graph import nodes_of
+from ..ir.ops import Op
+
+
+@dataclass(frozen=True)
+class SolverReport:
+    """The counts are from the run's start. Under a fixed solver they are 0."""
+
+    name: str
+    loops: tuple[Loop, ...] = ()
+    """The algebraic loops that it solved."""
+    redone_ticks: int = 0
+    """The ticks for which one RK4 step would not do."""
+    steps: int = 0
+    """Those that it tried in these ticks."""
+    rejected_steps: int = 0
+    stiff_steps: int = 0
+    stiff_stretches: int = 0
+    events: Mapping[str, int] = field(default_factory=dict)
+    """By block: the switches that were located."""
+    sliding: tuple[str, ...] = ()
+    """The blocks that slid, stuck or came to rest."""
+    chattering: tuple[str, ...] = ()
+    """The blocks whose switching was too quick to locate, and did not slide."""
+
+
+class Reporter:
+    def __init__(self, compilation: Compilation) -> None:
+        self._compilation = compilation
+
+    def report(self, counts: Mapping[str, np.ndarray]) -> SolverReport:
+        """`counts` are the fields of `numerics.progress.Counts`, if the run has them."""
+        compilation = self._compilation
+        totals = {name: int(value) for name, value in counts.items() if not value.ndim}
+        events = self._by_block(counts.get("events"))
+        return SolverReport(
+            compilation.model.settings.solver,
+            tuple(compilation.traced.loops),
+            events=events,
+            sliding=tuple(self._by_block(counts.get("contact_steps"))),
+            chattering=tuple(self._by_block(counts.get("chatter_ticks"))),
+            **totals,
+        )
+
+    def _by_block(self, counts: np.ndarray | None) -> dict[str, int]:
+        found: dict[str, int] = collections.Counter()
+        if counts is not None:
+            for position in np.flatnonzero(counts).tolist():
+                found[self._owners[position]] += int(counts[position])
+        return dict(found)
+
+    @functools.cached_property
+    def _owners(self) -> list[str]:
+        """For each single surface: its block."""
+        hybrid = self._compilation.hybrid
+        assert hybrid
+        blocks, instances = (
+            _blocks_by_node(self._compilation.program),
+            self._compilation.model.instances,
+        )
+        owners = []
+        for surface in hybrid.linked_surfaces:
+            instance = instances[blocks[surface.node]]
+            owners += [instance.owner or instance.name] * surface.size
+        return owners
+
+
+def _blocks_by_node(program: Program) -> dict[int, str]:
+    """A node is that of the first block to need it, in the order of the data flow."""
+    found: dict[int, str] = {}
+    results = [(port.block, refs) for port, refs in program.signals.items()]
+    for state in program.states:
+        results += [(state.block, r) for r in (state.derivative, state.jump) if r is not None]
+    for block, refs in results:
+        found |= dict.fromkeys(program.graph.ancestors(nodes_of(refs), found, Op.HOLD), block)
+    return found
