@@ -30,7 +30,7 @@ class Solver(bl.Block):
 
 
 def after_a_sine(block, size, steps):
-    d = bl.Diagram(step="1 ms", stop=steps / 1000, record=["y"])
+    d = bl.Diagram(step="1 ms", solver="rk4", stop=steps / 1000, record=["y"])
     d.add("u", blocks.Sine(frequency=np.linspace(1, 2, size) if size else 1))
     d.add("y", block, "u")
     return d
@@ -48,7 +48,7 @@ def in_series(block, count):
 
 def enabled(inner, count=1, on=1):
     """Copies of a subsystem in series, which one signal enables."""
-    d = bl.Diagram(step="1 ms", stop=20, record=[f"part{count - 1}"])
+    d = bl.Diagram(step="1 ms", solver="rk4", stop=20, record=[f"part{count - 1}"])
     source, switch = d.add("u", blocks.Clock()), d.add("on", blocks.Input(on))
     for i in range(count):
         source = d.add(f"part{i}", inner, {"u": source, "enable": switch})
@@ -57,7 +57,7 @@ def enabled(inner, count=1, on=1):
 
 def rates(count):
     """Sampled integrators in series, with the periods 1 ms, 2 ms and so on."""
-    d = bl.Diagram(step="1 ms", record=[f"sum{count}"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=[f"sum{count}"])
     source = d.add("u", blocks.Sine())
     for i in range(1, count + 1):
         source = d.add(f"sum{i}", blocks.DiscreteIntegrator(sample_time=f"{i} ms"), source)

@@ -16,7 +16,7 @@ os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else
 
 
 def twelve_signals():
-    d = bl.Diagram(step="1 ms", stop="inf")
+    d = bl.Diagram(step="1 ms", solver="rk4", stop="inf")
     for number in range(3):
         d.add(f"sine{number}", blocks.Sine(frequency=np.arange(1, 5) / 3, bias=[0, 2, 4, 6]))
         d.add(f"noise{number}", blocks.Noise([0.1] * 4, sample_time="1 ms"))

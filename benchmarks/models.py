@@ -1,4 +1,4 @@
-"""The diagrams that are timed. Each has a hand-written twin in `c/`, and records the same."""
+"""The diagrams that are timed. Each has a hand-written twin in `c/`, which takes RK4 steps too."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from blockloop import blocks
 def quadrotor():
     d = bl.load("quadrotor_pd")
     d.entries = {k: e for k, e in d.entries.items() if not isinstance(e.block, blocks.Scope)}
-    d.record = ["plant.position"]
+    d.record, d.solver = ["plant.position"], "rk4"
     return d
 
 
 def chain(count):
-    d = bl.Diagram(step="1 ms", record=[f"lag{count - 1}"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=[f"lag{count - 1}"])
     source = d.add("sine", blocks.Sine())
     for i in range(count):
         d.add(f"error{i}", blocks.Sum("+-"), [source, f"lag{i}"])
@@ -28,7 +28,7 @@ def chain(count):
 
 
 def van_der_pol():
-    d = bl.Diagram(step="1 ms", record=["x"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=["x"])
     d.add("a", blocks.Expression("2 * (1 - x**2) * v - x"), {"x": "x", "v": "v"})
     d.add("v", blocks.Integrator(), "a")
     d.add("x", blocks.Integrator(2), "v")
@@ -50,14 +50,14 @@ class DoublePendulum(bl.Block):
 
 
 def double_pendulum():
-    d = bl.Diagram(step="1 ms", record=["arm[0]"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=["arm[0]"])
     d.add("torque", blocks.Sine(5, 0.5))
     d.add("arm", DoublePendulum(), "torque")
     return d
 
 
 def servo():
-    d = bl.Diagram(step="1 ms", record=["motor[1]"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=["motor[1]"])
     d.add("wanted", blocks.Pulse(2, amplitude=100))
     d.add("speed_error", blocks.Sum("+-"), ["wanted", "motor[1]"])
     d.add("current", blocks.PID(0.5, 2, lower=-5, upper=5, sample_time="10 ms"), "speed_error")
@@ -70,7 +70,7 @@ def servo():
 def state_space(count):
     i, j = np.indices((count, count))
     A = np.cos(1 + i + 2.0 * j * j) / count - 2 * np.eye(count)
-    d = bl.Diagram(step="1 ms", record=["system"])
+    d = bl.Diagram(step="1 ms", solver="rk4", record=["system"])
     d.add("sine", blocks.Sine())
     d.add("system", blocks.StateSpace(A, np.ones(count), np.eye(count)[0]), "sine")
     return d

@@ -88,7 +88,7 @@ KINDS = (linear, trigonometric, switching, tables, rates, subsystems, mpc, netwo
 
 
 def model(kind, size):
-    d = bl.Diagram(step="1 ms", stop=STEPS / 1000)
+    d = bl.Diagram(step="1 ms", solver="rk4", stop=STEPS / 1000)
     u = d.add("u", blocks.Sine(amplitude=d.parameter("amplitude", 1, uniform=[0.5, 1.5])))
     d.add("scope", blocks.Scope(), d.add("y", blocks.Output(), kind(d, size, u)))
     return d
