@@ -41,7 +41,7 @@ class Layout:
         """By digest."""
 
     def reserve(self, area: Area, size: int) -> Place:
-        if size >= LARGE and area in (Area.MEMORY, Area.WORK, Area.TABLES):
+        if size >= LARGE and area in (Area.MEMORY, Area.WORK, Area.LOCAL, Area.TABLES):
             self.sizes[area] += -self.sizes[area] % CACHE_LINE
         self.sizes[area] += size
         return Place(area, self.sizes[area] - size)

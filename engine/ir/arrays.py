@@ -184,6 +184,17 @@ def _known_start(graph: Graph, start: Ref, last: int) -> int | None:
     return None if value is None else int(np.clip(np.nan_to_num(value), 0, last))
 
 
+def largest(graph: Graph, refs: Refs) -> Refs:
+    """As `np.max`."""
+    if refs.size >= graph.large:
+        return np.array(graph.add(Node(Op.MAX, (pack(graph, refs),), 1, (refs.size,))))
+    found, *others = refs.ravel().tolist()
+    for ref in others:
+        larger = graph.scalar(Op.SELECT, graph.scalar(Op.LT, found, ref), ref, found)
+        found = graph.scalar(Op.SELECT, graph.scalar(Op.NE, ref, ref), ref, larger)
+    return np.array(found)
+
+
 def empty(graph: Graph, shape: tuple[int, ...]) -> Refs:
     """An array for a loop to fill."""
     size = int(np.prod(shape))

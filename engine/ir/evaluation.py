@@ -140,6 +140,8 @@ def _moved(node: Node, parts: list[np.ndarray]) -> np.ndarray:
 
     if node.op is Op.JOIN:
         return np.concatenate(parts)
+    if node.op is Op.MAX:
+        return np.asarray(np.max(parts[0], axis=0, keepdims=True))
     if node.op in (Op.TAKE, Op.SLICE):
         rows = run_from(parts[1], node.size if node.op is Op.SLICE else 1)
         return np.take_along_axis(parts[0], rows, axis=0)

@@ -65,7 +65,9 @@ class Area(enum.StrEnum):
     ROW = "row"
     """The row being recorded."""
     WORK = "work"
-    """The solver's scratch, which holds nothing from one tick to the next."""
+    """What the solver keeps within a tick."""
+    LOCAL = "local"
+    """The scratch of one call of a routine of the solver."""
     TABLES = "tables"
     """Constants, which all runs share."""
 
@@ -218,6 +220,7 @@ class Op(enum.Enum):
     SLICE = _array(2, "source[start : start + size]")
     SPLICE = _array(3, "(target, start, values): the target, with the values written from start")
     MATMUL = _array(2, "the product of two matrices", Product)
+    MAX = _array(1, "the largest element, or NaN if there is one; it has no derivative")
     RANK_ONE = _array(3, "(A, u, v): A plus the payload times outer(u, v); only a plan has it", int)
 
     CALL = _control("a function of its operands; its code exists once")

@@ -58,7 +58,7 @@ class Solver:
     def review(self, p: Progress, rk4: Rk4Step) -> Progress:
         """Keep the RK4 step, which ended at `p.x`, if a closer look finds it good. Else go back."""
         p = p._replace(tick=Tick.start(len(p.x), self.system.surfaces.size))
-        p = unsettled(p)
+        p = unsettled(p)._replace(scale=self.accuracy.scale(p.scale, rk4.start))
         redo = p._replace(x=rk4.start, status=float(STEPPING)).counting(redone_ticks=1.0)
 
         def look() -> Progress:
@@ -87,7 +87,7 @@ class Solver:
     def _restart(self, p: Progress) -> Progress:
         p = self.events.restart(p)
         # A slope that is not finite passes into its state, which then fails the run.
-        is_lost = np.isnan(np.sum(0 * p.tick.slope)) & (p.tick.needs_restart == 0)
+        is_lost = ~(np.max(abs(p.tick.slope)) < np.inf) & (p.tick.needs_restart == 0)
         p = p._replace(x=np.where(is_lost & (p.tick.fault == 0), p.x + p.tick.slope, p.x))
         return p.with_tick(stage=np.where(is_lost & (p.tick.fault == 0), 1.0, p.tick.stage))
 

@@ -14,12 +14,17 @@ from .accuracy import Accuracy, larger, smaller
 
 LONGEST_TURN = np.pi / 4 * (1 + 1e-9)
 """No step turns the angle of a sine further, for it could miss whole periods."""
-_MOST_CAUTION = 1000
+PEAK_TICKS = 16
+"""The states' scales are brought up to date on one of so many ticks, and on each doubted one."""
+_LEAST_CAUTION, _MOST_CAUTION = 4, 1000
+"""How many times the true error the first estimate is, at least; and at most, as far as trusted."""
 
 
 def fails_error(accuracy: Accuracy, scale: Any, k1: Any, k3: Any, k4: Any) -> Any:
     """The first estimate needs no further slope, but it is often far too large."""
-    return ~(abs(_curvature(k1, k3, k4)) <= scale * (accuracy.tolerance / accuracy.tick))
+    return ~(
+        abs(_curvature(k1, k3, k4)) <= scale * (_LEAST_CAUTION * accuracy.tolerance / accuracy.tick)
+    )
 
 
 def fails_guard(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:

@@ -55,6 +55,6 @@ def step(
         bends = Bends(h * slope - (end - x), third - h * combined(_CUBES.tolist(), k), third)
     # The last two stages are at one time (Hairer and Wanner, Solving ODEs II, IV.2).
     weights = 1 / scale_at(end)
-    change, distance = (np.sum(abs(a - b) * weights) for a, b in (k[-2:], states[-2:]))
+    change, distance = (np.max(abs(a - b) * weights) for a, b in (k[-2:], states[-2:]))
     stiffness = np.where(distance > 0, h * change / distance, 0.0)
     return Trial(end, k[-1], h * combined(_ERROR, k), bends, stiffness)

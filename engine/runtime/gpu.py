@@ -99,7 +99,7 @@ class Kernel:
         self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.source.sizes
-        work = sizes[Area.WORK] if self.plan.adaptive else 3 * sizes[Area.X]
+        work = sizes[Area.WORK] + sizes[Area.LOCAL] if self.plan.adaptive else 3 * sizes[Area.X]
         own = (sizes[Area.MEMORY] + sizes[Area.X] + work + sizes[Area.ROW]) * self.dtype.itemsize
         if own > _THREAD_BYTES:
             raise DiagramError(

@@ -6,12 +6,13 @@ import ctypes
 
 from ..backend.adaptive.careful import Part
 from ..backend.layout import aligned_zeros
-from ..backend.llvm.careful import NOT_COMPILED, OUT_OF_BUDGET, Compiled
+from ..backend.llvm.careful import DRAFT_STEPS, NOT_COMPILED, OUT_OF_BUDGET, Compiled, local_offset
 from ..backend.llvm.executable import Executable
 from ..backend.llvm.module import SOLVER
 from ..ir.ops import Area
 
-_WORK_PER_PAUSE = 2_000_000
+_USUAL_STEPS = 200
+_WORK_PER_PAUSE = 10_000_000
 """In floats of scratch times steps: some milliseconds."""
 
 
@@ -23,22 +24,28 @@ class SolverSpace:
         self._work = aligned_zeros(executable.plan.sizes[Area.WORK] * self._lanes)
         self._slots[SOLVER.index("work")] = self._work.ctypes.data
         self._compiled: Compiled | None = None
+        self._budget = 0
 
     def resume(self, reason: int) -> None:
-        """Give the code what it has paused for."""
-        if reason == OUT_OF_BUDGET:
-            return
-        parts = Part.NONE if reason == NOT_COMPILED else Part(reason)
-        compiled = self._executable.careful.with_parts(parts)
-        size = compiled.careful.plan.sizes[Area.WORK]
-        # The tick's progress is at the front, in the same places for any parts.
-        work = aligned_zeros(max(size * self._lanes, self._work.size))
-        work[: self._work.size] = self._work
+        """Give the code what it has paused for, and a new budget of steps."""
+        parts = Part.NONE if reason in (NOT_COMPILED, OUT_OF_BUDGET) else Part(reason)
+        # A workspace that ends before its budget does is counted when it starts.
+        taken = self._budget - self._slots[SOLVER.index("budget")] or _USUAL_STEPS
+        compiled = self._executable.careful.code(parts, taken)
+        plan, work = compiled.careful.plan, self._work
+        size = local_offset(plan) + plan.sizes[Area.LOCAL]
+        if size * self._lanes > work.size:
+            # The tick's progress is at the front, in the same places for any parts.
+            work = aligned_zeros(size * self._lanes)
+            work[: self._work.size] = self._work
+        self._budget = max(1, _WORK_PER_PAUSE // size)
+        if not compiled.is_optimized:
+            self._budget = min(self._budget, DRAFT_STEPS // 4)
         slots = {
             "work": work.ctypes.data,
             "careful": compiled.code.address("careful"),
             "careful_tables": compiled.tables.ctypes.data,
-            "budget": max(1, _WORK_PER_PAUSE // size),
+            "budget": self._budget,
         }
         # In one statement, which Ctrl-C cannot split.
         self._slots[:], self._work, self._compiled = [slots[key] for key in SOLVER], work, compiled

@@ -25,7 +25,7 @@ from ...numerics.progress import DONE, STEPPING, Progress
 from ...numerics.records import by_path, like
 from ...numerics.solvers import WORK
 from ...tracing.control import TracedFlow
-from ...tracing.dispatch import dispatch
+from ...tracing.lean import lean_dispatch
 from ...tracing.traced import Tracer
 from ..draft import Draft
 from ..layout import Layout, work_offset
@@ -48,7 +48,7 @@ class Part(enum.IntFlag):
 
 class Careful(NamedTuple):
     plan: Plan
-    """Its `work` and its tables start as those of the run, and are longer."""
+    """Its `work` and its tables start as those of the run, and are longer. It alone has `local`."""
     places: dict[str, Place]
     """By path: those of `Progress`. They do not depend on the parts."""
     requests: dict[Part, Place]
@@ -63,8 +63,8 @@ class _Planner:
     def __init__(self, plan: Plan, parts: Part) -> None:
         assert plan.adaptive
         self.plan, self.adaptive, self.hybrid = plan, plan.adaptive, plan.adaptive.hybrid
-        self.layout = Layout(plan.sizes, plan.tables, scratch=Area.WORK, steady=plan.places)
-        self.tracer = Tracer(dispatch)
+        self.layout = Layout(plan.sizes, plan.tables, scratch=Area.LOCAL, steady=plan.places)
+        self.tracer = Tracer(lean_dispatch)
         self.draft = Draft(self.tracer.graph, self.layout)
         self.graph = self.tracer.graph = self.draft.graph
         self.graph.large = _LEAST_LOOPED

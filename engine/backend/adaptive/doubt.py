@@ -13,6 +13,7 @@ from ...ir import arrays
 from ...ir.graph import LARGE, ONE, SHIFT, Node, Ref, run_of
 from ...ir.ops import Area, Elements, Flag, Op, Place
 from ...ir.symbolic import Symbolic
+from ...model.timing import Clock
 from ...numerics import rk4_tests
 from ...numerics.hybrid import FREE
 from ...numerics.progress import INACCURATE, SWITCHING
@@ -20,7 +21,7 @@ from ...numerics.solvers import WORK
 from ..draft import Draft
 from ..layout import place_of, work_offset
 from ..plan import Adaptive, Segment
-from ..schedule import AT_ONCE, Demand
+from ..schedule import ALWAYS, Demand, Phase
 from .watch import Watch
 
 _COLD = ("control.", "counts.")
@@ -69,15 +70,19 @@ def plan_tests(
             node = Node(Op.FLAG, (arrays.pack(graph, fails.refs),), size, (size,), payload)
         else:
             node = Node(Op.FLAG, tuple(fails.refs.tolist()), payload=payload)
-        roots[draft.add(node)] = AT_ONCE._replace(gate=gate)
+        roots[draft.add(node)] = Demand(Phase.CHECK_UPDATES, ALWAYS, gate)
 
     for segment in segments:
         start, k1, _, k3, k4 = vectors(segment)
         place = adaptive.places["scale"].shifted(segment.start)
-        scale = hybrid.accuracy.scale(read(place, segment.size), start)
+        stored = read(place, segment.size)
+        scale = hybrid.accuracy.scale(stored, start)
         if hybrid.accuracy.absolute is None:
-            stores = draft.store_run(scale.refs, place)
-            roots |= dict.fromkeys(stores, AT_ONCE._replace(gate=segment.gate))
+            now_and_then = Demand(
+                Phase.COMMIT, frozenset([Clock(rk4_tests.PEAK_TICKS)]), segment.gate
+            )
+            roots |= dict.fromkeys(draft.store_run(scale.refs, place), now_and_then)
+            scale = stored
         flag(rk4_tests.fails_error(hybrid.accuracy, scale, k1, k3, k4), INACCURATE, segment.gate)
     for watch, segment in watched.items():
         flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)

@@ -45,6 +45,13 @@ def _join(values: Values, node: Node, place: Place) -> None:
         values.copy(*part)
 
 
+def _max(values: Values, node: Node, place: Place) -> None:
+    found, element = slot(place), values.load(node.args[0], "i")
+    values.code.add(f"{found} = -INFINITY;")
+    is_larger = f"{element} > {found} || {element} != {element}"
+    values.code.each(node.spans[0], f"if ({is_larger}) {found} = {element};")
+
+
 def _slice(values: Values, node: Node, place: Place) -> None:
     (source, size), (start, _) = node.operands()
     first = clamped(values.read(start), size - node.size)
@@ -178,6 +185,7 @@ _ARRAYS = {
     Op.PUT: _put,
     Op.SPLICE: _put,
     Op.SLICE: _slice,
+    Op.MAX: _max,
     Op.MATMUL: _matmul,
     Op.RANK_ONE: _rank_one,
 }

@@ -35,9 +35,10 @@ _EXTRA = {
     "outputs": ("real *row", "int events"),
     "update": (),
     "derivative": ("real *dx", "double stage"),
-    **dict.fromkeys(("test", "review", "substep"), ("real *work",)),
+    "test": ("real *work",),
+    **dict.fromkeys(("review", "substep"), ("real *work", "real *local")),
 }
-_TYPES = {"r": "run *r", "m": "real *m", "work": "real *work"}
+_TYPES = {"r": "run *r", "m": "real *m", "work": "real *work", "local": "real *local"}
 _INLINED_NODES = 5000
 
 
@@ -87,7 +88,9 @@ def functions(plan: Plan, dialect: Dialect, parameters: Mapping[ParameterKey, An
             _routine(Values(code, routine, precision, shared), plan, head, name)
     if plan.adaptive:
         careful = plan_careful(plan, Part.ALL, batched=False).plan
-        layout.sizes[Area.WORK], shared.passed = careful.sizes[Area.WORK], tuple(_TYPES)
+        shared.passed = tuple(_TYPES)
+        for area in (Area.WORK, Area.LOCAL):
+            layout.sizes[area] = careful.sizes[area]
         precision = Precision.of_solver(careful, layout) if dialect.single else None
         for name, routine in careful.routines.items():
             _routine(Values(code, routine, precision, shared), careful, head, name)

@@ -51,12 +51,12 @@ def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
 
 def _declare_work(code: Lines, plan: Plan, layout: Layout) -> None:
     """`first` has RK4's vectors, and `work` has them too once the step is doubted."""
-    size = layout.sizes[Area.WORK]
-    if code.dialect.cuda:
-        code.add(f"real work[{size}];")
-    else:
-        # It can be too large for a small stack.
-        code.add(f"real *work = &{slot(layout.reserve(Area.MEMORY, size))};")
+    for area in (Area.WORK, Area.LOCAL):
+        if code.dialect.cuda:
+            code.add(f"real {area}[{layout.sizes[area]}];")
+        else:
+            # It can be too large for a small stack.
+            code.add(f"real *{area} = &{slot(layout.reserve(Area.MEMORY, layout.sizes[area]))};")
     if _has_own_vectors(code, plan):
         code.add(f"real first[{plan.sizes[Area.WORK]}];")
     else:
@@ -77,10 +77,10 @@ def _redo_if_doubted(code: Lines, plan: Plan, status: str, rest: str) -> None:
             for position, name in enumerate(WORK):
                 copy = f"work[{work_offset(plan.sizes, position)} + i] = {name}[i];"
                 code.each(plan.sizes[Area.X], copy)
-        code.add("review(r, m, x, work);")
+        code.add("review(r, m, x, work, local);")
         if rest:
             code.each(plan.sizes[Area.X], f"if ({status} != {DONE}) {rest} = 0;")
-        code.add(f"while ({status} != {DONE}) substep(r, m, x, work);")
+        code.add(f"while ({status} != {DONE}) substep(r, m, x, work, local);")
 
 
 class _System(System):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 _SUFFIX = {"double": "f64", "i64": "i64", "i1": "i1", "ptr": "p0"}
-_UNROLL = 2
 
 
 def vector(kind: str, width: int) -> str:
@@ -30,6 +30,15 @@ class Module:
     """Definitions and declarations, by name."""
 
     parts: dict[str, str] = field(default_factory=dict)
+    unroll: int = 2
+    """The vectors that one pass of a loop over an array takes."""
+    is_flat: bool = False
+    """Whether it has no such loops and no calls, so that LLVM can keep all in registers."""
+
+    @property
+    def least_looped(self) -> float:
+        """An array of fewer vectors gets no loop."""
+        return math.inf if self.is_flat else 2 * self.unroll
 
     def __str__(self) -> str:
         return "\n".join(self.parts.values())
@@ -283,10 +292,11 @@ class Code:
 
     def sweep(self, size: int, stride: int, body: Callable[[Value | int, int], None]) -> None:
         """Cover an array with calls of `body(first element, count)`."""
-        done = size - size % (_UNROLL * stride) if size >= 2 * _UNROLL * stride else 0
+        unroll = self.module.unroll
+        done = size - size % (unroll * stride) if size >= self.module.least_looped * stride else 0
         if done:
-            with self.loop(done, _UNROLL * stride) as index:
-                for part in range(_UNROLL):
+            with self.loop(done, unroll * stride) as index:
+                for part in range(unroll):
                     body(index + part * stride, stride)
         # An odd vector is slow to store, so the rest goes in powers of two.
         while done < size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 
@@ -20,7 +21,7 @@ CALLBACK = "blockloop_call"
 """A pointer to `call(number, tick, memory, inputs, outputs)`."""
 CALL_FAILED = -1
 """The fault code that is set before each call, and that a call clears if it succeeds."""
-UNIT = dict.fromkeys(("memory", "tables", "x", "dx", "row", "work"), "ptr noalias")
+UNIT = dict.fromkeys(("memory", "tables", "x", "dx", "row", "work", "local"), "ptr noalias")
 UNIT |= {"tick": "i64", "stage": "double"}
 """The parameters of every unit's function."""
 
@@ -80,6 +81,26 @@ def _fused_loop(frame: Frame, step: list[int], inline_math: bool) -> None:
 def _join(frame: Frame, node: Node, place: Place) -> None:
     for part in parts_of(node, place):
         frame.copy(*part)
+
+
+def _max(frame: Frame, node: Node, place: Place) -> None:
+    source, size, stride = frame.routine.place(node.args[0]), node.spans[0], frame.target.stride
+
+    def larger(a: Value, b: Value) -> Value:
+        return ((b > a) | b.compare("uno", 0.0)).select(b, a)
+
+    whole = size - size % stride if size >= 2 * stride else 0
+    parts = [frame.load(source, position) for position in range(whole, size)]
+    if whole:
+        found = [frame.code.constant(-math.inf, stride * frame.lanes)]
+        if whole >= frame.code.module.least_looped * stride:
+            with frame.code.loop(whole, stride, found) as index:
+                found[0] = larger(found[0], frame.load(source, index, stride))
+        else:
+            loads = (frame.load(source, first, stride) for first in range(0, whole, stride))
+            found[0] = functools.reduce(larger, loads)
+        parts += [found[0].lane(lane) for lane in range(stride)] if stride > 1 else found
+    frame.store(place, functools.reduce(larger, parts))
 
 
 def _slice(frame: Frame, node: Node, place: Place) -> None:
@@ -161,7 +182,7 @@ def _run(frame: Frame, body: Body, is_shared: bool = False) -> None:
             code = Code(module, name, UNIT)
             write_unit(Frame(code, body.routine, frame.target), unit, inline_math=False)
             is_short = len(units) <= 2 and not is_shared
-            code.finish(hints="alwaysinline" if is_short else "noinline")
+            code.finish(hints="alwaysinline" if is_short or module.is_flat else "noinline")
         frame.code.call(f"@{name}", "void", 1, *map(frame.code.parameter, UNIT))
 
 
@@ -240,6 +261,7 @@ _ARRAYS = {
     Op.PUT: _put,
     Op.SPLICE: _put,
     Op.SLICE: _slice,
+    Op.MAX: _max,
     Op.MATMUL: products.matmul,
     Op.RANK_ONE: products.rank_one,
     Op.PYTHON: _python,

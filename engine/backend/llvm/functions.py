@@ -17,7 +17,8 @@ _SIGNATURES = {
     "probe": SHARED | {"row": "ptr", "tick": "i64"},
     "outputs": SHARED | {"rows": "ptr", "tick": "i64", "events": "i64"},
     "update": SHARED | {"tick": "i64"},
-    **dict.fromkeys(("test", "review", "substep"), SHARED | {"work": "ptr", "tick": "i64"}),
+    "test": SHARED | {"work": "ptr", "tick": "i64"},
+    **dict.fromkeys(("review", "substep"), SHARED | {"work": "ptr", "local": "ptr", "tick": "i64"}),
     "derivative": SYSTEM | {"dx": "ptr"} | SHARED | {"stage": "double"},
 }
 _INLINED_COST = {"outputs": 1500, "update": 1500, "derivative": 400, "test": 1500}
@@ -38,7 +39,7 @@ def write_function(module: Module, plan: Plan, target: Target, name: str) -> Non
         args["row"] = code.emit(f"getelementptr double, ptr %rows, {offset}", "ptr")
     if name == "derivative" and in_registers(plan):
         forget_gated(args["dx"], plan, target)
-    hints = "alwaysinline" if _is_inlined(plan, name) else "noinline"
+    hints = "alwaysinline" if _is_inlined(plan, name) or module.is_flat else "noinline"
     inline_math = name in _INLINED_COST and _math_calls(_nodes(plan, name)) <= _INLINED_MATH
     for count, units in enumerate(parts(routine.units)):
         part = Code(module, f"{name}.{count}", PART)

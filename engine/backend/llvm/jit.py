@@ -49,10 +49,10 @@ def vector_width() -> int:
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
-def _machine() -> Any:
+def _machine(level: int = 2) -> Any:
     cpu, features = _host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+    return target.create_target_machine(cpu=cpu, features=features, opt=level, jit=True)
 
 
 class _Kernel(NamedTuple):
@@ -105,11 +105,16 @@ def kernel_name(solver: str) -> str:
 
 
 class MachineCode:
-    """The compiled `exports` of a module. With a `solver`, its kernel is linked in."""
+    """The compiled `exports` of a module. With a `solver`, its kernel is linked in.
 
-    def __init__(self, source: str, exports: tuple[str, ...], solver: str = "") -> None:
+    Code that is not `optimized` computes the same bits, and compiles several times as fast.
+    """
+
+    def __init__(
+        self, source: str, exports: tuple[str, ...], solver: str = "", optimized: bool = True
+    ) -> None:
         with _lock:
-            machine = _machine()
+            machine = _machine(2 if optimized else 0)
             self._context = llvm.create_context()
             module = llvm.parse_assembly(source, self._context)
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -124,7 +129,8 @@ class MachineCode:
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
             passes, loop_passes, builder = _passes()
-            passes.run(module, builder)
+            if optimized:
+                passes.run(module, builder)
             if solver:
                 loop_passes.run(module.get_function("steps"), builder)
             self._engine = llvm.create_mcjit_compiler(module, machine)

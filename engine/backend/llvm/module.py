@@ -156,8 +156,7 @@ def _advance(module: Module, plan: Plan, target: Target, kernel: str) -> None:
     _steps(module, plan, target, kernel)
     code, control = _entry(module, "advance")
     control |= _slots(control["solver"], SOLVER)
-    budget, tick = code.emit("alloca i64", "ptr"), code.emit("alloca i64", "ptr")
-    budget.store(control["budget"])
+    budget, tick = control["solver"].at(SOLVER.index("budget")), code.emit("alloca i64", "ptr")
 
     def store(name: str, value: Value) -> None:
         code.parameter("control").at(CONTROL.index(name)).store(value)
