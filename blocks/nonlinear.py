@@ -35,7 +35,10 @@ class DeadZone(Elementwise):
 
 
 class Relay(Elementwise):
-    """y = `on` from when u ≥ `upper`, and `off` from when u ≤ `lower`. Any units."""
+    """y = `on` from when u ≥ `upper`, and `off` from when u ≤ `lower`. Any units.
+
+    Under the solver `auto` it switches between ticks, unless it has or inherits a sample time.
+    """
 
     lower: Array = 0.0
     upper: Array = 0.0
@@ -74,6 +77,7 @@ class RateLimiter(Elementwise):
     """y = u, but it rises at most `rising` and falls at most `falling` per second.
 
     Both are positive; `falling` defaults to `rising`. It starts at `initial`, by default the input.
+    Under the solver `auto` it moves between ticks, unless it has or inherits a sample time.
     """
 
     rising: Limit
@@ -141,7 +145,10 @@ class Quantizer(Elementwise):
 
 
 class Backlash(Elementwise):
-    """y = the last y, moved just enough to stay within `width` / 2 of u, in the unit of u."""
+    """y = the last y, moved just enough to stay within `width` / 2 of u, in the unit of u.
+
+    Under the solver `auto` it moves between ticks, unless it has or inherits a sample time.
+    """
 
     width: NonNegativeArray
     initial: Array = 0.0
