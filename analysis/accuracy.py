@@ -2,34 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..engine import Simulation, simulate
+from ..engine import DEFAULTS, MAX_TICKS, Result, Settings
+
+ACCURATE = 1e-3
+"""The share of its peak by which a signal of an accurate run may err."""
+_TIGHTER = 100
+_TIGHTEST = 1e-13
+_ROUNDING = 1e-13
 
 
-def step_errors(
-    simulation: Simulation, parameters: Mapping[str, Any], options: Mapping[str, Any]
-) -> dict[str, tuple[float, float]]:
-    """By recorded signal: its largest change at half the step, and that over its peak.
+class SignalError(NamedTuple):
+    signal: str
+    size: float
+    peak: float
 
-    `parameters` and `options` are those that `simulation` was made with.
-    """
-    settings, coarse = simulation.settings, simulation.run()
-    # Sampled blocks keep their rates and their random draws: only the solver's step changes.
-    rates = {
-        f"{name}.{key}": settings.time(ticks)
-        for name, instance in simulation.model.instances.items()
-        if instance.inherited and not instance.is_implicit
-        for key, ticks in zip(("sample_time", "sample_offset"), instance.clock, strict=True)
+    @property
+    def share(self) -> float:
+        return self.size / (self.peak or 1.0)
+
+
+def reference_options(settings: Settings) -> dict[str, Any]:
+    """Those of a run that errs much less. It has the same ticks, and so the same random draws."""
+    tolerance, absolute = (
+        min(settings.tolerance, DEFAULTS["tolerance"]),
+        settings.absolute_tolerance,
+    )
+    return {
+        "solver": "auto",
+        "tolerance": max(tolerance / _TIGHTER, min(tolerance, _TIGHTEST)),
+        "absolute_tolerance": absolute and absolute / _TIGHTER,
+        "max_steps": min(10 * max(settings.max_steps, DEFAULTS["max_steps"]), MAX_TICKS - 1),
     }
-    halved = {"step": settings.step / 2, "record_every": settings.record_every * settings.step}
-    halved["stop"] = simulation.tick * settings.step
-    fine = simulate(simulation.diagram, {**parameters, **rates}, **{**options, **halved})
-    rows = min(len(coarse.rows), len(fine.rows))
-    errors = {}
-    for wire in coarse.columns.wires:
-        a, b = coarse.values(wire)[:rows], fine.values(wire)[:rows]
-        error, peak = float(abs(a - b).max()), float(abs(b).max())
-        errors[wire.text] = error, error / (peak or 1.0)
+
+
+def signal_errors(result: Result, reference: Result) -> list[SignalError]:
+    """The largest difference in each recorded signal, over the times that both runs have."""
+    rows = min(len(result.rows), len(reference.rows))
+    # A run that a block stopped may end between the times of two rows.
+    is_shared = result.time[:rows] == reference.time[:rows]
+    errors = []
+    for wire in result.columns.wires:
+        found, right = (run.values(wire)[:rows][is_shared] for run in (result, reference))
+        peak = abs(right).max() or abs(found).max()
+        errors.append(SignalError(wire.text, float(abs(found - right).max()), float(peak)))
     return errors
+
+
+def worst_error(errors: Sequence[SignalError]) -> SignalError | None:
+    """None if the run is accurate. A signal that is only the others' rounding does not count."""
+    noise = _ROUNDING * max((error.peak for error in errors), default=0.0)
+    large = [error for error in errors if error.share > ACCURATE and error.size > noise]
+    return max(large, key=lambda error: error.share, default=None)

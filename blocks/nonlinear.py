@@ -110,23 +110,34 @@ class RateLimiter(Elementwise):
 
 
 class _FlowingRateLimiter(RateLimiter):
-    """It chases u at full rate. Once it has caught up, the solver slides along with u."""
+    """It chases u at full rate. Once it has caught up, the solver slides along with u.
+
+    If one rate is infinite it always moves at the other, and jumps keep it from passing u. Any of
+    these cases hides u from the comparisons of the others, which the solver would follow too.
+    """
+
+    @property
+    def _is_unlimited(self) -> Signal:
+        return np.isinf(self.rising) & np.isinf(self.fall)
 
     def _caught_up(self, last: Signal, u: Signal) -> Signal:
-        """At an infinite rate, that takes no time."""
-        if may_be_infinite(self.rising):
-            last = np.where(np.isinf(self.rising) & (u > last), u, last)
-        if may_be_infinite(self.fall):
-            last = np.where(np.isinf(self.fall) & (u < last), u, last)
-        return last
+        if not may_be_infinite(self.rising) and not may_be_infinite(self.fall):
+            return last
+        rises_at_once, falls_at_once = np.isinf(self.rising), np.isinf(self.fall)
+        target = np.where(rises_at_once != falls_at_once, u, last)
+        return np.where(np.where(rises_at_once, target > last, target < last), target, last)
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         first = u if self.initial is None else self.initial
-        return np.where(x["started"], keep_nan(u, self._caught_up(x["last"], u)), first)
+        value = np.where(self._is_unlimited, u, self._caught_up(x["last"], u))
+        return np.where(x["started"], keep_nan(u, value), first)
 
     def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
         up, down = (np.where(np.isinf(rate), 0.0, rate) for rate in (self.rising, self.fall))
-        return {"last": np.where(u > x["last"], up, np.where(u < x["last"], -down, 0.0))}
+        jumps = np.isinf(self.rising) | np.isinf(self.fall)
+        target = np.where(jumps, x["last"], u)
+        chasing = np.where(target > x["last"], up, np.where(target < x["last"], -down, 0.0))
+        return {"last": np.where(jumps, up - down, chasing)}
 
     def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
         return {"last": self._caught_up(x["last"], u)}
@@ -167,8 +178,16 @@ class Backlash(Elementwise):
 
 
 class _FlowingBacklash(Backlash):
+    def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        """The solver lets jumps push a state along only if that flows."""
+        return 0.0
+
     def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return self.output(t, x, u)
+        # With no play, both of its flanks would touch all the time.
+        return super().output(t, x, np.where(self.width > 0, u, x))
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return np.where(self.width > 0, self.jump(t, x, u), u)
 
 
 class Friction(Elementwise):

@@ -134,9 +134,11 @@ class Events:
         interval = stage - after.tick.bounced_at
         after = after.with_tick(bounced_at=np.where(bounces, stage, after.tick.bounced_at))
         move = np.max(abs(after.x - before.x) / after.scale)
+        # Once the tick stops locating events, no bounce is seen any more.
+        is_quick = (interval <= accuracy.slight) | (after.tick.tiny_events >= _TINY_EVENTS)
         is_over = (
             (interval <= 4 * accuracy.instant)
-            | ((interval <= accuracy.slight) & (move <= 4 * accuracy.slight))
+            | (is_quick & (move <= 4 * accuracy.slight))
             | ((interval <= 1) & (move <= accuracy.tolerance))
         )
         # The share of the jump that brings each guard to 0.

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..frontend.flatten import WITH_TWINS, flatten
 from ..model.diagram import Diagram
+from ..model.variables import Role
 from .simulation import Simulation
 
 _SAME_OUTPUT = 1e-6
@@ -21,7 +22,7 @@ _SAME_OUTPUT = 1e-6
 def run_without_twins(
     diagram: Diagram, time: Any, parameters: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Simulation:
-    model = flatten(diagram, parameters, options)
+    model = flatten(diagram, parameters, {k: v for k, v in options.items() if k != "compiled"})
     step, ticks = model.settings.step, model.settings.ticks_in(time)
     plain_options: dict[str, Any] = {**options, "step": step, WITH_TWINS: False}
     plain = Simulation(diagram, parameters, **plain_options)
@@ -35,11 +36,11 @@ def run_without_twins(
     before = actual.snapshot()
     actual.advance()
     start, now = plain.snapshot(), actual.snapshot()
+    shared = [key for key in start.memory if key in now.memory and key.role is not Role.SOLVER]
 
     def restore(lagging: Collection[str]) -> None:
-        memory = {
-            key: (before if key.block in lagging else now).memory.get(key, value)
-            for key, value in start.memory.items()
+        memory = start.memory | {
+            key: (before if key.block in lagging else now).memory[key] for key in shared
         }
         plain.restore(replace(now, memory=memory))
         plain.advance(0)

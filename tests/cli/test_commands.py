@@ -26,6 +26,7 @@ def test_run_summarises_and_saves(command):
         ("run cruise_control --set kq=1", "no parameter 'kq'"),
         ("run cruise_control --set kp", "NAME=VALUE"),
         ("run cruise_control --set kp=nan", "finite"),
+        ("run cruise_control --absolute-tolerance 0", "above 0"),
         ("run cruise_control --stop soon", "not a time"),
         ("run cruise_control --record cars", "Did you mean 'car'"),
         ("run cruise_control --stop 1e9 --record-every 1e8 --out gone/x.csv", "cannot write"),
@@ -60,10 +61,23 @@ def test_check_prints_the_graph(command):
 def test_check_lists_rates_and_measures_the_error(command):
     assert "speed_pi       PID               20 ms" in command("check dc_motor")
     errors = [
-        command(f"check van_der_pol --step {step} --stop 5").splitlines()[-1]
+        command(f"check van_der_pol --solver rk4 --step {step} --stop 5").splitlines()[-1]
         for step in (0.1, 0.05)
     ]
     assert float(errors[0].split()[1]) / float(errors[1].split()[1]) == pytest.approx(16, rel=0.2)
+
+
+def test_check_gives_a_verdict(command, tmp_path):
+    line = "check van_der_pol --step 0.25 --solver"
+    assert "rk4 at a step of 250 ms is NOT accurate" in command(f"{line} rk4")
+    assert "Lower the tolerance" in command(f"{line} auto --tolerance 0.1")
+    assert "NaN" in command("check robertson --solver rk4 --stop 1", fails=True)
+    (tmp_path / "noisy.yaml").write_text(
+        "stop: 1\nblocks:\n  n: {type: Noise, sample_time: 0.1}\n  y: {type: Integrator, inputs: n}"
+    )
+    assert "is accurate" in command("check noisy.yaml --solver auto")
+    assert "is accurate" in command("check noisy.yaml --solver euler --step 0.1")
+    assert "has no step" in command("check noisy.yaml --solver euler", fails=True)
 
 
 def test_browsing(command):
