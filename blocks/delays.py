@@ -8,10 +8,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ..engine import TOLERANCE, Array, Duration, Signal, Trait, format_time
+from ..engine import TOLERANCE, Array, Block, Duration, Signal, Trait, format_time, history
 from .common import Elementwise, require, shaped_like
 
 MAX_SAMPLES = 10_000_000
+MAX_PIECES = 2_500_000
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 
 
@@ -116,19 +117,31 @@ class MovingAverage(Elementwise):
 
 
 class TransportDelay(Elementwise):
-    """y(t) = u(t − delay), and `initial` until then, with `delay` in s and at least one step.
+    """y(t) = u(t − delay), and `initial` until then, with `delay` in s.
 
-    Between ticks a continuous input is interpolated, and one that changes only on ticks is held.
+    Under `auto` it keeps a piece of its input for each of the solver's steps, to the tolerance.
+    `pieces` is the most that it can keep: by default 2,000, and 4 for each tick of the delay.
+    Under a fixed solver the delay is at least one step, and a continuous input is interpolated
+    between ticks.
     """
 
     delay: Duration
     initial: Array = 0.0
+    pieces: Annotated[int, Field(ge=16, le=MAX_PIECES)] | None = None
 
-    traits = Trait.STRICT_SHAPES | Trait.FLOWS
+    traits = Trait.STRICT_SHAPES | Trait.FLOWS | Trait.HISTORY
+
+    def adaptive_type(self) -> type[Block]:
+        return _RecordingDelay
+
+    def state_with_output(self, x: Signal, y: Signal) -> Signal:
+        return x | {"ring": np.broadcast_to(y, x["ring"].shape), "full": np.ones(())}
 
     def check_timing(self, step: float, stop: float) -> None:
-        too_short = f"it is below one step. Use a step of {format_time(self.delay)} or less"
-        require(self.delay >= step * (1 - TOLERANCE), self, "delay", too_short)
+        fitting = format_time(self.delay)
+        too_short = f"it is below one step. Use a step of {fitting} or less, or the solver auto"
+        is_long = self.delay >= step * (1 - TOLERANCE)
+        require(is_long or self.context.is_adaptive, self, "delay", too_short)
         too_long = f"it is over {MAX_SAMPLES:,} steps. Use a Delay at a slower sample time"
         require(self.delay <= step * MAX_SAMPLES, self, "delay", too_long)
 
@@ -145,16 +158,53 @@ class TransportDelay(Elementwise):
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         whole, part = divmod(self._steps(), 1)
-        ahead = self.context.stage - part
         # The solver's stages come after this tick's update.
         now = x["row"] - (x["updated"] == self.context.tick)
+        ring, ahead = x["ring"], self.context.stage - part
+
+        def sample(row: Signal) -> Signal:
+            return _read(ring, row + len(ring) * (row < 0))
+
+        def or_initial(row: Signal, value: Signal) -> Signal:
+            return np.where((row < 0) & (x["full"] == 0), self.initial, value)
+
+        if self.context.is_adaptive:
+            # The input changes only on ticks. A tick has a switch only if it brings a new value.
+            old, new = (or_initial(row, sample(row)) for row in (now - whole - 1, now - whole))
+            return (
+                np.where(np.where(np.any(old != new), ahead, -1.0) < 0, old, new) if part else new
+            )
         earlier, weight = now - whole - (ahead < 0), ahead + (ahead < 0)
-        ring = x["ring"]
-        held, later = (_read(ring, row + len(ring) * (row < 0)) for row in (earlier, earlier + 1))
-        between = (1 - weight) * held + weight * later
-        value = np.where(self.context.moving("u"), between, held)
-        return np.where((earlier < 0) & (x["full"] == 0), self.initial, value)
+        between = (1 - weight) * sample(earlier) + weight * sample(earlier + 1)
+        return or_initial(earlier, np.where(self.context.moving("u"), between, sample(earlier)))
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         full = np.where(_ends_lap(x), 1.0, x["full"])
         return _pushed(x, u) | {"full": full, "updated": self.context.tick}
+
+
+class _RecordingDelay(TransportDelay):
+    def check_timing(self, step: float, stop: float) -> None:
+        too_long = f"it is over {MAX_PIECES // 2:,} steps. Use a Delay at a slower sample time"
+        require(self.delay <= step * MAX_PIECES / 2, self, "delay", too_long)
+
+    def initial_state(self, u: Signal) -> Signal:
+        shape, steps = np.shape(shaped_like(u, self.initial)), self._steps()
+        usual = min(2000 + 4 * math.ceil(steps), MAX_PIECES // math.prod(shape))
+        return history.start(shape, steps, self.pieces or max(usual, math.ceil(1.2 * steps) + 100))
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        context = self.context
+        past = history.Reader(x, context.tick, context.stage, self._steps(), context.scan)
+        if past.is_overrun():
+            raise ValueError(
+                f"the solver took more steps within one delay than the {len(x[history.RING]):,} "
+                "that it can keep. Raise its `pieces`, or the diagram's `tolerance`"
+            )
+        return past.value(self.initial)
+
+    def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return {history.SIGNAL: u}
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return history.count_tick(x, self.context.tick)

@@ -14,6 +14,7 @@ from ..ir.ops import Area, Op, Span
 from ..model.nan import not_finite
 from ..model.settings import MAX_TICKS
 from ..model.timing import Clock
+from ..numerics import history
 from .draft import Draft
 from .gates import Gates, writes_in_place
 from .layout import offsets_of
@@ -29,8 +30,9 @@ def plan_updates(draft: Draft, program: Program, gates: Gates) -> dict[int, Dema
     by_clock: dict[Clock, list[tuple[Ref, Variable]]] = collections.defaultdict(list)
     gated = [(gates.of_update(state), state) for state in program.states]
     for gate, state in gated:
-        if writes_in_place(graph, state) or _added_in_place(graph, state):
-            # Its commit looks for NaN in what it changes.
+        is_history = state.name == history.RING
+        if is_history or writes_in_place(graph, state) or _added_in_place(graph, state):
+            # What writes it looks for NaN in the part that changes.
             draft.allocate(state.refs, Area.MEMORY)
         elif state.derivative is None:
             by_clock[state.clock].append((gate, state))

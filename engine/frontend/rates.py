@@ -69,11 +69,32 @@ def _twins(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Insta
     unrated = set(_without_rate(instances, held) if is_in_doubt else ())
     twins = {}
     for name, instance in able.items():
+        if Trait.HISTORY in instance.kind.traits and not _is_fed_between_ticks(
+            instances, instance, held
+        ):
+            continue
         if name in unrated or not instance.held:
             kind = assemble(instance.kind, field_values(instance.block)).adaptive_type()
             twin = replace(instance, kind=kind, held=False, inherited=False, is_twin=True)
             twins[name] = _with_own_rate(twin, step)
     return twins
+
+
+def _is_fed_between_ticks(
+    instances: Mapping[str, Instance], block: Instance, held: Set[str]
+) -> bool:
+    waiting, seen = block.sources_of(block.wires), set(held)
+    while waiting:
+        if (name := waiting.pop().block) in seen:
+            continue
+        seen.add(name)
+        instance = instances[name]
+        sources = instance.sources_of(instance.wires)
+        is_still = Trait.CONSTANT in instance.kind.traits or isinstance(instance.block, Input)
+        if instance.flows or not (sources or is_still):
+            return True
+        waiting += sources
+    return False
 
 
 def _without_rate(instances: Mapping[str, Instance], clocked: Set[str]) -> list[str]:

@@ -42,6 +42,8 @@ class Trait(enum.Flag):
     """It is a source that passes no rate on to the blocks that inherit one."""
     STRICT_SHAPES = enum.auto()
     """It works element by element: a scalar combines with any shape, and no other shapes mix."""
+    HISTORY = enum.auto()
+    """Its twin keeps the input's past, and is needed only if that varies between ticks."""
     IMPLICIT = enum.auto()
     """Its output is the value at which `output` returns 0. Its initial state is the first guess."""
 
@@ -113,6 +115,10 @@ class Block(Traceable):
     def linear_gain(self) -> Any:
         """For a staircase: the slope by the first input that `linearize` takes in place of 0."""
         return None
+
+    def state_with_output(self, x: Any, y: Any) -> Any:
+        """For a block with HISTORY: the state `x`, changed so that its output has long been `y`."""
+        raise NotImplementedError
 
     def structural_fields(self) -> Collection[str]:
         """Fields that are structural at their present values, though they would trace."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import crossings, rk4_tests, rodas5p, tsit5
+from . import crossings, history, rk4_tests, rodas5p, tsit5
 from .accuracy import Accuracy, larger, smaller
 from .control_flow import ControlFlow
 from .crossings import Bracket
@@ -49,10 +49,18 @@ class _Watch(NamedTuple):
 
 
 class Solver:
-    def __init__(self, flow: ControlFlow, system: HybridSystem, accuracy: Accuracy) -> None:
+    def __init__(
+        self,
+        flow: ControlFlow,
+        system: HybridSystem,
+        accuracy: Accuracy,
+        recording: history.Recording | None,
+    ) -> None:
+        self.recording = recording
         self.flow, self.system, self.accuracy = flow, system, accuracy
         self.events = Events(flow, system, accuracy)
         self._has_surfaces = bool(system.surfaces.size)
+        self._is_dense = self._has_surfaces or bool(recording)
         self._shifted: ShiftedSolver | None = None
 
     def review(self, p: Progress, rk4: Rk4Step) -> Progress:
@@ -78,6 +86,8 @@ class Solver:
     def advance(self, p: Progress) -> Progress:
         """Try one step, after any restart that is due."""
         is_active = p.status == STEPPING
+        if self.recording:
+            p = p._replace(piece=p.piece._replace(size=0.0))
         p = when(self.flow, is_active & (p.tick.needs_restart > 0), lambda: self._restart(p), p)
         is_ready = (p.tick.needs_restart == 0) & (p.tick.stage < 1) & (p.tick.fault == 0)
         p = when(self.flow, is_active & is_ready, lambda: self._step(p, is_active & is_ready), p)
@@ -97,11 +107,17 @@ class Solver:
         planned = np.where(
             is_chattering, smaller(tick.chatter_size, p.control.size), p.control.size
         )
-        is_last = 1 - tick.stage <= _STRETCH * planned
+        longest = _STRETCH * planned
+        if self.recording:
+            planned, longest = (smaller(h, self.recording.longest_step) for h in (planned, longest))
+        is_last = 1 - tick.stage <= longest
         size = np.where(is_last, 1 - tick.stage, planned)
         end = np.where(is_last, 1.0, tick.stage + size)
         trial = self._trial(p, size, is_active)
-        errors = self._errors(p, trial, size)
+        noise = self._noise(p, size * accuracy.tick)
+        errors = self._errors(p, trial, size, noise)
+        if self.recording:
+            p, errors[self.recording.positions] = self._fitted(p, trial, size, noise)
         error = np.max(errors)
         watch = self._watch(p, trial, size, end)
         is_accepted = (error <= 1) & watch.is_resolved
@@ -147,7 +163,7 @@ class Solver:
 
         def explicit() -> Trial:
             scale_at = functools.partial(self.accuracy.scale, p.scale)
-            return tsit5.step(slope_at, p.x, p.tick.slope, h, scale_at, self._has_surfaces)
+            return tsit5.step(slope_at, p.x, p.tick.slope, h, scale_at, self._is_dense)
 
         def stiff() -> Trial:
             self._shifted = self._shifted or ShiftedSolver.of(self.flow, len(p.x), *system.pattern)
@@ -160,23 +176,40 @@ class Solver:
                 self._shifted,
                 entries,
                 size * by_stage,
-                self._has_surfaces,
+                self._is_dense,
             )
 
         if not system.has_stiff_part:
             return explicit()
         return either(self.flow, p.control.is_stiff > 0, stiff, explicit)
 
-    def _errors(self, p: Progress, trial: Trial, size: Any) -> Any:
+    def _errors(self, p: Progress, trial: Trial, size: Any, noise: Any) -> Any:
         """Each state's error over its bound."""
         accuracy = self.accuracy
-        noise = self._noise(p, size * accuracy.tick)
         errors = abs(trial.error) / (accuracy.tolerance * accuracy.scale(p.scale, trial.x) + noise)
         if accuracy.absolute is not None:
             return errors
         # A high power of time has the same relative error in any step from 0.
         leaves_zero = (p.tick.slope == 0) & (abs(trial.x) >= 2 * p.scale) & (size <= _FIRST_STEP)
         return np.where(leaves_zero, 0 * errors, errors)
+
+    def _fitted(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:
+        """With the recorded signals of this step as its piece; and their errors over the bound."""
+        assert self.recording
+        positions, accuracy = self.recording.positions, self.accuracy
+
+        def signals_at(theta: float) -> Any:
+            x, stage = trial.between(p.x, theta), p.tick.stage + theta * size
+            return self.system.slope(x, stage, p.modes)[positions]
+
+        first, last = p.tick.slope[positions], trial.slope[positions]
+        coefficients, error = history.fit(first, last, signals_at)
+        scale = accuracy.scale(larger(abs(first), p.trace.scale), last)
+        noise = (noise + np.zeros(len(p.x)))[positions] / (size * accuracy.tick)
+        errors = abs(error) / (accuracy.tolerance * scale + noise)
+        leaves_zero = (first == 0) & (abs(last) >= 2 * p.trace.scale) & (size <= _FIRST_STEP)
+        p = p._replace(piece=p.piece._replace(coefficients=coefficients))
+        return p, np.where(leaves_zero, 0 * errors, errors)
 
     def _noise(self, p: Progress, h: Any) -> Any:
         """What rounding adds to each state in a step."""
@@ -222,7 +255,9 @@ class Solver:
         p = after_step(p, trial.stiffness, size)
 
         def whole_step() -> Progress:
-            return self._moved(p, trial.x, end, watch.end).with_tick(slope=trial.slope)
+            return self._moved(self._recorded(p, size, 1.0), trial.x, end, watch.end).with_tick(
+                slope=trial.slope
+            )
 
         if (bracket := watch.bracket) is None:
             return whole_step()
@@ -243,8 +278,17 @@ class Solver:
         theta = np.where(stays, 0.0, bracket.high)
         guards = past._replace(values=np.where(stays, p.guards.values, past.values))
         stage = smaller(p.tick.stage + theta * size, 1.0)
-        moved = self._moved(p, trial.between(p.x, theta), stage, guards)
+        moved = self._moved(
+            self._recorded(p, size, theta), trial.between(p.x, theta), stage, guards
+        )
         return self.events.switch(moved, past, fired, size)
+
+    def _recorded(self, p: Progress, size: Any, theta: Any) -> Progress:
+        if not self.recording:
+            return p
+        piece = p.piece._replace(stage=p.tick.stage, size=size)
+        trace, piece = history.followed(p.trace, piece, theta, self.accuracy.tolerance)
+        return p._replace(trace=trace, piece=piece)
 
     def _moved(self, p: Progress, x: Any, stage: Any, guards: Guards) -> Progress:
         scale = self.accuracy.scale(p.scale, x)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .accuracy import Accuracy
+from .history import Piece, Trace
 from .hybrid import Guards, Modes
 
 DONE, INACCURATE, SWITCHING, STEPPING = range(4)
@@ -84,11 +85,21 @@ class Progress(NamedTuple):
     control: Control
     counts: Counts
     tick: Tick
+    trace: Trace
+    piece: Piece
+    """What the last step adds to the histories."""
     status: Any = float(DONE)
 
     @classmethod
     def start(
-        cls, accuracy: Accuracy, states: int, surfaces: int, levels: int, memory: int, phases: int
+        cls,
+        accuracy: Accuracy,
+        states: int,
+        surfaces: int,
+        levels: int,
+        memory: int,
+        phases: int,
+        recorded: int,
     ) -> Progress:
         """Before the first tick, with zeros for the states."""
         each = np.zeros(surfaces)
@@ -100,6 +111,10 @@ class Progress(NamedTuple):
             control=Control(),
             counts=Counts(each, each, each),
             tick=Tick.start(states, surfaces),
+            trace=Trace(
+                np.zeros(recorded), np.zeros(recorded), np.full(recorded, accuracy.least_scale)
+            ),
+            piece=Piece.none(recorded),
         )
 
     def with_tick(self, **changes: Any) -> Progress:

@@ -20,6 +20,7 @@ from ..backend.adaptive.watch import watched_values
 from ..backend.gate_choice import all_gates
 from ..compiler import Compilation
 from ..frontend.hybrid.adaptation import accuracy_of, kept_values
+from ..frontend.hybrid.histories import find_histories, recorded_elements
 from ..ir.evaluation import Evaluation
 from ..ir.functions import Function
 from ..ir.graph import ONE, Node
@@ -27,7 +28,7 @@ from ..ir.ops import Op
 from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.variables import Memory, VariableKey
-from ..numerics import rk4_tests, solvers
+from ..numerics import history, rk4_tests, solvers
 from ..numerics.adaptive import Rk4Step, Solver
 from ..numerics.control_flow import ControlFlow
 from ..numerics.hybrid import FREE, HybridSystem
@@ -114,11 +115,13 @@ class AdaptiveStep(PlainStep):
             self._with_method("jump", "derivative"),
             accuracy_of(self.settings),
         )
+        self._histories = find_histories(self.flowing.shapes)
+        self._recorded = recorded_elements(self._histories)
         self.hybrid = hybrid = compilation.hybrid
         self._linked = compilation.program.signals if hybrid else {}
         if hybrid is None:
             self.start = Progress.start(
-                self.accuracy, self.flowing.size, 1, 0, self.jumping.size, 0
+                self.accuracy, self.flowing.size, 1, 0, self.jumping.size, 0, self._recorded.size
             )
             return
         self.start, self._graph = hybrid.start, hybrid.program.graph.copy()
@@ -146,16 +149,39 @@ class AdaptiveStep(PlainStep):
         rk4, end, status = self._try_rk4(tick, memory, parameters, p)
         p = p._replace(x=end, status=status)
         if status != DONE:
-            solver = Solver(ControlFlow(), self._system(tick, memory, parameters), self.accuracy)
+            # The solver's system reads this memory, so the histories are written into it.
+            rings = (
+                each.key(part)
+                for each in self._histories
+                for part in (history.RING, history.NEWEST)
+            )
+            memory = memory | {key: np.array(memory[key], dtype=float) for key in rings}
+            system = self._system(tick, memory, parameters)
+            solver = Solver(ControlFlow(), system, self.accuracy, self._recording(memory))
             p = solver.review(p, rk4)
             while p.status != DONE:
                 p = solver.advance(p)
+                self._write_histories(tick, memory, p.piece)
             if p.tick.fault:
                 checks = self.hybrid.switches.checks if self.hybrid else []
                 shapes = {**self.flowing.shapes, **self.jumping.shapes}
                 raise solver_fault(self.settings, checks, shapes, p.tick)
         kept = {VariableKey.of_solver(path): value for path, value in kept_values(p).items()}
         return self._memory(memory, p.x, p.modes.memory) | kept
+
+    def _recording(self, memory: Memory) -> history.Recording | None:
+        reaches = [memory[each.key(history.REACH)] for each in self._histories]
+        return history.Recording(self._recorded, min(reaches)) if reaches else None
+
+    def _write_histories(self, tick: int, memory: Memory, piece: history.Piece) -> None:
+        for each in self._histories:
+            parts = {
+                name: memory[each.key(name)] for name in (history.RING, history.NEWEST, history.NOW)
+            }
+            if piece.size > 0 and memory[each.key(history.UPDATED)] == tick:
+                parts[history.NEWEST][...] = history.written(parts, piece, each.span, True)[
+                    history.NEWEST
+                ]
 
     def _memory(self, memory: Memory, x: np.ndarray, jumping: np.ndarray) -> Memory:
         changed = self.jumping.split(jumping)
@@ -185,7 +211,7 @@ class AdaptiveStep(PlainStep):
         solvers.auto(solvers.System(slope), end, work, self.accuracy.tick)
         start, k1, k2, k3, k4 = work
         status = DONE
-        if np.any(p.modes.contacts != FREE) or self._switches(stages):
+        if self._histories or np.any(p.modes.contacts != FREE) or self._switches(stages):
             status = SWITCHING
         elif rk4_tests.fails_error(self.accuracy, p.scale, k1, k3, k4).any():
             status = INACCURATE

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..frontend.flatten import WITH_TWINS, flatten
+from ..model.block import Trait
 from ..model.diagram import Diagram
-from ..model.variables import Role
+from ..model.variables import Role, VariableKey
 from .simulation import Simulation
 
 _SAME_OUTPUT = 1e-6
@@ -42,6 +43,15 @@ def run_without_twins(
         memory = start.memory | {
             key: (before if key.block in lagging else now).memory[key] for key in shared
         }
+        for name in twins:
+            if Trait.HISTORY in model.instances[name].kind.traits:
+                parts = {
+                    key.name: value for key, value in start.memory.items() if key.block == name
+                }
+                steady = model.instances[name].block.state_with_output(parts, actual[name])
+                memory |= {VariableKey(name, part): value for part, value in steady.items()}
+        # The solver's own variables belong to the blocks that it ran.
+        memory |= {key: value for key, value in start.memory.items() if key.role is Role.SOLVER}
         plain.restore(replace(now, memory=memory))
         plain.advance(0)
 

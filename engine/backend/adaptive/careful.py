@@ -9,16 +9,20 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...frontend.hybrid.histories import History, recorded_elements
 from ...ir import arrays, control
 from ...ir.functions import Call, Function
 from ...ir.graph import ONE, SHIFT, Node, Refs, run_of
-from ...ir.ops import Area, Elements, Op, Place
+from ...ir.ops import Area, Elements, Op, Place, Span
+from ...numerics import history
+from ...numerics.accuracy import smaller
 from ...numerics.adaptive import Rk4Step, Solver
 from ...numerics.hybrid import FREE
 from ...numerics.progress import DONE, STEPPING, Progress
@@ -77,7 +81,9 @@ class _Planner:
         self.requests = {part: place for part, place in slots.items() if part not in parts}
         equations = Equations(self.hybrid, plan.flowing_offsets(), Part.SLIDING in parts)
         system = GraphSystem(equations, self._call, Part.STIFF in parts)
-        self.solver = Solver(TracedFlow(self.tracer), system, self.hybrid.accuracy)
+        self.solver = Solver(
+            TracedFlow(self.tracer), system, self.hybrid.accuracy, self._recording()
+        )
 
     def careful(self, batched: bool) -> Careful:
         p = self.before
@@ -129,6 +135,40 @@ class _Planner:
             values.append(self.tracer.wrap(refs))
         return like(self.hybrid.start, values)
 
+    def _recording(self) -> history.Recording | None:
+        if not (histories := self.hybrid.histories):
+            return None
+        positions = self.plan.flowing_offsets()[recorded_elements(histories)]
+        reaches = [self._history_parts(each)[history.REACH] for each in histories]
+        return history.Recording(positions, functools.reduce(smaller, reaches))
+
+    def _history_parts(self, of: History) -> dict[str, Any]:
+        return {
+            state.name: self.tracer.wrap(
+                self._leaf(self.plan.place(int(state.refs.flat[0])), state.refs.size).reshape(
+                    state.refs.shape
+                )
+            )
+            for state in self.plan.program.states
+            if state.block == of.block and state.derivative is None
+        }
+
+    def _write_history(self, of: History, piece: history.Piece, commits: Any) -> list[int]:
+        parts, refs = self._history_parts(of), self.tracer.refs
+        ring, newest = (
+            self.draft.places[int(refs(parts[name]).flat[0]) >> SHIFT]
+            for name in (history.RING, history.NEWEST)
+        )
+        is_enabled = parts[history.UPDATED] == self.tracer.wrap(self.graph.leaf(Op.TICK, ()))
+        after = history.written(parts, piece, of.span, commits & is_enabled & (piece.size > 0))
+        flat = refs(after[history.RING])
+        _, writes = arrays.writes_of(self.graph, int(flat[0]), flat.size)
+        nodes = (Node(Op.STORE_ELEMENT, write, payload=Span(ring, flat.size)) for write in writes)
+        return [
+            *map(self.draft.add, nodes),
+            *self.draft.store_run(refs(after[history.NEWEST]), newest),
+        ]
+
     def _rk4(self) -> Rk4Step:
         """Where a subsystem is disabled, RK4 has left its vectors as they were."""
         plan, size = self.plan, self.plan.sizes[Area.X]
@@ -165,6 +205,9 @@ class _Planner:
                 roots += draft.scatter(value, Area.MEMORY, np.concatenate(self.memory))
             else:
                 roots += draft.store_run(value, self.places[path])
+        if not np.array_equal(refs(after.piece.size), refs(before.piece.size)):
+            for each in self.hybrid.histories:
+                roots += self._write_history(each, after.piece, commits)
         return dict.fromkeys(roots, Demand(Phase.COMMIT, ALWAYS))
 
 

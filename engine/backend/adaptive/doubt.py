@@ -88,4 +88,7 @@ def plan_tests(
         flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)
     if (may_touch := hybrid.surfaces.may_slide | hybrid.surfaces.may_rest).any():
         flag(Symbolic(graph, hybrid.leaves["modes.contacts"][may_touch]) != FREE, SWITCHING, ONE)
+    if hybrid.histories:
+        # RK4's stages are too few for a piece of history.
+        flag(Symbolic(graph, np.array([ONE])), SWITCHING, ONE)
     return roots

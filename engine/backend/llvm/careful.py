@@ -125,6 +125,10 @@ def _module(careful: Careful, target: Target, is_optimized: bool) -> str:
         return values.compare("une", 0.0).any()
 
     def run(name: str) -> None:
+        left = budget.load(1, "i64")
+        with code.when(left < 1, rare=True):
+            code.leave(code.constant(OUT_OF_BUDGET, 1, "i64"))
+        budget.store(left - 1)
         code.call(f"@{name}", "i64", 1, memory, tables, x, work, locals_[name], tick)
         for part, place in careful.requests.items():
             with code.when(holds(place), rare=True):
@@ -134,10 +138,6 @@ def _module(careful: Careful, target: Target, is_optimized: bool) -> str:
     with code.when(((status > float(DONE)) & (status < float(STEPPING))).any()):
         run("review")
     with code.repeat(lambda _: has_status(memory, plan, target)):
-        left = budget.load(1, "i64")
-        with code.when(left < 1, rare=True):
-            code.leave(code.constant(OUT_OF_BUDGET, 1, "i64"))
-        budget.store(left - 1)
         run("substep")
     code.finish(code.constant(0, 1, "i64"), linkage="")
     return str(module)

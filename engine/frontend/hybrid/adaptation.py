@@ -18,6 +18,7 @@ from ...numerics.progress import Progress
 from ...numerics.records import by_path, like
 from ..program import Program
 from .blending import blended
+from .histories import History, find_histories, recorded_elements
 from .surface_kinds import surface_kinds
 from .switches import Finder, Surface, Switches
 
@@ -39,6 +40,7 @@ class Hybrid:
     """By their paths in `start`: the solver's variables, but for the scale of the states."""
     linked_surfaces: Sequence[Surface]
     """The surfaces of `switches`, with the nodes that they have in the program as it was linked."""
+    histories: list[History]
 
     @property
     def rounding(self) -> np.ndarray:
@@ -54,6 +56,7 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     program = dataclasses.replace(program, graph=program.graph.copy())
     finder = Finder(program)
     switches, surfaces = finder.switches, surface_kinds(finder.switches)
+    histories = find_histories({state.key: state.refs.shape for state in switches.flowing})
     start = Progress.start(
         accuracy,
         states=sum(state.refs.size for state in switches.flowing),
@@ -61,6 +64,7 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
         levels=switches.levels,
         memory=sum(state.refs.size for state in switches.jumping),
         phases=sum(run.size for run in switches.phases),
+        recorded=recorded_elements(histories).size,
     )
     leaves = _leaves(program.graph, start)
     if surfaces.may_slide.any():
@@ -68,7 +72,9 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
         kept = like(start, (leaves.get(path, empty) for path in by_path(start)))
         program = blended(program, finder, surfaces.may_slide, kept, _rounding(accuracy, surfaces))
         switches = Finder(program).switches
-    return Hybrid(program, switches, surfaces, accuracy, start, leaves, finder.switches.surfaces)
+    return Hybrid(
+        program, switches, surfaces, accuracy, start, leaves, finder.switches.surfaces, histories
+    )
 
 
 def accuracy_of(settings: Settings, is_float32: bool = False) -> Accuracy:
@@ -79,7 +85,8 @@ def accuracy_of(settings: Settings, is_float32: bool = False) -> Accuracy:
 def kept_values(p: Progress) -> dict[str, np.ndarray]:
     """By path: the values of the solver's variables."""
     values = {path: np.array(value, dtype=float) for path, value in by_path(p).items()}
-    return {path: value for path, value in values.items() if path.startswith(_KEPT) and value.size}
+    kept = (*_KEPT, "trace.") if np.size(p.trace.value) else _KEPT
+    return {path: value for path, value in values.items() if path.startswith(kept) and value.size}
 
 
 def _leaves(graph: Graph, start: Progress) -> dict[str, Refs]:
