@@ -78,10 +78,11 @@ def _summarise(simulation: Simulation, result: Result, compiling: float, running
     model, settings = simulation.model, simulation.settings
     if simulation.diagram.description:
         print(simulation.diagram.description)
+    speed = simulation.time / running
     print(
         f"{simulation.tick:,} steps of {format_time(settings.step)} with {settings.solver}, "
         f"to t = {simulation.time:g} s. Compiled in {compiling:.2f} s and ran in {running:.2g} s: "
-        f"{simulation.time / running:,.0f} x real time."
+        f"{speed:,.{0 if speed >= 10 else 2}f} x real time."
     )
     rates = collections.defaultdict(list)
     for instance in sorted(model.instances.values(), key=lambda i: (i.held, i.clock, i.inherited)):

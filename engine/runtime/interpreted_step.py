@@ -115,9 +115,14 @@ class AdaptiveStep(PlainStep):
             self._with_method("jump", "derivative"),
             accuracy_of(self.settings),
         )
+        self.hybrid = hybrid = compilation.hybrid
+        if hybrid:
+            self.flowing, self.jumping = (
+                _Vector({state.key: state.refs.shape for state in states})
+                for states in (hybrid.switches.flowing, hybrid.switches.jumping)
+            )
         self._histories = find_histories(self.flowing.shapes)
         self._recorded = recorded_elements(self._histories)
-        self.hybrid = hybrid = compilation.hybrid
         self._linked = compilation.program.signals if hybrid else {}
         if hybrid is None:
             self.start = Progress.start(
@@ -184,9 +189,9 @@ class AdaptiveStep(PlainStep):
                 ]
 
     def _memory(self, memory: Memory, x: np.ndarray, jumping: np.ndarray) -> Memory:
-        changed = self.jumping.split(jumping)
+        changed = self.flowing.split(x) | self.jumping.split(jumping)
         typed = {key: _in_type_of(memory[key], value) for key, value in changed.items()}
-        return memory | self.flowing.split(x) | typed
+        return memory | typed
 
     def _progress(self, memory: Memory) -> Progress:
         first = by_path(self.start).items()
@@ -274,5 +279,5 @@ def _in_type_of(stored: np.ndarray, value: np.ndarray) -> np.ndarray:
 
 def make_step(compilation: Compilation, blocks: Blocks) -> PlainStep:
     plain = PlainStep(compilation, blocks)
-    is_adaptive = plain.settings.is_adaptive and plain.flowing.size
+    is_adaptive = plain.settings.is_adaptive and (plain.flowing.size or compilation.hybrid)
     return AdaptiveStep(compilation, blocks) if is_adaptive else plain

@@ -72,3 +72,12 @@ def test_an_endless_jump_names_its_block(compiled):
     ) as raised:
         bl.simulate(d, solver="rk4", compiled=compiled)
     assert len(raised.value.result.rows) == 2
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_under_auto_jumps_come_between_ticks_though_no_state_flows(compiled):
+    d = diagram(0.5, 1, u=blocks.Sine(1, 3 / (2 * np.pi)), relay=(blocks.Relay(-2, 0.999), "u"))
+    assert bl.simulate(d, solver="auto", compiled=compiled)["relay"].tolist() == [0, 0, 1]
+    d.add("peak", Highest(), "u")
+    peak = bl.simulate(d, solver="auto", compiled=compiled)["peak"]
+    np.testing.assert_allclose(peak, [0, np.sin(1.5), 1], atol=1e-6)

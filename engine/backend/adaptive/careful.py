@@ -111,7 +111,14 @@ class _Planner:
         return Careful(plan, self.places, self.requests)
 
     def _call(self, name: str, function: Function, arguments: Sequence[Any]) -> list[Any]:
-        operands = arrays.packed(self.graph, map(self.tracer.refs, arguments))
+        read = function.read_arguments()
+        passed = [
+            self.tracer.refs(value)
+            if position in read
+            else arrays.empty(self.graph, np.shape(value))
+            for position, value in enumerate(arguments)
+        ]
+        operands = arrays.packed(self.graph, passed)
         results = control.add(self.graph, Op.CALL, Call(function, name), operands)
         return list(map(self.tracer.wrap, results))
 

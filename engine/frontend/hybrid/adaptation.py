@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...ir.graph import Graph, Refs
+from ...ir.graph import ZERO, Graph, Refs, nodes_of
 from ...ir.ops import Op
 from ...model.settings import Settings
 from ...model.variables import VariableKey
@@ -16,7 +16,7 @@ from ...numerics.accuracy import Accuracy
 from ...numerics.hybrid import Surfaces
 from ...numerics.progress import Progress
 from ...numerics.records import by_path, like
-from ..program import Program
+from ..program import Program, Variable
 from .blending import blended
 from .histories import History, find_histories, recorded_elements
 from .surface_kinds import surface_kinds
@@ -50,10 +50,11 @@ class Hybrid:
 def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     """None if the solver takes plain steps, or has no state to take them with."""
     settings = program.settings
-    if not settings.is_adaptive or all(state.derivative is None for state in program.states):
+    is_still = all(state.derivative is None and state.jump is None for state in program.states)
+    if not settings.is_adaptive or is_still:
         return None
     accuracy = accuracy_of(settings, is_float32)
-    program = dataclasses.replace(program, graph=program.graph.copy())
+    program = dataclasses.replace(program, graph=program.graph.copy(), states=_states(program))
     finder = Finder(program)
     switches, surfaces = finder.switches, surface_kinds(finder.switches)
     histories = find_histories({state.key: state.refs.shape for state in switches.flowing})
@@ -75,6 +76,28 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     return Hybrid(
         program, switches, surfaces, accuracy, start, leaves, finder.switches.surfaces, histories
     )
+
+
+def _states(program: Program) -> Sequence[Variable]:
+    """A state that only jumps, but to values that vary smoothly, flows with a slope of 0.
+
+    So it can come to rest on a surface that moves. And the solver needs one state that flows.
+    """
+    jumping = [s for s in program.states if s.derivative is None and s.jump is not None]
+    if not jumping:
+        return program.states
+    switches = Finder(program).switches
+    chosen = {
+        s.key for s in jumping if not switches.smooth.isdisjoint(nodes_of(np.asarray(s.jump)))
+    }
+    if not chosen and not switches.flowing:
+        chosen.add(jumping[0].key)
+    return [
+        dataclasses.replace(state, derivative=np.full(state.refs.shape, ZERO))
+        if state.key in chosen
+        else state
+        for state in program.states
+    ]
 
 
 def accuracy_of(settings: Settings, is_float32: bool = False) -> Accuracy:
