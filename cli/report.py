@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from ..engine import Instance, Loop, Model
+from ..engine import Instance, Loop, Model, SolverReport, listed
 
 _QUIET_SECONDS = 0.5
 _MOST_LOOPS = 30
@@ -28,6 +29,29 @@ def print_loops(loops: Sequence[Loop]) -> None:
         print(f"Solved the algebraic loop {loop}")
     if len(loops) > _MOST_LOOPS:
         print(f"... and {len(loops) - _MOST_LOOPS:,} more")
+
+
+def print_solver(report: SolverReport, ticks: int) -> None:
+    """What `auto` did. It is nothing under a fixed solver, or if no tick was redone."""
+    if not report.redone_ticks:
+        return
+    steps = _counted(report.steps, "step")
+    print(f"\nThe solver redid {report.redone_ticks:,} of {_counted(ticks, 'tick')}, in {steps}.")
+    if report.stiff_stretches:
+        print(
+            f"Stiff stretches: {report.stiff_stretches:,}, with {report.stiff_steps:,} of the steps"
+        )
+    if report.events:
+        busiest = collections.Counter(report.events).most_common()
+        print(f"Events: {listed([f'{block} ({count:,})' for block, count in busiest])}")
+    if report.sliding:
+        print(f"Slid, stuck or came to rest: {listed(report.sliding)}")
+    if report.chattering:
+        print(f"Chattered, too quickly to locate each switch: {listed(report.chattering)}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def rate_of(model: Model, instance: Instance) -> str:

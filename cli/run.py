@@ -12,7 +12,7 @@ import numpy as np
 from .. import scope
 from ..engine import Diagram, Interrupted, Result, Simulation, SimulationError, format_time, listed
 from . import options
-from .report import print_loops, print_table, progress_bar, rate_of
+from .report import print_loops, print_solver, print_table, progress_bar, rate_of
 
 _MOST_ROWS = 30
 
@@ -92,6 +92,8 @@ def _summarise(simulation: Simulation, result: Result, compiling: float, running
         print()
         print_table([("Rate", "Blocks"), *((rate, listed(names)) for rate, names in rates.items())])
     print_loops(simulation.traced.loops)
+    if result.solver:
+        print_solver(result.solver, simulation.tick)
     groups = {shown.name: list(shown.wires.values()) for shown in result.columns.scopes}
     scoped = [wire for wires in groups.values() for wire in wires]
     groups["(recorded)"] = [wire for wire in result.columns.wires if wire not in scoped]

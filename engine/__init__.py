@@ -93,6 +93,7 @@ from .runtime.recurrence import Recurrence
 from .runtime.result import Result, select_columns
 from .runtime.result_files import RESULT_FILE, matlab_name, save_table, unique_names, write_npz
 from .runtime.simulation import Simulation, Snapshot, simulate
+from .runtime.solver_report import SolverReport
 from .runtime.staggered import StaggeredLanes
 from .tracing.traceable import assemble
 from .tracing.traced import is_live, is_zero, plain

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...engine import Diagram, DiagramError, Result, Simulation, SimulationError
+from ...engine import Diagram, DiagramError, Result, Simulation, SimulationError, SolverReport
 from ..history import History
 from ..panels import Panel, panels_of
 
@@ -29,6 +29,8 @@ class Run:
     start_values: dict[str, Any]
     changes: list[tuple[int, str, Any]] = field(default_factory=list)
     """Each with its tick, so that the run can be repeated."""
+    solver: SolverReport | None = None
+    """What the solver has done, up to the history's end."""
     panels: list[Panel] = field(init=False)
     history: History = field(init=False)
 
@@ -41,7 +43,7 @@ class Run:
         self.history.absorb()
         first, rows = self.history.rows()
         last_tick = round(self.history.end_time / self.settings.step)
-        return Result(self.columns, rows, self.settings, last_tick, first)
+        return Result(self.columns, rows, self.settings, last_tick, first, self.solver)
 
 
 class Session:
@@ -179,6 +181,7 @@ class Session:
         except SimulationError as error:
             self.message = str(error)
         taken = simulation.take_rows()
+        self.run.solver = taken.solver
         if taken.rows.size:
             self.run.history.append(taken.rows, taken.end_time)
         if simulation.finished:
