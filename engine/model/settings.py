@@ -14,7 +14,7 @@ from ..errors import DiagramError, Origin, shown, suggest
 from ..numerics.solvers import SOLVERS
 from .timing import common_divisor, count_steps, format_time, parse_time, ticks_within
 
-DEFAULT_SOLVER = "rk4"
+DEFAULT_SOLVER = "auto"
 """For a run that names none. Exported C has its own."""
 DEFAULTS: dict[str, Any] = {
     "description": "",
