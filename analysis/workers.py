@@ -160,8 +160,9 @@ def run_on_cores(
                 for job in done:
                     job.result()
                 progress(sum(worker.progress for worker in workers))
-        finally:
+        except BaseException:
             cancelled.set()
+            raise
 
 
 def run_on_gpu(
