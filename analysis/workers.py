@@ -108,17 +108,17 @@ def interpret(ensemble: Ensemble, cases: Cases, run: int) -> Chunk:
         ensemble.diagram, ensemble.overrides | cases.of(run), compiled=False, **options
     )
     try:
-        result, end = simulation.run(), None
+        result, has_failed = simulation.run(), False
     except SimulationError as error:
-        result, end = error.result, round(error.time / simulation.settings.step)
+        result, has_failed = error.result, True
     causes = [Cause.of(simulation.fault)] if simulation.fault else []
     rows = np.full((ensemble.rows, len(ensemble.columns.labels)), np.nan)
     kept = slice(-1, None) if ensemble.last_only else slice(None)
-    if end is None or not ensemble.last_only:
+    if not (has_failed and ensemble.last_only):
         for wire in ensemble.columns.wires:
             values = result.values(wire)[kept]
             rows[: len(values), ensemble.columns.of(wire)] = values
-    ticks = np.array([simulation.tick if end is None else end])
+    ticks = np.array([simulation.fault.tick if simulation.fault else simulation.tick])
     return Chunk(
         rows[None, : 1 if ensemble.last_only else None], causes, np.array([len(causes) - 1]), ticks
     )
