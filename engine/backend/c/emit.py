@@ -138,6 +138,11 @@ def _call(values: Values, node: Node, site: Site) -> None:
         _run(values, body, code)
         functions[body.name] = Called(values.shared.passed, code)
     _pass_arguments(values, node, site, body)
+    # C warns of a variable that nothing reads, such as a time that no slope depends on.
+    unread = set(node.runs()) - {copy.source for copy in body.copies}
+    for start, size in sorted(unread):
+        if size == 1 and values.graph.node(start).args:
+            values.code.add(f"(void){values.read(start)};")
     values.code.add(f"{body.name}({', '.join(values.shared.passed)});")
     for source, target, size in zip(body.results, site.results, result_sizes(node), strict=True):
         values.code.each(size, f"{slot(target, 'i')} = {slot(source, 'i')};")
