@@ -395,7 +395,6 @@ class Interpreter:
 
         Compiled code only detects a NaN. The interpreter sees every signal, so it repeats the tick.
         """
-        self.configure({})
         self.load(tick, memory)
         self.record_into(np.empty((3, len(self.columns.labels))), row_of(self.settings, tick))
         again = self.advance(fault.tick + fault.recorded, last=not fault.recorded)

@@ -22,6 +22,8 @@ class PresentValues:
         self.overrides = dict(overrides)
         """Everything that was given or set, by the name that the user gave."""
         self.blocks = {name: instance.block for name, instance in table.model.instances.items()}
+        self.changes: dict[ParameterKey, Any] = {}
+        """All that the runner has been told since compiling."""
         self._changed: dict[str, Any] = {}
         """What was set since compiling, by its full name."""
 
@@ -54,6 +56,7 @@ class PresentValues:
                 blocks[instance.name] = self._block_at(instance, {full: value}, name)
                 changes |= validated_values(instance, blocks[instance.name])
         self.blocks.update(blocks)
+        self.changes.update(changes)
         self._changed[full] = value
         self.overrides.pop(full, None)
         self.overrides[name] = value

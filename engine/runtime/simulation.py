@@ -20,7 +20,7 @@ from ..model.diagram import Diagram
 from ..model.formula import detached
 from ..model.settings import ENDLESS, Settings
 from ..model.signals import Wire
-from ..model.variables import Memory
+from ..model.variables import Memory, Role, VariableKey
 from ..tracing.traceable import same
 from .faults import Fault
 from .interpreter import Interpreter
@@ -72,9 +72,24 @@ class _Run:
             raise self.compilation.model.instances[fault.block].error(fault.describe())
 
     def fits(self, memory: Memory) -> bool:
-        """Whether its variables are those of `memory`, in their shapes."""
-        shapes = {key: value.shape for key, value in self.runner.dump().items()}
-        return shapes == {key: value.shape for key, value in memory.items()}
+        """Whether its blocks' variables are those of `memory`, in their shapes."""
+        differing = _shapes(self.runner.dump()) ^ _shapes(memory)
+        return all(key.role is Role.SOLVER for key, _ in differing)
+
+    def load(self, tick: int, memory: Memory) -> None:
+        """Those of the solver's variables that do not fit start anew.
+
+        Another solver has others, and a value that is no longer built in can add a switch.
+        """
+        wanted, given = _shapes(self.runner.dump()), _shapes(memory)
+        fitting = {key: memory[key] for key, _ in wanted & given}
+        if wanted - given:
+            self.runner.restart()
+        self.runner.load(tick, self.runner.dump() | fitting)
+
+
+def _shapes(memory: Memory) -> set[tuple[VariableKey, tuple[int, ...]]]:
+    return {(key, value.shape) for key, value in memory.items()}
 
 
 class Simulation:
@@ -231,6 +246,7 @@ class Simulation:
         with self.compilation.calls.replaying():
             tick, memory = machine.before(fault)
             interpreter = Interpreter(self.compilation, self._run.values.blocks, self.settings.seed)
+            interpreter.configure(self._run.values.changes)
             return interpreter.with_origin(fault, tick, memory)
 
     def _conclude(self, fault: Fault) -> None:
@@ -306,7 +322,7 @@ class Simulation:
                 f"'{name}' would change a shape or add a state. Give it to a new Simulation, "
                 "or make it a diagram parameter"
             )
-        run.runner.load(self.tick, memory)
+        run.load(self.tick, memory)
         return run
 
     def snapshot(self) -> Snapshot:
@@ -328,7 +344,7 @@ class Simulation:
                 "the snapshot is of another diagram or step. Restore it into its own"
             )
         run.compilation.calls.forget()
-        run.runner.load(snapshot.tick, snapshot.memory)
+        run.load(snapshot.tick, snapshot.memory)
         self._run = run
         self._rewind(snapshot.tick)
 
