@@ -38,7 +38,7 @@ def on_each_back_end(d, folder=None, tolerance=1e-9):
         agree(rows, simulation.run().rows)
     if folder:
         wanted = side_by_side(result, result.signals)
-        agree(exported(d, folder, wanted.shape), wanted)
+        agree(exported(d, folder, wanted.shape, solver=result.settings.solver), wanted)
         with mock.patch.dict(sys.modules, cupy=host_cupy(folder)):
             agree(bl.sweep(d, values, device="cuda").rows, runs.rows)
     return result

@@ -55,6 +55,12 @@ def side_by_side(result, signals):
     return np.column_stack([result[name].reshape(len(result.time), -1) for name in signals])
 
 
+def simulated_as_exported(d, **options):
+    """Every signal on every tick. An export takes rk4 unless a solver is named."""
+    options = {"solver": d.solver or "rk4"} | options
+    return bl.simulate(d, record="all", record_every=d.step, **options)
+
+
 def exported(d, folder, shape, inputs=None, dtype="float64", **options):
     """The outputs of the exported code, a row for each step until a fault."""
     _, source = bl.export_c(d, folder, name="model", dtype=dtype, **options)

@@ -99,6 +99,7 @@ def test_a_run_that_fails_or_stops_is_marked_and_spoils_no_other(keep, compiled)
     d = diagram(0.01, 2, x=(b.Integrator(), "f"), f=(b.Expression("x**2"), "x"), t=b.Clock())
     d.add("near", b.Expression("-1 < x < -0.5"), "x")
     d.add("end", b.Stop(), "near")
+    d.solver = "rk4"
     runs = bl.sweep(
         d, {"x.initial": [0.1, 1, -2, -0.6, 0.2]}, keep=keep, record=["x", "t"], compiled=compiled
     )
@@ -110,6 +111,15 @@ def test_a_run_that_fails_or_stops_is_marked_and_spoils_no_other(keep, compiled)
         close(runs["x"], [0.125, np.nan, -2 / 2.02, -0.6, 1 / 3], atol=1e-7)
     else:
         assert np.isfinite(runs["x"]).sum(axis=1).tolist() == [201, 103, 52, 1, 201]
+
+
+def test_a_run_that_cannot_meet_its_tolerance_ends_on_its_last_tick(compiled):
+    d = diagram(0.1, 1, x=(b.Integrator(), "f"), f=(b.Expression("x**2"), "x"))
+    runs = bl.sweep(d, {"x.initial": [1 / 0.38, 0.5]}, record="x", compiled=compiled)
+    assert runs.causes[0].startswith("block 'x' at t = 0.3 s: its state x cannot meet")
+    assert runs.end_time.tolist() == [0.3, 1]
+    assert np.isfinite(runs["x"]).sum(axis=1).tolist() == [4, 11]
+    close(runs["x"][1, -1], 1, atol=1e-5)
 
 
 def test_callbacks_run_lane_by_lane():
@@ -149,7 +159,7 @@ class Picky(bl.Block):
             {"values": {"pid.lower": np.arange(1000), "pid.upper": np.r_[1:600, 0, 601:1001]}},
             "run 599 .*exceed",
         ),
-        ({"values": {"mass": np.r_[1:300, 0.01, 1:300]}}, "run 299 .*stable pole"),
+        ({"values": {"mass": np.r_[1:300, 0.01, 1:300]}, "solver": "rk4"}, "run 299 .*stable pole"),
         ({"values": {"picky.gain": np.arange(1000)}}, "run 500 .*not 500"),
         ({"values": {"seed": [1, -1]}}, "whole number"),
         ({"runs": 0}, "from 1 on"),

@@ -109,7 +109,6 @@ def test_an_expression_is_only_arithmetic(text):
         (b.Saturation(-1, 2), [-3, 0, 3], [-1, 0, 2]),
         (b.DeadZone(-1, 2), [-3, 1, 3], [-2, 0, 1]),
         (b.Relay(-1, 1, 5, 2), [0, 1, 0, -1, 0], [2, 5, 5, 2, 2]),
-        (b.RateLimiter(1, 2), [5, 9, 9, 0, 4], [5, 6, 7, 5, 4]),
         (b.Quantizer(0.5), [0.25, -0.25, 0.7], [0.5, -0.5, 0.5]),
         (b.Backlash(2), [0.5, 3, 2, 0], [0, 2, 2, 1]),
         (b.Friction(1, 2), [-1, 0, 3], [-3, 0, 7]),
@@ -129,6 +128,11 @@ def test_responses(block, u, expected):
     close(response(block, u), expected)
 
 
+def test_under_a_fixed_solver_a_rate_limiter_moves_on_ticks():
+    d = diagram(1, 4, u=samples([5, 9, 9, 0, 4]), y=(b.RateLimiter(1, 2), "u"))
+    close(run(d, solver="rk4")["y"], [5, 6, 7, 5, 4])
+
+
 def test_a_moving_average_recovers_from_a_huge_value():
     assert response(b.MovingAverage(4), [1, 1e20, *[1] * 10])[-1] == 1
 
@@ -142,7 +146,7 @@ def test_an_integrator_resets_on_a_rising_edge():
 
 def test_an_integrator_starts_from_its_initial_input_and_resets_only_on_ticks():
     d = diagram(1, 3, reset=b.Expression("t - 1.2"), y=(b.Integrator(), [1, "reset", 5]))
-    result = run(d, record=["y", "y.state"])
+    result = run(d, record=["y", "y.state"], solver="rk4")
     close(result["y"], [5, 6, 5, 6])
     close(result["y.state"], [5, 6, 7, 6])
 

@@ -25,7 +25,7 @@ def test_a_tumbling_body_keeps_its_energy_and_momentum_to_the_solvers_order():
 
     def drift(step):
         plant = b.Quadrotor(inertia=inertia, rates=[1, 6, 0.5])
-        result = bl.simulate(diagram(step, 5, plant=(plant, [0, 0])))
+        result = bl.simulate(diagram(step, 5, plant=(plant, [0, 0])), solver="rk4")
         momentum = rotations(result).apply(inertia * result["plant.rates"])
         energy = (inertia * result["plant.rates"] ** 2).sum(axis=1)
         return np.array([abs(momentum - momentum[0]).max(), abs(energy - energy[0]).max()])

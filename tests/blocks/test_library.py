@@ -112,9 +112,12 @@ def test_it_works_on_each_element_of_a_vector(block):
     mixes = (b.LQR, b.KalmanFilter)
     if Trait.STRICT_SHAPES in block.traits and block.inputs and not isinstance(block, mixes):
         phases = np.linspace(0, 3, 40)
-        together = bl.simulate(around(block, phases), record="y")["y"]
+        # Under auto, the elements of a state share their steps.
+        solver = "rk4" if Trait.FLOWS in block.traits else "auto"
+        together = bl.simulate(around(block, phases), record="y", solver=solver)["y"]
         for element in (0, 39):
-            close(together[:, element], bl.simulate(around(block, phases[element]))["y"])
+            alone = bl.simulate(around(block, phases[element]), solver=solver)
+            close(together[:, element], alone["y"])
 
 
 def test_bad_parameters_are_refused(block):
@@ -133,6 +136,10 @@ def test_its_numbers_can_be_parameters(block):
         for name in fields_of(type(block))
         if isinstance(getattr(block, name), float | np.ndarray)
     }
+    if isinstance(block, b.RateLimiter):
+        # A rate that may become infinite adds a jump, which auto locates to 1e-6 of a tick.
+        close(bl.simulate(d, overrides).rows, bl.simulate(d).rows, atol=1e-6 * block.rising * 0.01)
+        d.solver = "rk4"
     close(bl.simulate(d, overrides).rows, bl.simulate(d).rows, atol=1e-10)
 
 

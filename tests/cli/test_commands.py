@@ -11,11 +11,28 @@ from helpers import interrupted
 def test_run_summarises_and_saves(command):
     text = command(
         "run thermostat --set set_point=25 --set room.initial=[24,26] --stop 60 --out t.csv"
+        " --solver rk4"
     )
     assert all(
         part in text for part in ("60 steps", "1 s (inherited)  heater", "real time", "room[1]")
     )
     assert pd.read_csv("t.csv").iloc[0].tolist() == [0, 24, 26, 3000, 0]
+    assert "The solver" not in text
+
+
+def test_run_says_what_auto_did(command, tmp_path):
+    (tmp_path / "d.yaml").write_text(
+        "step: 0.1\nstop: 2\nblocks:\n"
+        "  drive: {type: Expression, expr: -sign(x), inputs: x}\n"
+        "  x: {type: Integrator, initial: 1.55, inputs: drive}\n"
+        "  lag: {type: TransferFunction, num: [1], den: [1e-6, 1], inputs: x}\n"
+    )
+    text = command("run d.yaml")
+    assert re.search(r"The solver redid \d+ of 20 ticks, in \d+ steps", text)
+    assert "\nStiff stretches: " in text
+    assert "\nEvents: drive (" in text
+    assert "\nSlid, stuck or came to rest: drive\n" in text
+    assert "Chattered" not in text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from c_code import cc, exported, side_by_side
+from c_code import cc, exported, side_by_side, simulated_as_exported
 from helpers import block_of, diagram, wave
 from typer.testing import CliRunner
 
@@ -17,7 +17,7 @@ CONTROLLER += ["attitude_error", "rate_error", "attitude_pd", "mixer"]
 
 
 def assert_like_simulation(d, folder, dtype="float64", tolerance=1e-9, **options):
-    result = bl.simulate(d, record="all", record_every=d.step, **options)
+    result = simulated_as_exported(d, **options)
     wanted = side_by_side(result, result.signals)
     rows = exported(d, folder, wanted.shape, dtype=dtype, record=result.signals, **options)
     np.testing.assert_allclose(rows, wanted, rtol=tolerance, atol=tolerance)

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from c_code import cc, side_by_side
+from c_code import cc, side_by_side, simulated_as_exported
 from helpers import diagram, wave
 
 import blockloop as bl
@@ -35,7 +35,7 @@ SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 
 def assert_clean(d, folder, dtype="float64", valgrind=False, tolerance=None, **options):
     """The exported program gives the simulation's signals, and its checker finds nothing."""
-    result = bl.simulate(d, record="all", record_every=d.step, **options)
+    result = simulated_as_exported(d, **options)
     wanted = side_by_side(result, result.signals)
     _, source = bl.export_c(d, folder, name="model", dtype=dtype, record=result.signals, **options)
     (folder / "main.c").write_text(_MAIN % len(wanted))

@@ -36,9 +36,9 @@ def last_rows(d, folder, steps, signals, width, kept=1, inputs=(0,), **options):
 
 
 def assert_unchanged_late(d, folder, signals, tolerance=2e-6, kept=2000):
-    simulation = bl.Simulation(d, record=signals, record_every="1 h")
+    simulation = bl.Simulation(d, record=signals, record_every="1 h", solver="rk4")
     simulation.advance((LONG - kept) * simulation.settings.step)
-    closely = bl.Simulation(d, record=signals)
+    closely = bl.Simulation(d, record=signals, solver="rk4")
     closely.restore(simulation.snapshot())
     closely.advance((kept - 1) * simulation.settings.step)
     wanted = side_by_side(closely.result(), signals)

@@ -206,7 +206,7 @@ def test_each_back_end_solves_them(tmp_path):
     close(y, np.clip(u * 100 / 101, -1, 1))
     close(v[:, 0], (3 * y - x / 2) / (6 + np.sin(u) / 2))
     single = exported(d, tmp_path, (len(u), 2), dtype="float32", record=["y", "x"])
-    close(single, np.column_stack([y, x]), atol=1e-5)
+    close(single, bl.simulate(d, solver="rk4", record=["y", "x"]).rows, atol=1e-5)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])

@@ -105,9 +105,15 @@ def test_the_origin_is_named_whatever_it_reaches(reader):
 def test_a_division_by_zero_is_named_but_not_a_chance_overflow():
     d = failing(b.Integrator(), "u")
     d.replace("root", b.Expression("1 / (t - 0.5)"))
+    with pytest.raises(bl.SimulationError, match=r"'y' at t = 0.5 s: .*division by zero"):
+        bl.simulate(d)
+    # A fixed step lands on the pole, which auto only nears.
+    d.solver = "rk4"
     assert failure(d, True) == failure(d, False) == ("root", 0.5, 5)
     unstable = diagram(0.1, 100, y=(b.Integrator(1), "gain"), gain=(b.Gain(50), "y"))
     unstable.record = ["y"]
+    assert failure(unstable, True)[0] == "y"
+    unstable.solver = "rk4"
     assert failure(unstable, True)[0] == failure(unstable, False)[0] == "y"
 
 
@@ -130,6 +136,15 @@ def test_the_origin_is_found_after_many_sets_without_calling_python_again():
             simulation.advance()
             simulation.take_rows()
     assert called == sorted(called)
+
+
+def test_the_origin_is_found_with_the_values_that_were_set():
+    d = failing(b.Integrator(), "u")
+    simulation = bl.Simulation(d, {"end": 2})
+    simulation.advance(0.2)
+    simulation.set("end", 0.47)
+    with pytest.raises(bl.SimulationError, match="arose in block 'root'"):
+        simulation.run()
 
 
 def test_a_sweep_names_each_runs_own_origin():

@@ -198,11 +198,11 @@ def test_a_child_runs_though_another_thread_was_importing_for_a_block(tmp_path, 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """A sound cache file of its own, and a list that grows by one with each rebuild."""
-    kernel, builds = jit._kernel("rk4"), []
+    kernel, builds = jit._kernel("auto"), []
     monkeypatch.setattr(jit.platformdirs, "user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(jit, "_kernel", jit._kernel.__wrapped__)
     monkeypatch.setattr(jit, "_build_kernel", lambda _: builds.append(1) or kernel)
-    jit._kernel("rk4")
+    jit._kernel("auto")
     builds.clear()
     return next(tmp_path.iterdir()), builds
 
@@ -234,7 +234,7 @@ def test_a_changed_solver_gets_a_new_kernel(cache, monkeypatch, tmp_path):
     script, solvers = jit._KERNEL_SOURCES
     (changed := tmp_path / "solvers.py").write_text(solvers.read_text() + "\n")
     monkeypatch.setattr(jit, "_KERNEL_SOURCES", (script, changed))
-    jit._kernel("rk4")
+    jit._kernel("auto")
     assert builds == [1]
 
 

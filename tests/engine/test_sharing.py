@@ -38,9 +38,10 @@ def test_like_blocks_are_not_all_traced(monkeypatch):
     ],
 )
 def test_each_has_the_rows_that_it_has_alone(make):
-    together = run(many(map(make, NUMBERS), "t"))
+    """Under auto they would share their steps."""
+    together = run(many(map(make, NUMBERS), "t"), solver="rk4")
     for number in (4, 6, 9):
-        alone = bl.simulate(many([make(NUMBERS[number])], "t"), compiled=False)
+        alone = bl.simulate(many([make(NUMBERS[number])], "t"), compiled=False, solver="rk4")
         close(together[f"y{number}"], alone["y0"])
 
 

@@ -87,7 +87,6 @@ def test_a_blocks_own_parameter_can_be_set_in_the_run(compiled):
         ("kp", [1, 2], "shape"),
         ("kp", "high", "numbers"),
         ("mass", 0, "structural"),
-        ("mass", 1e-3, "stable pole"),
         ("noise.std", -1, "negative"),
     ],
 )
@@ -97,6 +96,33 @@ def test_a_bad_set_is_refused_and_changes_nothing(cruise, name, value, message):
     with pytest.raises(bl.DiagramError, match=message):
         simulation.set(name, value)
     assert np.array_equal(simulation.run().rows, bl.simulate(cruise).rows)
+
+
+def test_a_fixed_solver_refuses_a_set_that_it_cannot_follow(cruise):
+    simulation = bl.Simulation(cruise, solver="rk4")
+    simulation.advance(1.5)
+    with pytest.raises(bl.DiagramError, match="stable pole"):
+        simulation.set("mass", 1e-3)
+    assert np.array_equal(simulation.run().rows, bl.simulate(cruise, solver="rk4").rows)
+
+
+def test_a_set_may_add_a_switch(compiled):
+    d = diagram(0.1, 2, t=b.Clock(), u=(b.Saturation(-1, np.inf), "t"), x=(b.Integrator(), "u"))
+    simulation = bl.Simulation(d, compiled=compiled)
+    simulation.advance(0.5)
+    simulation.set("u.upper", 1.05)
+    close(simulation.run()["x"][-1], 1.05**2 / 2 + 1.05 * 0.95, atol=1e-9)
+
+
+@pytest.mark.parametrize(("first", "second"), [("rk4", "auto"), ("auto", "rk4")])
+def test_a_snapshot_goes_on_under_another_solver(first, second, compiled):
+    d = diagram(0.01, 1, x=(b.Integrator(1), "f"), f=(b.Gain(-1), "x"))
+    before = bl.Simulation(d, solver=first)
+    before.advance(0.5)
+    after = bl.Simulation(d, solver=second, compiled=compiled)
+    after.restore(before.snapshot())
+    result = after.run()
+    close(result["x"], np.exp(-np.linspace(0.5, 1, 51)), atol=1e-9)
 
 
 def test_parameters_do_arithmetic_and_depend_on_each_other():
@@ -173,8 +199,10 @@ def test_an_endless_run_hands_its_rows_over_in_pieces():
 )
 def test_nan_fails_the_run_and_keeps_its_rows(entries, message, last, compiled):
     record = [name for name in entries if name == "x" or "t - 0.5" in str(entries[name])]
+    # Before a runaway overflows, auto stops at its pole.
+    solver = "rk4" if isinstance(entries.get("f"), tuple) else "auto"
     with pytest.raises(bl.SimulationError, match=message) as failure:
-        bl.simulate(diagram(0.01, 2, **entries), record=record, compiled=compiled)
+        bl.simulate(diagram(0.01, 2, **entries), record=record, compiled=compiled, solver=solver)
     assert failure.value.result.time[-1] == last
     assert np.isfinite(failure.value.result.rows).all()
 
@@ -204,6 +232,7 @@ def test_a_recording_too_large_for_memory_is_refused():
 
 def test_steps_allocate_nothing(cruise):
     simulation = bl.Simulation(cruise, stop=1e5, record_every=1e4)
+    simulation.advance(100)  # The first tick that the solver doubts compiles more code.
     tracemalloc.start()
     simulation.run()
     assert tracemalloc.get_traced_memory()[1] < 50_000

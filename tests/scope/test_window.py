@@ -80,6 +80,7 @@ def test_a_live_run_gives_the_bits_of_simulate(qtbot, open_window, name):
     result, expected = finish(qtbot, open_window(bl.load(name))), bl.simulate(bl.load(name))
     assert np.array_equal(result.rows, expected.rows)
     assert np.array_equal(result.time, expected.time)
+    assert result.solver == expected.solver
 
 
 def test_a_slider_acts_on_the_next_tick_without_a_compile(qtbot, open_window, path, compiles):
