@@ -177,5 +177,5 @@ class Ensemble:
         for instance, own in self._by_reader(self._free(case.values)).items():
             blocks[instance.name] = self.parameters.block_at(instance, one_run(own, 0))
         interpreter = Interpreter(self.compilation, blocks, int(case.seeds[0]))
-        interpreter.configure(one_run(self.varied(case.values), 0))
+        interpreter.configure({key: each[0] for key, each in self.varied(case.values).items()})
         return interpreter.with_origin(fault, tick, memory)
