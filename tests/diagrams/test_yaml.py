@@ -65,7 +65,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("-1 / $mass", "[" * 5000 + "]" * 5000, r":7: values nest deeper"),
         ("step: 1e-3", BOMB, r"aliases add over"),
         ("step: 1e-3", "step: fast", r":1: step = 'fast'"),
-        ("step: 1e-3", "", r"model.yaml:\d+: the diagram has no step"),
+        ("step: 1e-3", "solver: rk4", r"model.yaml:\d+: the diagram has no step"),
         ("stop:", "stpo:", r":2: .*Did you mean 'stop'"),
         ("stop: 1 s", "format: 2", r":2: .*Upgrade"),
         ("stop: 1 s", "stop: 1\nrecord: [z]", r":3: record: there is no block 'z'"),

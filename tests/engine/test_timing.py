@@ -201,9 +201,9 @@ def test_dahlquist_reference_result():
 )
 def test_a_step_that_would_make_a_stable_pole_grow_is_refused(block):
     with pytest.raises(bl.DiagramError, match=r"'lag'.*A step of (.*) fits") as refusal:
-        bl.simulate(diagram(lag=(block, 1)))
+        bl.simulate(diagram(lag=(block, 1)), solver="rk4")
     fitting = str(refusal.value).split("A step of ")[1].removesuffix(" fits")
-    assert np.isfinite(bl.simulate(diagram(fitting, lag=(block, 1))).rows).all()
+    assert np.isfinite(bl.simulate(diagram(fitting, lag=(block, 1)), solver="rk4").rows).all()
 
 
 def test_unstable_and_undamped_poles_are_the_users_business():
