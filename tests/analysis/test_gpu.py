@@ -54,7 +54,8 @@ def test_runs_fail_and_stop_as_on_the_cpu(cupy, options):
 def lag():
     d = diagram(0.01, 10, error=(b.Sum("+-"), ["noise", "x"]), x=(b.Integrator(), "error"))
     d.add("noise", b.Noise(sample_time=0.02))
-    d.record = ["x"]
+    # These tests are about the launches, and the kernel of rk4 compiles far sooner.
+    d.record, d.solver = ["x"], "rk4"
     return d
 
 

@@ -105,7 +105,7 @@ def test_it_survives_yaml_and_fits_the_schema(block, tmp_path):
     bl.save(d, path)
     assert bl.load(path) == d
     SCHEMA.validate(parse(path.read_text(), path))
-    assert np.array_equal(bl.simulate(bl.load(path)).rows, bl.simulate(d).rows)
+    assert np.array_equal(*(bl.simulate(each, solver="rk4").rows for each in (bl.load(path), d)))
 
 
 def test_it_works_on_each_element_of_a_vector(block):

@@ -87,23 +87,17 @@ def test_a_blocks_own_parameter_can_be_set_in_the_run(compiled):
         ("kp", [1, 2], "shape"),
         ("kp", "high", "numbers"),
         ("mass", 0, "structural"),
+        ("mass", 1e-3, "stable pole"),
         ("noise.std", -1, "negative"),
     ],
 )
 def test_a_bad_set_is_refused_and_changes_nothing(cruise, name, value, message):
+    cruise.solver = "rk4"
     simulation = bl.Simulation(cruise)
     simulation.advance(1.5)
     with pytest.raises(bl.DiagramError, match=message):
         simulation.set(name, value)
     assert np.array_equal(simulation.run().rows, bl.simulate(cruise).rows)
-
-
-def test_a_fixed_solver_refuses_a_set_that_it_cannot_follow(cruise):
-    simulation = bl.Simulation(cruise, solver="rk4")
-    simulation.advance(1.5)
-    with pytest.raises(bl.DiagramError, match="stable pole"):
-        simulation.set("mass", 1e-3)
-    assert np.array_equal(simulation.run().rows, bl.simulate(cruise, solver="rk4").rows)
 
 
 def test_a_set_may_add_a_switch(compiled):

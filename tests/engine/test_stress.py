@@ -11,7 +11,7 @@ from blockloop import blocks as b
 
 SAVERS = {
     **{
-        name: lambda d, path: bl.simulate(d).save(path)
+        name: lambda d, path: bl.simulate(d, solver="rk4").save(path)
         for name in ("x.csv", "x.npz", "x.mat", "x.parquet")
     },
     "x.yaml": bl.save,

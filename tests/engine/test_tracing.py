@@ -226,8 +226,10 @@ def test_a_raise_stops_the_run_only_when_it_is_taken(method, compiled):
     tank = type("Tank", (bl.Block,), {method: guarded})()
     d = diagram(t=b.Clock(), tank=(tank, "t"))
     assert bl.simulate(d, stop=0.5, compiled=compiled).time[-1] == 0.5
+    # The solver finds the instant at which a derivative raises.
+    when = r"0\.50400\d*" if method == "derivative" else r"0\.51"
     with pytest.raises(
-        bl.SimulationError, match=r"'tank' at t = 0.51? s: the tank overflows"
+        bl.SimulationError, match=f"'tank' at t = {when} s: the tank overflows"
     ) as failure:
         bl.simulate(d, compiled=compiled)
     assert failure.value.result.time[-1] == pytest.approx(0.505, abs=0.006)

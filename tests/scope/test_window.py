@@ -242,7 +242,7 @@ def test_a_failed_run_keeps_its_traces(qtbot, open_window):
     window = open_window(d)
     finish(qtbot, window)
     window.grab()
-    assert "infinite" in window.banner.text()
+    assert "without bound" in window.banner.text()
     assert len(drawn(window)[0]) > 100
     assert "&lt;b&gt;x" in window.traces.views[0].legend.text()
 
