@@ -238,11 +238,20 @@ class Solver:
             crossings.margins(g, p.modes, p.guards) for g in (p.guards, middle, end)
         )
         is_looking = (p.tick.chatter_size == 0) & (size > 1e3 * self.accuracy.rounding)
-        grazing = np.where(is_looking, crossings.grazing_share(first, second, last), 1.0)
+        dips = crossings.dips(first, second, last)
+        grazing = np.where(is_looking, dips.grazing, 1.0)
         is_early = np.any(second < 0)
         bracket = Bracket(
             0.0, np.where(is_early, 0.5, 1.0), first, np.where(is_early, second, last)
         )
+
+        def look_at_start() -> Bracket:
+            guards = self._guards_at(p, trial, size, dips.at_once)
+            found = crossings.margins(guards, p.modes, p.guards)
+            early = bracket._replace(high=dips.at_once, at_high=found)
+            return when(self.flow, np.any(found < 0), lambda: early, bracket)
+
+        bracket = when(self.flow, is_looking & (dips.at_once < 1), look_at_start, bracket)
         share = np.where(grazing < 1, smaller(grazing, share), share)
         return _Watch(end, share, is_resolved & (grazing == 1), bracket)
 

@@ -32,16 +32,27 @@ def margins(guards: Guards, modes: Modes, start: Guards) -> Any:
     return np.where(modes.contacts == FREE, free, guards.grips)
 
 
-def grazing_share(start: Any, middle: Any, end: Any) -> Any:
-    """1, or if a margin may dip below 0 between its samples, the share of the step to try."""
+class Dips(NamedTuple):
+    """Where a margin may go below 0 between its samples, as shares of the step. 1 if none may."""
+
+    grazing: Any
+    """The step should end here."""
+    at_once: Any
+    """For a guard that starts on its surface, where no step is short enough to rule that out."""
+
+
+def dips(start: Any, middle: Any, end: Any) -> Dips:
+    """From the parabola through each margin's three samples."""
     curvature = (start - middle) + (end - middle)
     lowest_at = 0.5 - (end - start) / (4 * curvature)
     lowest = start - 2 * curvature * lowest_at * lowest_at
-    is_inside = (curvature > 0) & (lowest_at > 0) & (lowest_at < 1)
-    # A guard that has just left its surface starts at 0, however short the step.
-    is_clear = (start > 1e-6 * curvature) & (middle >= 0) & (end >= 0)
+    is_inside = (curvature > 0) & (lowest_at > 0) & (lowest_at < 1) & (middle >= 0) & (end >= 0)
+    is_clear = start > 1e-6 * curvature
     grazes = is_inside & is_clear & (lowest < 0.1 * curvature)
-    return np.min(np.where(grazes, larger(smaller(lowest_at, 0.7), 0.2), 1.0))
+    return Dips(
+        np.min(np.where(grazes, larger(smaller(lowest_at, 0.7), 0.2), 1.0)),
+        np.min(np.where(is_inside & ~is_clear & (lowest < 0), lowest_at / 2, 1.0)),
+    )
 
 
 class Bracket(NamedTuple):

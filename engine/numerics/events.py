@@ -101,7 +101,7 @@ class Events:
 
         def once(jumps: _Jumps) -> _Jumps:
             modes, guards = jumps.settled
-            x, memory, fault = system.jump(jumps.x, stage, _without_rests(modes))
+            x, memory, fault = system.jump(jumps.x, stage, self._for_jump(jumps, stage))
             change = np.concatenate([x - jumps.x, memory - modes.memory])
             changed = np.max(np.where(abs(change) > 0, np.arange(1.0, len(change) + 1), 0.0))
             settled = Settled(modes._replace(memory=memory), guards)
@@ -125,17 +125,31 @@ class Events:
         after = after._replace(x=last.x, scale=self.accuracy.scale(p.scale, last.x))
         return self._bounce(p, after) if self.surfaces.may_rest.any() else after
 
+    def _for_jump(self, jumps: _Jumps, stage: Any) -> Modes:
+        """A surface rests on the side that causes its jump, which has been made already.
+
+        That jump is due again only if it takes a free surface to its other side.
+        """
+        modes, guards = jumps.settled
+        rests = modes.contacts == RESTING
+        if not self.system.has_sliding_part or not self.surfaces.may_rest.any():
+            return modes
+        x = self.system.jump(jumps.x, stage, modes).x
+        sides = self.system.settle(x, stage, modes, guards).modes.sides
+        is_due = np.any((modes.contacts == FREE) & (sides * modes.sides < 0))
+        return modes._replace(sides=np.where(rests & ~is_due, -modes.sides, modes.sides))
+
     def _bounce(self, before: Progress, after: Progress) -> Progress:
         """Jumps that keep taking the system back across a surface, ever less far, come to rest."""
         accuracy, stage = self.accuracy, after.tick.stage
         old, new = before.guards.values, after.guards.values
-        bounces = self.surfaces.may_rest & (old * before.modes.sides > 0)
-        bounces = bounces & (after.modes.sides != before.modes.sides)
+        is_past = self.surfaces.may_rest & (old * before.modes.sides > 0)
+        bounces = is_past & (after.modes.sides != before.modes.sides)
         interval = stage - after.tick.bounced_at
         after = after.with_tick(bounced_at=np.where(bounces, stage, after.tick.bounced_at))
         move = np.max(abs(after.x - before.x) / after.scale)
         # Once the tick stops locating events, no bounce is seen any more.
-        is_quick = (interval <= accuracy.slight) | (after.tick.tiny_events >= _TINY_EVENTS)
+        is_quick = (interval <= accuracy.slight) | (after.tick.tiny_events > _TINY_EVENTS / 2)
         is_over = (
             (interval <= 4 * accuracy.instant)
             | (is_quick & (move <= 4 * accuracy.slight))
@@ -145,6 +159,8 @@ class Events:
         shares = np.where(bounces & is_over, old / (old - new), np.inf)
         share = np.min(shares)
         chosen = bounces & is_over & (shares <= share * (1 + accuracy.slight))
+        # A ball's height rests with its speed, or else a test such as `height < 0` would fail.
+        chosen = chosen | (is_past & (abs(new) <= 0.1 * abs(old)) & np.any(chosen))
         resting = after.with_modes(
             sides=np.where(chosen, before.modes.sides, after.modes.sides),
             contacts=np.where(chosen, RESTING, after.modes.contacts),
@@ -157,7 +173,8 @@ class Events:
             linear = self.system.push_back(before.x, stage, before.modes, chosen * 1.0)
             is_linear = np.max(abs(after.x - before.x - linear) / after.scale) <= 0.01 * move
             on_surface = before.x + share * (after.x - before.x)
-            x = self.system.jump(on_surface, stage, before.modes).x
+            is_noise = abs(on_surface) <= accuracy.rounding * abs(before.x)
+            x = self.system.jump(np.where(is_noise, 0.0, on_surface), stage, before.modes).x
             guards = self.system.guards(x, stage, resting.modes).values
             settled = self.system.settle(x, stage, resting.modes, np.where(chosen, guards, new))
             at_rest = _with_settled(resting._replace(x=x), settled)
@@ -174,11 +191,6 @@ def unsettled(p: Progress) -> Progress:
 
 def _with_settled(p: Progress, settled: Settled) -> Progress:
     return p._replace(modes=settled.modes, guards=p.guards._replace(values=settled.guards))
-
-
-def _without_rests(modes: Modes) -> Modes:
-    """A surface rests on the side that causes its jump, which has been made already."""
-    return modes._replace(sides=np.where(modes.contacts == RESTING, -modes.sides, modes.sides))
 
 
 def _first(mask: Any) -> Any:

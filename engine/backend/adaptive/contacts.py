@@ -18,6 +18,7 @@ from ...frontend.hybrid.blending import elements_of
 from ...frontend.hybrid.freezing import Frozen
 from ...ir import sparse
 from ...ir.graph import ZERO, Graph, Refs
+from ...ir.magnitudes import Magnitudes
 from ...ir.sparse import Sparse
 from ...ir.symbolic import Symbolic, refs_of
 from ...numerics import sparse_lu
@@ -180,14 +181,18 @@ class Contacts:
         left = list(self._rates)
         for (j, k), coupling in self._couplings.items():
             left[j] = left[j] + coupling * self.weights[k]
-        slack = self.free.hybrid.accuracy.rounding
+        accuracy, magnitudes = self.free.hybrid.accuracy, Magnitudes(self.graph)
+        slack, may_rest = accuracy.rounding, self.free.hybrid.surfaces.may_rest
         for j, position in enumerate(self.positions.tolist()):
             weight, side, rests = self.weights[j], self.sides[j], self.rests[j]
             is_regular = self._is_regular.get(j, self._number(0))
             # One that was left out holds only if the others keep its guard still.
             sliding = is_regular.select(weight * (1 - weight) + slack, -abs(left[j]))
             stays = is_regular.select(weight < 0.5, left[j] > 0) & ~rests
-            grips[position] = rests.select(is_regular.select(weight, -1), sliding).refs.item()
+            # On a floor that moves, the steps' errors alone would lift what rests.
+            terms = magnitudes.of(weight) if may_rest[position] else 0
+            resting = weight + terms * (10 * accuracy.tolerance)
+            grips[position] = rests.select(is_regular.select(resting, -1), sliding).refs.item()
             exits[position] = stays.select(side, -side).refs.item()
             weights[position] = weight.refs.item()
         return guards._replace(grips=grips, exits=exits, weights=weights)

@@ -170,8 +170,11 @@ class Frozen(Rewriter):
             for refs in (guard, self.settling.earlier[span], self.modes.contacts[span])
         )
         blur = self._magnitudes.of(value) * self.settling.rounding[span]
+        # An earlier switch can make two operands the same, as in `x == max(x, y)`.
+        is_met = (contact == FREE) & (value == 0) & (earlier != 0)
+        is_same = (abs(value - earlier) <= blur) & ~is_met
         # A jump on the tick may have put a resting state back on its surface.
-        return (abs(value - earlier) <= blur) | ((contact == RESTING) & (abs(value) <= blur))
+        return is_same | ((contact == RESTING) & (abs(value) <= blur))
 
     def _test(self, index: int, node: Node) -> Refs:
         test = self.switches.tests[index]
