@@ -7,6 +7,7 @@ leaves its results in memory. What a loop carries is kept where the loop's resul
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -34,6 +35,17 @@ class Routine:
     """For each control operation."""
     uniform: Set[int] = frozenset()
     """The nodes that are known to be equal in all lanes."""
+    counter: tuple[int, int] | None = None
+    """In the body of a loop: the node that counts its passes, and their limit."""
+
+    def stays_within(self, index: Ref, last: int) -> bool:
+        """Whether an index is known to need no clamping."""
+        node = self.graph.node(index)
+        if self.counter and index >> SHIFT == self.counter[0]:
+            return self.counter[1] - 1 <= last
+        table = self.graph.tables.get(node.args[0] >> SHIFT) if node.op is Op.TAKE else None
+        table = self.graph.tables.get(index >> SHIFT, table)
+        return table is not None and bool(table.min() >= 0 and table.max() <= last)
 
     def place(self, ref: Ref) -> Place:
         return place_of(self.places, ref)
@@ -147,6 +159,7 @@ class RoutineBuilder:
         draft = _BodyDraft(loop.body, dict(enumerate(homes, 1)) | ({0: counter} if counter else {}))
         draft.earlier = list(loop.body.arguments[1 : 1 + loop.carried])
         draft.uniform.add(loop.counter)
+        draft.counter = loop.counter, loop.limit
         copies = list(map(Copy, node.runs(), homes))
         copies += self._bind(caller, draft, read_operands(node))
         if self.masked and not runs_to_limit(caller.graph, node):
@@ -195,6 +208,7 @@ class RoutineBuilder:
                 draft.uniform.add(index)
         kept = {indices[0] for indices in reuse.at_home.values()}
         routine = self.routine(graph, units, draft.places, {}, kept, draft.uniform)
+        routine = dataclasses.replace(routine, counter=draft.counter)
         return Body(copies, routine, f"{self._prefix}{next(self._numbers)}", homes)
 
 
@@ -208,6 +222,7 @@ class _BodyDraft:
         """If the places of the results hold values before it runs: the leaves for those."""
         self.places = {function.arguments[at].node: place for at, place in given.items()}
         self.uniform: set[int] = set()
+        self.counter: tuple[int, int] | None = None
         for index in function.order:
             self.graph.nodes[index] = _as_rank_one(self.graph, self.graph.nodes[index])
 

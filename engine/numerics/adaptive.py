@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import crossings, history, rk4_tests, rodas5p, tsit5
+from . import crossings, history, rk4_tests, rodas5p, step_size, tsit5
 from .accuracy import Accuracy, larger, smaller
 from .control_flow import ControlFlow
 from .crossings import Bracket
@@ -23,9 +23,6 @@ from .records import either, when
 from .shifted_systems import ShiftedSolver
 from .trial import Trial
 
-_SAFETY, _MOST_GROWTH, _MOST_SHRINKING, _AFTER_NAN = 0.9, 6.0, 0.01, 0.1
-_STRETCH = 1.1
-"""A step may be so much longer than planned, to reach the tick's end."""
 _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
@@ -103,16 +100,8 @@ class Solver:
 
     def _step(self, p: Progress, is_active: Any) -> Progress:
         accuracy, tick = self.accuracy, p.tick
-        is_chattering = tick.chatter_size > 0
-        planned = np.where(
-            is_chattering, smaller(tick.chatter_size, p.control.size), p.control.size
-        )
-        longest = _STRETCH * planned
-        if self.recording:
-            planned, longest = (smaller(h, self.recording.longest_step) for h in (planned, longest))
-        is_last = 1 - tick.stage <= longest
-        size = np.where(is_last, 1 - tick.stage, planned)
-        end = np.where(is_last, 1.0, tick.stage + size)
+        step = step_size.next_step(p, self.recording.longest_step if self.recording else None)
+        _, size, end = step
         trial = self._trial(p, size, is_active)
         noise = self._noise(p, size * accuracy.tick)
         errors = self._errors(p, trial, size, noise)
@@ -121,23 +110,13 @@ class Solver:
         error = np.max(errors)
         watch = self._watch(p, trial, size, end)
         is_accepted = (error <= 1) & watch.is_resolved
-
-        # The error goes with the fifth power of the size. Roots give 3/16 at far less cost.
-        root = np.sqrt(np.sqrt(larger(error, 1e-30)))
-        share = larger(_SAFETY * np.sqrt(np.sqrt(root)) / root, _MOST_SHRINKING)
-        share = smaller(share, np.where(tick.was_rejected > 0, 1.0, _MOST_GROWTH))
-        share = np.where(np.isnan(error), _AFTER_NAN, smaller(watch.share, share))
-        # A step that the tick's end cut short says little against the planned one.
-        following = np.where(
-            is_accepted & (share >= 1), larger(share * size, planned), share * size
-        )
+        p = step_size.after_trial(p, step, error, is_accepted, watch.share)
         is_noisy = ~is_accepted & ((size < _NOISY_SIZE) | (tick.steps > _NOISY_STEPS))
         p = p.with_control(
-            size=smaller(following, 1.0),
             is_noisy=np.where(is_noisy & (accuracy.absolute is None), 1.0, p.control.is_noisy),
         )
         p = p.counting(steps=1.0, rejected_steps=~is_accepted, stiff_steps=p.control.is_stiff)
-        p = p.with_tick(steps=tick.steps + 1, was_rejected=~is_accepted * 1.0)
+        p = p.with_tick(steps=tick.steps + 1)
         is_least = size <= accuracy.rounding * tick.stage + _LEAST_SIZE
         p = either(
             self.flow,
@@ -230,7 +209,7 @@ class Solver:
         is_resolved = True
         if self.system.has_phases:
             turn = np.max(_finite(abs(end.phases - p.guards.phases))) / rk4_tests.LONGEST_TURN
-            share, is_resolved = larger(_SAFETY / turn, _MOST_SHRINKING), turn <= 1
+            share, is_resolved = step_size.share_for(turn), turn <= 1
         if not self._has_surfaces:
             return _Watch(end, share, is_resolved)
         middle = self._guards_at(p, trial, size, 0.5)

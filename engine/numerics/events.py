@@ -53,7 +53,9 @@ class Events:
             contacts=np.where(crosses, contact, np.where(chosen, FREE, contacts)),
         )
         p = p.counting(events=crosses & (sides != 0))
-        p = p.with_tick(fired_at=np.where(chosen, stage, p.tick.fired_at), needs_restart=1.0)
+        p = p.with_tick(
+            fired_at=np.where(chosen, stage, p.tick.fired_at), needs_restart=1.0, best_size=0.0
+        )
         return self._noting_chatter(p, chosen & ~surfaces.is_timed)
 
     def _noting_chatter(self, p: Progress, fired: Any) -> Progress:

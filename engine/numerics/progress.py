@@ -61,6 +61,8 @@ class Tick(NamedTuple):
     """Whether modes, jumps, the slope and the guards are still to be brought up to date."""
     steps: Any = 0.0
     was_rejected: Any = 0.0
+    best_size: Any = 0.0
+    """The size at which the last accepted step would just have passed, if that is known."""
     nudges: Any = 0.0
     event_at: Any = _NEVER
     travel: Any = 0.0

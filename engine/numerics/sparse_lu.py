@@ -36,11 +36,13 @@ def order_pivots(
     def fill(index: int) -> int:
         return len(in_row[index]) * len(in_column[index])
 
-    waiting = sorted((fill(index), index) for index in range(size))
+    # Of equal pivots, take the one that waits least for others: the processor overlaps their work.
+    depths = [0] * size
+    waiting = sorted((fill(index), 0, index) for index in range(size))
     pivots: dict[int, Pivot] = {}
     while waiting:
-        known, k = heapq.heappop(waiting)
-        if k in pivots or known != fill(k):
+        known, depth, k = heapq.heappop(waiting)
+        if k in pivots or (known, depth) != (fill(k), depths[k]):
             continue
         pivots[k] = Pivot(k, sorted(in_column[k]), sorted(in_row[k]))
         if (most_work := most_work - pivots[k].work) < 0:
@@ -52,12 +54,13 @@ def order_pivots(
             in_column[j] |= in_column[k]
             in_column[j] -= {j, k}
         for index in in_row[k] | in_column[k]:
-            heapq.heappush(waiting, (fill(index), index))
+            depths[index] = max(depths[index], depth + 1)
+            heapq.heappush(waiting, (fill(index), depths[index], index))
     return list(pivots.values())
 
 
 def factor(pivots: Sequence[Pivot], matrix: Entries, invert: Callable[[int, Any], Any]) -> Entries:
-    """L and U in one, with `invert(k, pivot)` on the diagonal. The code is unrolled."""
+    """L and U in one, unrolled, with `invert(k, pivot)` on the diagonal. That scales both."""
     lu = dict(matrix)
     for k, below, right in pivots:
         lu[k, k] = invert(k, lu[k, k])
@@ -65,6 +68,8 @@ def factor(pivots: Sequence[Pivot], matrix: Entries, invert: Callable[[int, Any]
             lu[i, k] = lu[i, k] * lu[k, k]
             for j in right:
                 lu[i, j] = lu.get((i, j), 0.0) - lu[i, k] * lu[k, j]
+        for j in right:
+            lu[k, j] = lu[k, j] * lu[k, k]
     return lu
 
 
@@ -74,7 +79,7 @@ def solve(pivots: Sequence[Pivot], lu: Entries, vector: Iterable[Any]) -> list[A
         for i in below:
             x[i] = x[i] - lu[i, k] * x[k]
     for k, _, right in reversed(pivots):
+        x[k] = x[k] * lu[k, k]
         for j in right:
             x[k] = x[k] - lu[k, j] * x[j]
-        x[k] = x[k] * lu[k, k]
     return x

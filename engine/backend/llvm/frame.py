@@ -99,9 +99,10 @@ class Frame:
         """An array from a computed index on: the value of `ref`, clamped to at most `last`."""
         if self.lanes > 1 and ref >> SHIFT in self.routine.uniform:
             index = index.lane(0)
-        index = (index > 0.0).select(index, 0.0)
-        position = (index < float(last)).select(index, float(last)).cast("fptosi", "i64")
-        return Indexed(self, start, position)
+        if not self.routine.stays_within(ref, last):
+            index = (index > 0.0).select(index, 0.0)
+            index = (index < float(last)).select(index, float(last))
+        return Indexed(self, start, index.cast("fptosi", "i64"))
 
     def copy(self, source: Run, target: Place) -> None:
         if self.graph.node(source.start).op is Op.EMPTY:
