@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ..errors import DiagramError
@@ -12,7 +14,7 @@ _ALWAYS_FITS = 1 << 26
 
 def allocate(*shape: int, remedy: str = "") -> np.ndarray:
     """Memory for recorded values, if the machine has it."""
-    needed = 8 * int(np.prod(shape, dtype=object))
+    needed = 8 * math.prod(map(int, shape))
     if needed > _ALWAYS_FITS:
         import psutil
 
