@@ -213,9 +213,7 @@ class Solver:
         if not self._has_surfaces:
             return _Watch(end, share, is_resolved)
         middle = self._guards_at(p, trial, size, 0.5)
-        first, second, last = (
-            crossings.margins(g, p.modes, p.guards) for g in (p.guards, middle, end)
-        )
+        first, second, last = (self._margins(p, guards) for guards in (p.guards, middle, end))
         is_looking = (p.tick.chatter_size == 0) & (size > 1e3 * self.accuracy.rounding)
         dips = crossings.dips(first, second, last)
         grazing = np.where(is_looking, dips.grazing, 1.0)
@@ -225,14 +223,16 @@ class Solver:
         )
 
         def look_at_start() -> Bracket:
-            guards = self._guards_at(p, trial, size, dips.at_once)
-            found = crossings.margins(guards, p.modes, p.guards)
+            found = self._margins(p, self._guards_at(p, trial, size, dips.at_once))
             early = bracket._replace(high=dips.at_once, at_high=found)
             return when(self.flow, np.any(found < 0), lambda: early, bracket)
 
         bracket = when(self.flow, is_looking & (dips.at_once < 1), look_at_start, bracket)
         share = np.where(grazing < 1, smaller(grazing, share), share)
         return _Watch(end, share, is_resolved & (grazing == 1), bracket)
+
+    def _margins(self, p: Progress, guards: Guards) -> Any:
+        return np.where(self.events.chatters(p), 1.0, crossings.margins(guards, p.modes, p.guards))
 
     def _guards_at(self, p: Progress, trial: Trial, size: Any, theta: Any) -> Guards:
         return self.system.guards(trial.between(p.x, theta), p.tick.stage + theta * size, p.modes)
@@ -250,13 +250,13 @@ class Solver:
         if (bracket := watch.bracket) is None:
             return whole_step()
         is_chattering = p.tick.chatter_size > 0
-        fires = is_active & ~is_chattering & np.any(bracket.at_high < 0)
+        fires = is_active & np.any(bracket.at_high < 0)
         moved = either(self.flow, fires, lambda: self._event(p, trial, size, bracket), whole_step)
-        return when(self.flow, is_chattering, lambda: unsettled(moved), moved)
+        return when(self.flow, is_chattering & ~fires, lambda: unsettled(moved), moved)
 
     def _event(self, p: Progress, trial: Trial, size: Any, bracket: Bracket) -> Progress:
         def margins_at(theta: Any) -> Any:
-            return crossings.margins(self._guards_at(p, trial, size, theta), p.modes, p.guards)
+            return self._margins(p, self._guards_at(p, trial, size, theta))
 
         bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, bracket)
         past, fired = self._guards_at(p, trial, size, bracket.high), bracket.at_high < 0

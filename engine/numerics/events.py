@@ -69,10 +69,16 @@ class Events:
         size = larger(smaller(size, 1 / _LEAST_CHATTER_STEPS), 1 / _MOST_CHATTER_STEPS)
         return p.counting(chatter_ticks=fired & gives_up).with_tick(
             tiny_events=tiny,
+            tiny_since=np.where(tick.tiny_events == 0, tick.stage, tick.tiny_since),
             event_at=np.where(counts, tick.stage, tick.event_at),
             travel=np.where(counts, 0.0, tick.travel),
             chatter_size=np.where(gives_up, size, 0.0),
         )
+
+    def chatters(self, p: Progress) -> Any:
+        """The surfaces that switch only between steps. All others are still located."""
+        has_fired = p.tick.fired_at >= p.tick.tiny_since
+        return (p.tick.chatter_size > 0) & has_fired & ~self.surfaces.is_timed
 
     def restart(self, p: Progress) -> Progress:
         """Bring all else up to date with the state and the sides. If a contact ends, ask again."""

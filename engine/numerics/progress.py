@@ -68,8 +68,10 @@ class Tick(NamedTuple):
     travel: Any = 0.0
     """How far the states have moved since then, in their scales."""
     tiny_events: Any = 0.0
+    tiny_since: Any = 0.0
+    """The stage of the first of those."""
     chatter_size: Any = 0.0
-    """Once the tick has given up locating events: the size of its steps."""
+    """Once the tick has given up locating the surfaces that had them: the size of its steps."""
     fault: Any = 0.0
     culprit: Any = 0.0
     """The state, or for the fault of a jump that does not end, the state that jumped."""
