@@ -37,6 +37,26 @@ void launch(long long blocks, long long threads, void *saved, void *rows, void *
             simulate(saved, rows, faults, seeds, count, first, until, flags);
 }
 """
+_MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+int main(void) {
+    /* On the heap and not cleared, so that each stray access shows. */
+    model_state *state = malloc(sizeof *state);
+    model_outputs *out = malloc(sizeof *out);
+    static model_inputs in;
+    model_parameters parameters;
+    model_defaults(&parameters);
+    model_init(state, &parameters);
+    for (int n = 0; n < %d && !model_step(state, &in, out); n++)
+        fwrite(out, sizeof *out, 1, stdout);
+    free(state);
+    free(out);
+    return 0;
+}
+"""
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
 def cc(*args):
@@ -68,6 +88,21 @@ def exported(d, folder, shape, inputs=None, dtype="float64", **options):
     given = np.zeros(1000, dtype) if inputs is None else np.ascontiguousarray(inputs, dtype)
     steps, stride = ctypes.c_long(len(out)), ctypes.c_long(inputs is not None)
     return out[: library(folder, _DRIVER, source).run(steps, given.ctypes, stride, out.ctypes) + 1]
+
+
+def assert_clean(d, folder, dtype="float64", valgrind=False, tolerance=None, **options):
+    """The exported program gives the simulation's signals, and its checker finds nothing."""
+    result = simulated_as_exported(d, **options)
+    wanted = side_by_side(result, result.signals)
+    _, source = bl.export_c(d, folder, name="model", dtype=dtype, record=result.signals, **options)
+    (folder / "main.c").write_text(_MAIN % len(wanted))
+    cc(*([] if valgrind else SANITIZERS), source, folder / "main.c", "-o", folder / "main")
+    checker = ["valgrind", "-q", "--error-exitcode=1"] if valgrind else []
+    done = subprocess.run([*checker, folder / "main"], capture_output=True)
+    assert not done.returncode, done.stderr.decode()
+    rows = np.frombuffer(done.stdout, dtype).reshape(-1, wanted.shape[1])
+    tolerance = tolerance or (1e-9 if dtype == "float64" else 1e-4)
+    np.testing.assert_allclose(rows, wanted, rtol=tolerance, atol=tolerance)
 
 
 def host_cupy(folder, free=1 << 30):
