@@ -120,6 +120,8 @@ class _Tabled(_Sparse):
     def factor(self, shift: Any, entries: Any) -> tuple[Solve, Any]:
         values = self._eliminated(self._cells(shift, entries))
         inverse = 1 / values[: self.size]
+        if not self.lower and not self.upper:
+            return lambda vector: vector * inverse, self._is_sound(shift, inverse)
         pivot_of = [k for _, k in self.lower] + [k for k, _ in self.upper]
         scaled = values[self.size :] * inverse[np.array(pivot_of, dtype=int)]
 

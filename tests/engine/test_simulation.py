@@ -224,6 +224,14 @@ def test_a_recording_too_large_for_memory_is_refused():
         bl.simulate(diagram(1, 1e13, t=b.Clock()))
 
 
+def test_many_stiff_states_that_do_not_touch():
+    rates = np.linspace(1, 1e5, 500)
+    d = diagram(0.1, 1, x=(b.Integrator(np.ones(500)), "f"), f=(b.Gain(-rates), "x"))
+    result = bl.simulate(d, record="x")
+    assert result.solver.stiff_steps
+    np.testing.assert_allclose(result["x"], np.exp(-np.outer(result.time, rates)), atol=1e-5)
+
+
 def test_steps_allocate_nothing(cruise):
     simulation = bl.Simulation(cruise, stop=1e5, record_every=1e4)
     simulation.advance(100)  # The first tick that the solver doubts compiles more code.
