@@ -47,6 +47,8 @@ class Blocks(NamedTuple):
     slopes: Callable[[float, Memory], Memory]
     """The derivatives of the blocks that are enabled."""
     jumped: Callable[[float, Memory], Memory]
+    blame: Callable[[float, Memory], None]
+    """Looks for the origin of a NaN in the slopes at this point, before any at earlier ones."""
 
 
 class _Vector:
@@ -165,7 +167,10 @@ class AdaptiveStep(PlainStep):
             solver = Solver(ControlFlow(), system, self.accuracy, self._recording(memory))
             p = solver.review(p, rk4)
             while p.status != DONE:
-                p = solver.advance(p)
+                before, p = p, solver.advance(p)
+                if np.isfinite(before.x).all() and not np.isfinite(p.x).all():
+                    present = self._memory(memory, before.x, before.modes.memory)
+                    self.blocks.blame(float(before.tick.stage), present)
                 self._write_histories(tick, memory, p.piece)
             if p.tick.fault:
                 checks = self.hybrid.switches.checks if self.hybrid else []

@@ -57,7 +57,7 @@ class Interpreter:
         self.blocks: dict[str, Block] = {}
         self._configured: dict[str, Block] = {}
         self.signals = {port: np.zeros(shape) for port, shape in traced.shapes.items()}
-        self._step = make_step(compilation, Blocks(self._slopes, self._jumped))
+        self._step = make_step(compilation, Blocks(self._slopes, self._jumped, self._blame))
         self._may_fail = {
             name
             for name, template in traced.templates.items()
@@ -326,6 +326,13 @@ class Interpreter:
             if self._step_origin is None and not np.isfinite(slope).all():
                 self._step_origin = self._origin(wires_of(self.instances[key.block]), memory)
         return slopes
+
+    def _blame(self, stage: float, memory: Memory) -> None:
+        """A step that the solver took back may have met another NaN, or none."""
+        earlier, self._step_origin = self._step_origin, None
+        with contextlib.suppress(BlockFailure):
+            self._slopes(stage, memory)
+        self._step_origin = self._step_origin or earlier
 
     def _check_states(self) -> None:
         origin, self._step_origin = self._step_origin or "", None

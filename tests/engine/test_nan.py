@@ -68,6 +68,14 @@ def test_the_origin_is_found_inside_a_step_and_not_in_the_other_branch():
     assert failure(d, True) == failure(d, False) == ("root", 0.5, 5)
 
 
+def test_the_origin_is_where_the_redone_tick_meets_nan():
+    """RK4's stages pass over the NaN of `root`, and overshoot into one of `pull`."""
+    d = diagram(1, 3, x=(b.Integrator(1), "sum"), sum=(b.Sum(), ["pull", "root"]))
+    d.add("pull", b.Expression("1 - 9 * x + log(x) / 1000"), "x")
+    d.add("root", b.Expression("sqrt(abs(t - 0.25) - 0.1)"))
+    assert failure(d, True) == failure(d, False) == ("root", 1, 1)
+
+
 def test_nan_that_is_not_chosen_is_harmless():
     d = failing(b.Switch(), [1, "u", 2])
     d.add("early", b.Expression("t < 0.45"))
