@@ -13,6 +13,16 @@ def costing(expression, **parameters):
     return d
 
 
+def test_it_converges_where_each_run_takes_steps_of_its_own():
+    """The integral of x² + x′² is least at a damping of 1/√2. RK4 at this step misses by 1e-3."""
+    d = diagram(0.5, 30, x=(b.Integrator(1), "v"), v=(b.Integrator(), "a"))
+    d.parameter("zeta", 0.2)
+    d.add("a", b.Expression("-x - 2 * $zeta * v"), ["x", "v"])
+    d.add("cost", b.Integrator(), d.add("square", b.Expression("x**2 + v**2"), ["x", "v"]))
+    best = bl.tune(d, {"zeta": (0.1, 2)}, "cost")
+    assert (best.parameters["zeta"], best.cost) == pytest.approx((0.5**0.5, 2**0.5), abs=2e-5)
+
+
 def test_it_finds_the_closed_form_optimum_with_one_compile(compiles):
     """The ISE of a second-order step response is least at a damping of 0.5, and is 1."""
     d = diagram(
