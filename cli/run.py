@@ -60,7 +60,8 @@ def _run(diagram: Diagram, parameters: dict[str, Any], **settings: Any) -> Resul
     built = time.perf_counter()
     with progress_bar(simulation.settings.stop, "Simulating") as progress:
         result = simulation.run(progress)
-    _summarise(simulation, result, built - started, time.perf_counter() - built)
+    late = result.solver.compile_seconds if result.solver else 0.0
+    _summarise(simulation, result, built - started + late, time.perf_counter() - built - late)
     return result
 
 

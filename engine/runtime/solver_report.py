@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..compiler import Compilation
+from ..compiler import Compilation, Mode
 from ..frontend.cycles import Loop
 from ..frontend.program import Program
 from ..ir.graph import nodes_of
@@ -36,6 +36,8 @@ class SolverReport:
     """The blocks that slid, stuck or came to rest."""
     chattering: tuple[str, ...] = ()
     """The blocks whose switching was too quick to locate, and did not slide."""
+    compile_seconds: float = field(default=0.0, compare=False)
+    """What compiling the code for these ticks has added to the simulation's runs."""
 
 
 class Reporter:
@@ -46,6 +48,7 @@ class Reporter:
         """`counts` are the fields of `numerics.progress.Counts`, if the run has them."""
         compilation = self._compilation
         totals = {name: int(value) for name, value in counts.items() if not value.ndim}
+        is_compiled = compilation.mode is not Mode.INTERPRETED
         events = self._by_block(counts.get("events"))
         return SolverReport(
             compilation.model.settings.solver,
@@ -53,6 +56,7 @@ class Reporter:
             events=events,
             sliding=tuple(self._by_block(counts.get("contact_steps"))),
             chattering=tuple(self._by_block(counts.get("chatter_ticks"))),
+            compile_seconds=compilation.executable.careful.seconds if is_compiled else 0.0,
             **totals,
         )
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,8 @@ class LazyCode:
         self._plan, self._target = plan, target
         self._latest: Compiled | None = None
         self._steps = 0
+        self.seconds = 0.0
+        """How long it has compiled so far."""
 
     def code(self, parts: Part, steps_taken: int) -> Compiled:
         with _lock:
@@ -59,6 +62,7 @@ class LazyCode:
             parts |= latest.parts if latest else Part.NONE
             is_hot = bool(parts) or self._steps >= DRAFT_STEPS
             if latest is None or (parts, is_hot) != (latest.parts, latest.is_optimized):
+                started = time.perf_counter()
                 if latest and parts == latest.parts:
                     careful = latest.careful
                 else:
@@ -68,6 +72,7 @@ class LazyCode:
                 latest = self._latest = Compiled(
                     parts, is_hot, careful, code, careful.plan.table_memory()
                 )
+                self.seconds += time.perf_counter() - started
             return latest
 
 
