@@ -30,11 +30,6 @@ _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
 _LEAST_SIZE = 1e-25
 
 
-class Rk4Step(NamedTuple):
-    start: Any
-    slopes: tuple[Any, ...]
-
-
 class _Watch(NamedTuple):
     """The guards over a step."""
 
@@ -60,19 +55,19 @@ class Solver:
         self._is_dense = self._has_surfaces or bool(recording)
         self._shifted: ShiftedSolver | None = None
 
-    def review(self, p: Progress, rk4: Rk4Step) -> Progress:
-        """Keep the RK4 step, which ended at `p.x`, if a closer look finds it good. Else go back."""
+    def review(self, p: Progress, start: Any) -> Progress:
+        """Keep the RK4 step from `start` to `p.x` if a closer look finds it good. Else go back."""
         p = p._replace(tick=Tick.start(len(p.x), self.system.surfaces.size))
-        p = unsettled(p)._replace(scale=self.accuracy.scale(p.scale, rk4.start))
-        redo = p._replace(x=rk4.start, status=float(STEPPING)).counting(redone_ticks=1.0)
+        p = unsettled(p)._replace(scale=self.accuracy.scale(p.scale, start))
+        redo = p._replace(x=start, status=float(STEPPING)).counting(redone_ticks=1.0)
 
         def look() -> Progress:
             modes, accuracy = p.modes, self.accuracy
             if self._has_surfaces:
-                modes = self.system.settle(rk4.start, 0.0, modes, p.guards.values).modes
+                modes = self.system.settle(start, 0.0, modes, p.guards.values).modes
             slope_at = functools.partial(self.system.slope, modes=modes)
-            error = rk4_tests.closer_error(accuracy.tick, *rk4, slope_at)
-            noise = self._noise(p._replace(x=rk4.start, modes=modes), accuracy.tick)
+            error = rk4_tests.closer_error(accuracy.tick, start, slope_at)
+            noise = self._noise(p._replace(x=start, modes=modes), accuracy.tick)
             # With this scale, the first test passes a state that holds only noise.
             scale = larger(noise * (1 / accuracy.tolerance), accuracy.scale(p.scale, p.x))
             is_good = np.all(error - accuracy.tolerance * scale <= 0)

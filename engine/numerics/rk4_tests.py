@@ -16,8 +16,14 @@ LONGEST_TURN = np.pi / 4 * (1 + 1e-9)
 """No step turns the angle of a sine further, for it could miss whole periods."""
 PEAK_TICKS = 16
 """The states' scales are brought up to date on one of so many ticks, and on each doubted one."""
+_MANY_STATES = 8
 _LEAST_CAUTION, _MOST_CAUTION = 4, 1000
 """How many times the true error the first estimate is, at least; and at most, as far as trusted."""
+
+
+def tested_scale(stored: Any, end: Any, states: int) -> Any:
+    """The size at the step's end counts too, unless the states are so many that it takes time."""
+    return larger(abs(end), stored) if states < _MANY_STATES else stored
 
 
 def fails_error(accuracy: Accuracy, scale: Any, k1: Any, k3: Any, k4: Any) -> Any:
@@ -48,15 +54,16 @@ def fails_check(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
     return (k1 + k2) + (k3 + k4) != 0
 
 
-def closer_error(
-    h: float, x: Any, slopes: tuple[Any, ...], slope_at: Callable[[Any, float], Any]
-) -> Any:
+def closer_error(h: float, x: Any, slope_at: Callable[[Any, float], Any]) -> Any:
     """An estimate of third order, for one more slope: the defect of RK4's dense output at 3/4.
 
     There that slope also sees how the system depends on time, and for x' = λx the estimate is a
-    multiple of (hλ)⁴, which no step makes 0.
+    multiple of (hλ)⁴, which no step makes 0. To keep RK4's own slopes would slow every tick.
     """
-    k1, k2, k3, k4 = slopes
+    k1 = slope_at(x, 0.0)
+    k2 = slope_at(x + (h / 2) * k1, 0.5)
+    k3 = slope_at(x + (h / 2) * k2, 0.5)
+    k4 = slope_at(x + h * k3, 1.0)
     middle = k2 + k3
     k5 = slope_at(x + (3 / 16 * h) * k1 + (9 / 32 * h) * middle, 0.75)
     defect = k5 + k1 / 8 - 3 / 8 * (middle + k4)

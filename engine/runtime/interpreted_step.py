@@ -29,7 +29,7 @@ from ..model.parameters import ParameterKey
 from ..model.signals import Port
 from ..model.variables import Memory, VariableKey
 from ..numerics import history, rk4_tests, solvers
-from ..numerics.adaptive import Rk4Step, Solver
+from ..numerics.adaptive import Solver
 from ..numerics.control_flow import ControlFlow
 from ..numerics.hybrid import FREE, HybridSystem
 from ..numerics.opaque import OpaqueSystem
@@ -153,7 +153,7 @@ class AdaptiveStep(PlainStep):
         p = self._progress(memory)
         if tick % rk4_tests.PEAK_TICKS == 0 or self.accuracy.absolute is not None:
             p = p._replace(scale=self.accuracy.scale(p.scale, p.x))
-        rk4, end, status = self._try_rk4(tick, memory, parameters, p)
+        start, (end, status) = p.x, self._try_rk4(tick, memory, parameters, p)
         p = p._replace(x=end, status=status)
         if status != DONE:
             # The solver's system reads this memory, so the histories are written into it.
@@ -165,7 +165,7 @@ class AdaptiveStep(PlainStep):
             memory = memory | {key: np.array(memory[key], dtype=float) for key in rings}
             system = self._system(tick, memory, parameters)
             solver = Solver(ControlFlow(), system, self.accuracy, self._recording(memory))
-            p = solver.review(p, rk4)
+            p = solver.review(p, start)
             while p.status != DONE:
                 before, p = p, solver.advance(p)
                 if np.isfinite(before.x).all() and not np.isfinite(p.x).all():
@@ -208,7 +208,7 @@ class AdaptiveStep(PlainStep):
 
     def _try_rk4(
         self, tick: int, memory: Memory, parameters: Parameters, p: Progress
-    ) -> tuple[Rk4Step, np.ndarray, int]:
+    ) -> tuple[np.ndarray, int]:
         stages: list[TickValues] = []
 
         def slope(x: np.ndarray, stage: float) -> np.ndarray:
@@ -219,13 +219,15 @@ class AdaptiveStep(PlainStep):
 
         end, work = p.x.copy(), [np.empty_like(p.x) for _ in solvers.WORK]
         solvers.auto(solvers.System(slope), end, work, self.accuracy.tick)
-        start, k1, k2, k3, k4 = work
-        status = DONE
+        _, k1, _, k3, k4 = work
+        status, scale = DONE, p.scale
+        if self.accuracy.absolute is None:
+            scale = rk4_tests.tested_scale(scale, end, len(end))
         if self._histories or np.any(p.modes.contacts != FREE) or self._switches(stages):
             status = SWITCHING
-        elif rk4_tests.fails_error(self.accuracy, p.scale, k1, k3, k4).any():
+        elif rk4_tests.fails_error(self.accuracy, scale, k1, k3, k4).any():
             status = INACCURATE
-        return Rk4Step(start, (k1, k2, k3, k4)), end, status
+        return end, status
 
     def _trial_slope(self, memory: Memory, x: np.ndarray, stage: float) -> np.ndarray:
         try:

@@ -23,16 +23,15 @@ from ...ir.graph import ONE, SHIFT, Node, Refs, run_of
 from ...ir.ops import Area, Elements, Op, Place, Span
 from ...numerics import history
 from ...numerics.accuracy import smaller
-from ...numerics.adaptive import Rk4Step, Solver
+from ...numerics.adaptive import Solver
 from ...numerics.hybrid import FREE
 from ...numerics.progress import DONE, STEPPING, Progress
 from ...numerics.records import by_path, like
-from ...numerics.solvers import WORK
 from ...tracing.control import TracedFlow
 from ...tracing.lean import lean_dispatch
 from ...tracing.traced import Tracer
 from ..draft import Draft
-from ..layout import Layout, work_offset
+from ..layout import Layout
 from ..plan import Plan
 from ..routines import RoutineBuilder, Site
 from ..schedule import ALWAYS, Demand, Phase, schedule
@@ -91,7 +90,7 @@ class _Planner:
         effects = {
             "review": self._effects(
                 (p.status != DONE) & (p.status != STEPPING),
-                lambda: self.solver.review(p, self._rk4()),
+                lambda: self.solver.review(p, self._start()),
             ),
             "substep": self._effects(p.status == STEPPING, lambda: self.solver.advance(p)),
         }
@@ -176,20 +175,15 @@ class _Planner:
             *self.draft.store_run(refs(after[history.NEWEST]), newest),
         ]
 
-    def _rk4(self) -> Rk4Step:
-        """Where a subsystem is disabled, RK4 has left its vectors as they were."""
+    def _start(self) -> Any:
+        """The state before the RK4 step. That has passed over the subsystems that are disabled."""
         plan, size = self.plan, self.plan.sizes[Area.X]
         gates = [
             np.full(each.size, ONE if each.gate == ONE else self._leaf(plan.place(each.gate), 1)[0])
             for each in plan.segments
         ]
-        is_enabled = self.tracer.wrap(np.concatenate(gates))
-        start, *slopes = (
-            self.tracer.wrap(self._leaf(Place(Area.WORK, work_offset(plan.sizes, number)), size))
-            for number in range(len(WORK))
-        )
-        slopes = [np.where(is_enabled, slope, 0.0) for slope in slopes]
-        return Rk4Step(np.where(is_enabled, start, self.before.x), tuple(slopes))
+        start = self.tracer.wrap(self._leaf(Place(Area.WORK, 0), size))
+        return np.where(self.tracer.wrap(np.concatenate(gates)), start, self.before.x)
 
     def _effects(self, is_active: Any, method: Callable[[], Progress]) -> dict[int, Demand]:
         with np.errstate(all="ignore"):

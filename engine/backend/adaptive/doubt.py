@@ -82,7 +82,8 @@ def plan_tests(
                 Phase.COMMIT, frozenset([Clock(rk4_tests.PEAK_TICKS)]), segment.gate
             )
             roots |= dict.fromkeys(draft.store_run(scale.refs, place), now_and_then)
-            scale = stored
+            end = read(Place(Area.X, segment.start), segment.size)
+            scale = rk4_tests.tested_scale(stored, end, sizes[Area.X])
         flag(rk4_tests.fails_error(hybrid.accuracy, scale, k1, k3, k4), INACCURATE, segment.gate)
     for watch, segment in watched.items():
         flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)

@@ -50,7 +50,7 @@ def _update_and_solve(code: Lines, plan: Plan, layout: Layout) -> None:
 
 
 def _declare_work(code: Lines, plan: Plan, layout: Layout) -> None:
-    """`first` has RK4's vectors, and `work` has them too once the step is doubted."""
+    """`first` has RK4's vectors, and `work` gets the first of them if the step is doubted."""
     for area in (Area.WORK, Area.LOCAL):
         if code.dialect.cuda:
             code.add(f"real {area}[{layout.sizes[area]}];")
@@ -74,9 +74,7 @@ def _redo_if_doubted(code: Lines, plan: Plan, status: str, rest: str) -> None:
     code.add("if (r->fault) return;", "test(r, m, x, first);")
     with code.block(f"if ({status} != {DONE})"):
         if _has_own_vectors(code, plan):
-            for position, name in enumerate(WORK):
-                copy = f"work[{work_offset(plan.sizes, position)} + i] = {name}[i];"
-                code.each(plan.sizes[Area.X], copy)
+            code.each(plan.sizes[Area.X], "work[i] = probe[i];")
         code.add("review(r, m, x, work, local);")
         if rest:
             code.each(plan.sizes[Area.X], f"if ({status} != {DONE}) {rest} = 0;")

@@ -74,7 +74,7 @@ def scheduler(solver: Any) -> Any:
     """Runs from `tick` until the outputs of tick `until` are computed. Returns the tick reached.
 
     With FRESH or DUE in `flags` the first tick's outputs are computed too; with LAST the final tick
-    is recorded in any case. It stops after a step that is doubted, with the solver's vectors in
+    is recorded in any case. It stops after a step that is doubted, with the state before it in
     `kept`.
     """
 

@@ -117,9 +117,7 @@ def _doubted(module: Module, plan: Plan, target: Target) -> None:
         code.call("@test", "i64", 1, *(given[name] for name in (*SHARED, "work", "tick")))
         with code.when(has_status(given["memory"], plan, target), rare=True):
             if in_registers(plan):
-                for start in (work_offset(plan.sizes, number) for number in range(len(WORK))):
-                    states = range(start, start + plan.sizes[Area.X])
-                    _copy(given["work"], given["kept"], states, target.lanes)
+                _copy(given["work"], given["kept"], range(plan.sizes[Area.X]), target.lanes)
             code.leave(code.constant(1, 1, "i64"))
     code.finish(code.constant(0, 1, "i64"), "", "alwaysinline")
 
