@@ -151,6 +151,7 @@ class Solver:
                 entries,
                 size * by_stage,
                 self._is_dense,
+                self.accuracy.rounding,
             )
 
         if not system.has_stiff_part:
@@ -165,6 +166,9 @@ class Solver:
             return errors
         # A high power of time has the same relative error in any step from 0.
         leaves_zero = (p.tick.slope == 0) & (abs(trial.x) >= 2 * p.scale) & (size <= _FIRST_STEP)
+        # So has a root of the time since an event, whose start no step can resolve.
+        is_rough = (size <= _NOISY_SIZE * p.tick.stage) & (abs(trial.error) <= 0.01 * abs(trial.x))
+        leaves_zero = leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale))
         return np.where(leaves_zero, 0 * errors, errors)
 
     def _fitted(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:

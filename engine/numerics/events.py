@@ -42,7 +42,9 @@ class Events:
         surfaces, stage = self.surfaces, p.tick.stage
         sides, contacts = p.modes.sides, p.modes.contacts
         # Switching several at once can cycle, if they act on each other.
-        chosen = np.where(self.may_touch, _first(fired & self.may_touch), fired)
+        # A jump must see all the sides that have changed, though.
+        waits = surfaces.may_slide | (contacts != FREE)
+        chosen = np.where(waits, _first(fired & waits), fired)
         crosses = chosen & (contacts == FREE)
         is_back = stage - p.tick.fired_at <= 10 * self.accuracy.instant * size
         contact = np.where(surfaces.may_slide & is_back & (sides != 0), SLIDING, FREE)

@@ -60,6 +60,7 @@ def step(
     jacobian: Any,
     by_share: Any,
     is_dense: bool,
+    rounding: float = 0.0,
 ) -> Trial:
     """`jacobian` has the entries of the solver's pattern, and `by_share` is h ∂f/∂t."""
     rate = 1 / h
@@ -73,10 +74,16 @@ def step(
         known = rate * combined(couplings, k)
         if i + 1 < len(_D):
             known = known + _D[i + 1] * by_share
-        k.append(solve(slope_at(state, share) + known))
+        stage_slope = slope_at(state, share)
+        k.append(solve(stage_slope + known))
     end = state + k[-1]
     last_slope = slope_at(end, 1.0)
+    # A Jacobian that has become far too steep, as on leaving a thin layer, holds the state back and
+    # hides its error. The last stage shows that: the slope then changes less than J predicts.
+    shifted = abs(k[-1]) * (rate * (1 / _GAMMA))
+    excess = abs(stage_slope + known) / (2 * (shifted + abs(last_slope - stage_slope)))
+    error = np.where((excess > 1) & (abs(k[-1]) > rounding * abs(end)), excess * k[-1], k[-1])
     # A small pivot, or a slope that is not finite, rejects the step.
-    error = k[-1] + last_slope * np.where(is_sound, 0.0, np.nan)
+    error = error + last_slope * np.where(is_sound, 0.0, np.nan)
     bends = Bends(*(combined(weights, k) if is_dense else 0.0 for weights in _BENDS))
     return Trial(end, last_slope, error, bends, h * solver.fastest_rate(jacobian))

@@ -192,7 +192,7 @@ class Contacts:
             # On a floor that moves, the steps' errors alone would lift what rests.
             terms = magnitudes.of(weight) if may_rest[position] else 0
             resting = weight + terms * (10 * accuracy.tolerance)
-            grips[position] = rests.select(is_regular.select(resting, -1), sliding).refs.item()
+            grips[position] = (rests & is_regular).select(resting, sliding).refs.item()
             exits[position] = stays.select(side, -side).refs.item()
             weights[position] = weight.refs.item()
         return guards._replace(grips=grips, exits=exits, weights=weights)
