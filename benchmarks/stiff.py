@@ -23,8 +23,8 @@ import blockloop as bl
 
 ERRORS = 1e-4, 1e-7
 TOLERANCES = 10 ** -np.arange(2, 13.1, 0.5)
-ABSOLUTE = 1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-10
-"""The absolute tolerances that the peers try, over the relative one."""
+ABSOLUTE = 100, 1, 1e-2, 1e-4
+"""The absolute tolerances that the peers try, over blockloop's."""
 
 
 def build_c(problem):
@@ -91,9 +91,12 @@ def with_blockloop(problem, tolerance):
     return job
 
 
-def least_seconds(*jobs, repeats=30):
+def least_seconds(*jobs, seconds=1.0):
     """They take turns, and each runs twice in a row, so that its code is in the cache."""
-    return np.min([[min(job()[0], job()[0]) for job in jobs] for _ in range(repeats)], axis=0)
+    times, end = [], time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
+        times.append([min(job()[0], job()[0]) for job in jobs])
+    return np.min(times, axis=0)
 
 
 def loosest(solver, exact):
@@ -113,13 +116,14 @@ def loosest(solver, exact):
     return found
 
 
-def tuned(peer, exact):
+def tuned(peer, problem, library, exact):
     """The same for a peer, with the absolute tolerance that makes it quickest."""
-    tries = [loosest(functools.partial(peer, absolute=each), exact) for each in ABSOLUTE]
+    ratios = np.multiply(ABSOLUTE, problem.absolute or 1)
+    tries = [loosest(functools.partial(peer, problem, library, absolute=r), exact) for r in ratios]
     best = {}
     for error in ERRORS:
         jobs = [found[error] for found in tries if error in found]
-        best[error] = jobs[np.argmin(least_seconds(*jobs, repeats=3))]
+        best[error] = jobs[np.argmin(least_seconds(*jobs, seconds=0.1))]
     return best
 
 
@@ -129,10 +133,11 @@ def compare(name, row):
     exact = with_cvode(problem, library, 1e-13, 1e-10 if problem.absolute else 1e-2)()[1]
     # numbalsoda has no banded matrix, and cannot be restarted by a controller.
     peers = [with_cvode] if name in ("Brusselator", "motor") else [with_cvode, with_lsoda]
-    theirs = [tuned(functools.partial(peer, problem, library), exact) for peer in peers]
+    theirs = [tuned(peer, problem, library, exact) for peer in peers]
     for error, job in loosest(functools.partial(with_blockloop, problem), exact).items():
+        least_seconds(job, seconds=0.3)  # Its code is optimized once it has been in use.
         ours, *others = least_seconds(job, *(each[error] for each in theirs)) * 1e6
-        (whole,) = best_times(rerun(job.simulation), repeats=30)
+        (whole,) = best_times(rerun(job.simulation), repeats=10)
         report, lsoda = job.simulation.result().solver, others[1] if others[1:] else ""
         steps = f"{report.steps:,} ({report.rejected_steps:,}, {report.stiff_steps:,})"
         tolerance = f"{job.simulation.settings.tolerance:.0e}"
@@ -146,7 +151,7 @@ def growth():
         started = time.perf_counter()
         job = with_blockloop(brusselator(states), 1e-6)
         job()
-        first, (seconds,) = time.perf_counter() - started, least_seconds(job, repeats=3)
+        first, (seconds,) = time.perf_counter() - started, least_seconds(job)
         steps = job.simulation.result().solver.steps
         row(f"{states:,}", first - seconds, steps, seconds / steps / states * 1e9)
 

@@ -54,10 +54,12 @@ def test_states_that_leave_zero_or_hold_only_noise_do_not_stall():
         0.01,
         5,
         lags=(lambda t, x: np.vstack([SCALES, x[:-1]]) - x, np.zeros((6, 3))),
+        root=(lambda t, x: np.sqrt(np.maximum(t - 0.333, 0)), 0),
         noise=(lambda t, x: np.sum(np.sin(31 * t + phases)), 0),
     )
     result = bl.simulate(d)
     near(result["lags"][:, 5] / SCALES, np.outer(gammainc(6, result.time), np.ones(3)), 1e-7)
+    near(result["root"], np.maximum(result.time - 0.333, 0) ** 1.5 / 1.5, 1e-6)
     near(result["noise"], 0, 1e-12)
     assert result.solver.steps < 1000
 
@@ -76,6 +78,14 @@ def test_van_der_pol_changes_method_both_ways():
     near(result["x"][-1] / [1.706167732170469, -8.928097010248125e-4], 1, 1e-4)
     assert result.solver.stiff_stretches >= 3
     assert 0 < result.solver.stiff_steps < result.solver.steps < 3000
+
+
+def test_a_stiff_step_does_not_hold_a_state_in_a_layer_that_it_leaves():
+    """Friction that is smoothed by a steep `tanh` breaks away when the push passes 1."""
+    result = bl.simulate(ode(lambda t, x: 1.3 * np.sin(t) - np.tanh(1e10 * x), 0, 0.25, 2))
+    start = np.arcsin(1 / 1.3)
+    t = np.maximum(result.time, start)
+    near(result["x"], 1.3 * (np.cos(start) - np.cos(t)) - (t - start), 1e-6)
 
 
 def test_hires():

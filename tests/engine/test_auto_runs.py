@@ -78,7 +78,7 @@ def test_ticks_keep_what_belongs_to_them():
             return np.array([x["ticks"], x["updates"]])
 
     d = diagram(
-        0.1, 1, noise=b.Noise(sample_time=0.1), fast=(b.TransferFunction([1], [0.01, 1]), "noise")
+        0.1, 1, noise=b.Noise(sample_time=0.1), fast=(b.TransferFunction([1], [0.05, 1]), "noise")
     )
     d.add("counter", Counter(), "fast")
     result, plain = (bl.simulate(d, solver=solver) for solver in ("auto", "rk4"))

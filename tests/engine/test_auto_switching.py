@@ -152,19 +152,29 @@ def test_other_ways_to_write_a_bounce_rest_too():
     def strict(t, x):
         return bounced(x) if x[0] < 0 and x[1] < 0 else x
 
+    def walls(t, x):
+        hits = abs(x[0] - 2) >= 2 and (x[0] - 2) * x[1] > 0
+        return np.array([np.clip(x[0], 0, 4), -0.7 * x[1]]) if hits else x
+
     d = together(
         0.05,
         4,
+        walls=(falling, [1, 0], walls),
         by_parts=(falling, [1, 0], by_parts),
         strict=(falling, [1, 0], strict),
         lying=(falling, [0, 0], strict),
     )
     result = bl.simulate(d)
-    for name in ("by_parts", "strict"):
+    for name in ("by_parts", "strict", "walls"):
         near(result[name][:, 0], ball_heights(result.time), 1e-6)
     near(result["lying"], 0, 1e-9)
     near(result.rows[-10:], 0, 1e-12)
     assert not result.solver.chattering
+
+
+def test_a_jump_sees_all_the_sides_that_change_at_once():
+    result = bl.simulate(ode(lambda t, x: 1.37, 0, 1, 10, lambda t, x: x % 1))
+    near(result["x"], 1.37 * result.time % 1, 1e-8)
 
 
 def test_a_ball_rests_on_a_floor_that_moves():
