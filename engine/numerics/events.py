@@ -159,7 +159,9 @@ class Events:
         after = after.with_tick(bounced_at=np.where(bounces, stage, after.tick.bounced_at))
         move = np.max(abs(after.x - before.x) / after.scale)
         # Once the tick stops locating events, no bounce is seen any more.
-        is_quick = (interval <= accuracy.slight) | (after.tick.tiny_events > _TINY_EVENTS / 2)
+        # A first bounce is no sign of that: many like states may reach their limits together.
+        is_late = (after.tick.tiny_events > _TINY_EVENTS / 2) & (interval <= 1)
+        is_quick = (interval <= accuracy.slight) | is_late
         is_over = (
             (interval <= 4 * accuracy.instant)
             | (is_quick & (move <= 4 * accuracy.slight))

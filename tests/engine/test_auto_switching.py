@@ -144,6 +144,13 @@ def bounced(x):
     return np.array([0, -0.7 * x[1]])
 
 
+def test_many_states_that_reach_a_limit_together_do_not_count_as_bouncing():
+    d = diagram(0.1, 1, x=(b.Integrator(np.ones(40), 0.2, 2), "f"), f=(b.Gain(-3), "x"))
+    result = bl.simulate(d, record="x")
+    assert abs(result["x"].T - np.maximum(np.exp(-3 * result.time), 0.2)).max() < 1e-5
+    assert (result.solver.events, result.solver.sliding) == ({"x": 40}, ())
+
+
 def test_other_ways_to_write_a_bounce_rest_too():
     def by_parts(t, x):
         hits = (x[0] <= 0) & (x[1] < 0)
