@@ -2,6 +2,7 @@ format: 1
 description: Robertson's stiff chemistry, whose reactions differ in speed by nine orders of magnitude
 step: 100 ms
 stop: 400 s
+solver: auto # also in exported C, whose own default is rk4
 
 parameters:
   k1: 0.04
