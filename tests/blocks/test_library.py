@@ -113,10 +113,9 @@ def test_it_works_on_each_element_of_a_vector(block):
     if Trait.STRICT_SHAPES in block.traits and block.inputs and not isinstance(block, mixes):
         phases = np.linspace(0, 3, 40)
         # Under auto, the elements of a state share their steps.
-        solver = "rk4" if Trait.FLOWS in block.traits else "auto"
-        together = bl.simulate(around(block, phases), record="y", solver=solver)["y"]
+        together = bl.simulate(around(block, phases), record="y", solver="rk4")["y"]
         for element in (0, 39):
-            alone = bl.simulate(around(block, phases[element]), solver=solver)
+            alone = bl.simulate(around(block, phases[element]), solver="rk4")
             close(together[:, element], alone["y"])
 
 
