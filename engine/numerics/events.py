@@ -63,8 +63,10 @@ class Events:
     def _noting_chatter(self, p: Progress, fired: Any) -> Progress:
         """The last resort, for switching that neither ends nor slides."""
         tick, slight, counts = p.tick, self.accuracy.slight, np.any(fired)
-        is_soon = tick.stage - tick.event_at <= 10 * self.accuracy.instant
-        tiny = np.where(is_soon | (tick.travel < slight), tick.tiny_events + 1, 0.0)
+        gap = tick.stage - tick.event_at
+        # What is stuck travels nowhere, but its contacts can change as their loads do.
+        is_slight = (tick.travel < slight) & (gap < 1 / _LEAST_CHATTER_STEPS)
+        tiny = np.where((gap <= 10 * self.accuracy.instant) | is_slight, tick.tiny_events + 1, 0.0)
         tiny = np.where(counts, tiny, tick.tiny_events)
         gives_up = tiny > _TINY_EVENTS + 4 * np.sum(~self.surfaces.is_timed)
         size = slight / 4 / (self.accuracy.tick * np.max(abs(tick.slope) / p.scale))
