@@ -65,7 +65,8 @@ class Events:
         tick, slight, counts = p.tick, self.accuracy.slight, np.any(fired)
         gap = tick.stage - tick.event_at
         # What is stuck travels nowhere, but its contacts can change as their loads do.
-        is_slight = (tick.travel < slight) & (gap < 1 / _LEAST_CHATTER_STEPS)
+        has_moved = tick.travel > 1e-3 * self.accuracy.tolerance
+        is_slight = has_moved & (tick.travel < slight) & (gap < 1 / _LEAST_CHATTER_STEPS)
         tiny = np.where((gap <= 10 * self.accuracy.instant) | is_slight, tick.tiny_events + 1, 0.0)
         tiny = np.where(counts, tiny, tick.tiny_events)
         gives_up = tiny > _TINY_EVENTS + 4 * np.sum(~self.surfaces.is_timed)

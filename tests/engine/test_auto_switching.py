@@ -95,9 +95,12 @@ def test_friction_holds_a_mass_exactly():
     near(result["friction"][1:], 5, 1e-12)
 
 
-def test_sliding_on_a_circle_while_stiff_and_in_a_clutch():
+def test_sliding_on_a_circle_while_stiff_in_a_clutch_and_from_rest():
     def clutch(t, w):
         return np.array([-1, 0.25]) * np.sign(w[0] - w[1]) + np.array([0.5, 0])
+
+    def stuck(t, x):
+        return np.array([x[1], x[2] - x[0] - 1.075 * np.sign(x[1]), 1e5 * (np.sin(t) - x[2])])
 
     d = together(
         0.3,
@@ -105,13 +108,27 @@ def test_sliding_on_a_circle_while_stiff_and_in_a_clutch():
         circle=(lambda t, x: np.array([-x[1], x[0]]) - x * np.sign(x @ x - 1), [2, 0]),
         lag=(lambda t, x: 1e6 * (t / 2 - x), 0),
         clutch=(clutch, [3, 0]),
+        stuck=(stuck, [0, 0, 0]),
     )
     result = bl.simulate(d)
     t = result.time[:, None]
     near(result["circle"], np.maximum(2 * np.exp(-t), 1) * np.hstack([np.cos(t), np.sin(t)]), 1e-5)
     slipping, locked = np.hstack([3 - t / 2, t / 4]), 0.6 + t / 10
     near(result["clutch"], np.where(t < 4, slipping, locked), 1e-8)
+    near(result["stuck"][:, :2], 0, 1e-20)
     assert result.solver.steps < 300
+
+
+def test_masses_that_rub_on_the_ground_and_on_each_other_stay_stuck():
+    """Seven contacts hold four speeds, and share the loads in ever new ways."""
+
+    def forces(t, v):
+        between = np.diff(np.concatenate([[0], np.sign(np.diff(v)), [0]]))
+        return 1.2 * np.sin(5 * t + 1.5 * np.arange(4)) - np.sign(v) + between
+
+    result = bl.simulate(ode(forces, np.zeros(4), 5, 10))
+    near(result["x"], 0, 1e-9)
+    assert not result.solver.chattering
 
 
 def test_sliding_that_ends_early_in_a_step_is_found():

@@ -190,7 +190,15 @@ class Equations:
 
     @functools.cached_property
     def _derivatives(self) -> Sparse:
-        return self.derivatives(self._exact_slope)
+        found = self.derivatives(self._exact_slope)
+        if not self.has_contacts:
+            return found
+        # As in the slope, what is left of terms that cancel would move what is stuck.
+        refs, is_held = found.refs.copy(), (self.contacts.slope != self.free_slope)[found.rows]
+        entries = self._symbolic(refs[is_held])
+        noise = self._magnitudes.of(entries) * self.hybrid.accuracy.rounding
+        refs[is_held] = (abs(entries) < noise).select(0, entries).refs
+        return found._replace(refs=refs)
 
     @property
     def pattern(self) -> tuple[np.ndarray, np.ndarray]:
