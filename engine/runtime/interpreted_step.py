@@ -132,6 +132,9 @@ class AdaptiveStep(PlainStep):
             )
             return
         self.start, self._graph = hybrid.start, hybrid.program.graph.copy()
+        self._equations = functools.cache(
+            functools.partial(Equations, hybrid, np.arange(self.flowing.size))
+        )
         gates = all_gates(self._graph, hybrid.program)
         self._watched = watched_values(self._graph, hybrid.switches, gates)
 
@@ -163,11 +166,10 @@ class AdaptiveStep(PlainStep):
                 for part in (history.RING, history.NEWEST)
             )
             memory = memory | {key: np.array(memory[key], dtype=float) for key in rings}
-            system = self._system(tick, memory, parameters)
-            solver = Solver(ControlFlow(), system, self.accuracy, self._recording(memory))
-            p = solver.review(p, start)
+            solver = functools.cache(functools.partial(self._solver, tick, memory, parameters))
+            p = _sliding_if_needed(solver, Solver.review, p, start)
             while p.status != DONE:
-                before, p = p, solver.advance(p)
+                before, p = p, _sliding_if_needed(solver, Solver.advance, p)
                 if np.isfinite(before.x).all() and not np.isfinite(p.x).all():
                     present = self._memory(memory, before.x, before.modes.memory)
                     self.blocks.blame(float(before.tick.stage), present)
@@ -178,6 +180,10 @@ class AdaptiveStep(PlainStep):
                 raise solver_fault(self.settings, checks, shapes, p.tick)
         kept = {VariableKey.of_solver(path): value for path, value in kept_values(p).items()}
         return self._memory(memory, p.x, p.modes.memory) | kept
+
+    def _solver(self, tick: int, memory: Memory, parameters: Parameters, slides: bool) -> Solver:
+        system = self._system(tick, memory, parameters, slides)
+        return Solver(ControlFlow(), system, self.accuracy, self._recording(memory))
 
     def _recording(self, memory: Memory) -> history.Recording | None:
         reaches = [memory[each.key(history.REACH)] for each in self._histories]
@@ -242,12 +248,9 @@ class AdaptiveStep(PlainStep):
                 return True
         return False
 
-    @functools.cached_property
-    def _equations(self) -> Equations:
-        assert self.hybrid
-        return Equations(self.hybrid, np.arange(self.flowing.size), slides=True)
-
-    def _system(self, tick: int, memory: Memory, parameters: Parameters) -> HybridSystem:
+    def _system(
+        self, tick: int, memory: Memory, parameters: Parameters, slides: bool
+    ) -> HybridSystem:
         if not self.hybrid:
             return self._opaque_system(memory)
         values = TickValues(self._graph, tick, memory, parameters)
@@ -262,7 +265,7 @@ class AdaptiveStep(PlainStep):
             evaluation.run(function.order)
             return [evaluation.operand(*run)[:, 0] for run in function.results]
 
-        return GraphSystem(self._equations, apply, has_stiff_part=True)
+        return GraphSystem(self._equations(slides), apply, has_stiff_part=True)
 
     def _opaque_system(self, memory: Memory) -> OpaqueSystem:
         def slope(x: np.ndarray, stage: float, jumping: np.ndarray) -> np.ndarray:
@@ -276,6 +279,17 @@ class AdaptiveStep(PlainStep):
             return self.flowing.gather(after), self.jumping.gather(after)
 
         return OpaqueSystem(self.flowing.size, slope, check, jump)
+
+
+def _sliding_if_needed(
+    solver: Callable[[bool], Solver], method: Callable[..., Progress], p: Progress, *others: Any
+) -> Progress:
+    """As in compiled code, the equations of the contacts are left out until a surface has one."""
+    if np.all(p.modes.contacts == FREE):
+        after = method(solver(False), p, *others)
+        if np.all(after.modes.contacts == FREE):
+            return after
+    return method(solver(True), p, *others)
 
 
 def _in_type_of(stored: np.ndarray, value: np.ndarray) -> np.ndarray:
