@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -20,7 +20,11 @@ class Vectorizer:
     """Derivatives that select on different ones of `gates` have different forms."""
 
     def __init__(
-        self, graph: Graph, changing: Mapping[int, Guard | None], gates: Mapping[Ref, Ref]
+        self,
+        graph: Graph,
+        changing: Mapping[int, Guard | None],
+        gates: Mapping[Ref, Ref],
+        total: Callable[[list[int]], int] = sum,
     ) -> None:
         self.graph, self._gates = graph, gates
         self._forms: dict[int, int] = {}
@@ -30,7 +34,7 @@ class Vectorizer:
             node = graph.nodes[index]
             if guard is None and node.op.is_elementwise and not node.spans:
                 operands = [ref >> SHIFT for ref in node.args]
-                weight = 1 + sum(weights.get(operand, 0) for operand in operands)
+                weight = 1 + total([weights.get(operand, 0) for operand in operands])
                 if weight <= _HEAVIEST:
                     form = (node.op, *map(self._form, node.args))
                     self._forms[index] = numbers.setdefault(form, len(numbers))
@@ -77,7 +81,9 @@ def vectorized(graph: Graph, refs: Refs) -> Refs:
     single = np.flatnonzero([graph.node(ref).size == 1 for ref in refs.tolist()])
     if single.size < LARGE:
         return refs
-    vectorizer, found = Vectorizer(graph, changes(graph, nodes_of(refs[single])), {}), refs.copy()
+    # The solver's formulas read each of their parts many times, so only their depth counts.
+    vectorizer = Vectorizer(graph, changes(graph, nodes_of(refs[single])), {}, total=max)
+    found = refs.copy()
     for group in vectorizer.groups(refs[single].tolist()):
         found[single[group]] = vectorizer.array(tuple(refs[single[group]].tolist()), {})
     return found

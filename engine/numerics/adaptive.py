@@ -27,6 +27,7 @@ _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
 _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
+_MANY_BENDS, _CROWD = 32, 4
 _LEAST_SIZE = 1e-25
 
 
@@ -38,6 +39,8 @@ class _Watch(NamedTuple):
     """How much longer, or shorter, they allow the step to be."""
     is_resolved: Any
     bracket: Bracket | None = None
+    passed: Any = False
+    """The surfaces that the step crosses unlocated."""
 
 
 class Solver:
@@ -213,6 +216,12 @@ class Solver:
             return _Watch(end, share, is_resolved)
         middle = self._guards_at(p, trial, size, 0.5)
         first, second, last = (self._margins(p, guards) for guards in (p.guards, middle, end))
+        passed: Any = False
+        if np.sum(self.system.surfaces.only_bends) >= _MANY_BENDS:
+            passed, excess = self._passed_bends(p, trial, size, end, last < 0)
+            second, last = (np.where(passed, 1.0, margins) for margins in (second, last))
+            share = smaller(step_size.share_for(np.sqrt(excess)), share)
+            is_resolved = is_resolved & (excess <= 1)
         is_looking = (p.tick.chatter_size == 0) & (size > 1e3 * self.accuracy.rounding)
         dips = crossings.dips(first, second, last)
         grazing = np.where(is_looking, dips.grazing, 1.0)
@@ -223,12 +232,34 @@ class Solver:
 
         def look_at_start() -> Bracket:
             found = self._margins(p, self._guards_at(p, trial, size, dips.at_once))
+            found = np.where(passed, 1.0, found)
             early = bracket._replace(high=dips.at_once, at_high=found)
             return when(self.flow, np.any(found < 0), lambda: early, bracket)
 
         bracket = when(self.flow, is_looking & (dips.at_once < 1), look_at_start, bracket)
         share = np.where(grazing < 1, smaller(grazing, share), share)
-        return _Watch(end, share, is_resolved & (grazing == 1), bracket)
+        return _Watch(end, share, is_resolved & (grazing == 1), bracket, passed)
+
+    def _passed_bends(
+        self, p: Progress, trial: Trial, size: Any, end: Guards, fired: Any
+    ) -> tuple[Any, Any]:
+        """The bends that a step passes without locating them, and its error from that.
+
+        That is for a crowd of them, as in a fine grid, where each would cost a step of all states.
+        """
+        system, stage = self.system, p.tick.stage + size
+        fired = fired & system.surfaces.only_bends
+
+        def excess() -> Any:
+            modes = system.settle(
+                trial.x, stage, p.modes, np.where(fired, np.nan, end.values)
+            ).modes
+            change = abs(system.slope(trial.x, stage, modes) - trial.slope)
+            bound = self.accuracy.tolerance * self.accuracy.scale(p.scale, trial.x)
+            return np.max(_finite(change / bound)) * (size * self.accuracy.tick / 2)
+
+        is_crowd = np.sum(fired * 1.0) > _CROWD
+        return fired & is_crowd, self.flow.cond(is_crowd, excess, lambda: np.float64(0))
 
     def _margins(self, p: Progress, guards: Guards) -> Any:
         return np.where(self.events.chatters(p), 1.0, crossings.margins(guards, p.modes, p.guards))
@@ -250,20 +281,25 @@ class Solver:
             return whole_step()
         is_chattering = p.tick.chatter_size > 0
         fires = is_active & np.any(bracket.at_high < 0)
-        moved = either(self.flow, fires, lambda: self._event(p, trial, size, bracket), whole_step)
-        return when(self.flow, is_chattering & ~fires, lambda: unsettled(moved), moved)
+        moved = either(self.flow, fires, lambda: self._event(p, trial, size, watch), whole_step)
+        moved = moved.counting(events=watch.passed & ~fires)
+        is_behind = (is_chattering | np.any(watch.passed)) & ~fires
+        return when(self.flow, is_behind, lambda: unsettled(moved), moved)
 
-    def _event(self, p: Progress, trial: Trial, size: Any, bracket: Bracket) -> Progress:
+    def _event(self, p: Progress, trial: Trial, size: Any, watch: _Watch) -> Progress:
         def margins_at(theta: Any) -> Any:
-            return self._margins(p, self._guards_at(p, trial, size, theta))
+            found = self._margins(p, self._guards_at(p, trial, size, theta))
+            return np.where(watch.passed, 1.0, found)
 
-        bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, bracket)
+        assert watch.bracket
+        bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, watch.bracket)
         past, fired = self._guards_at(p, trial, size, bracket.high), bracket.at_high < 0
         # A guard that is wrong at once leaves the state as it is, so what sticks does so exactly.
         # A jump must have something to undo, though.
         stays = (bracket.low == 0) & ~np.any(fired & self.system.surfaces.causes_jump)
         theta = np.where(stays, 0.0, bracket.high)
-        guards = past._replace(values=np.where(stays, p.guards.values, past.values))
+        values = np.where(stays, p.guards.values, past.values)
+        guards = past._replace(values=np.where(watch.passed, np.nan, values))
         stage = smaller(p.tick.stage + theta * size, 1.0)
         moved = self._moved(
             self._recorded(p, size, theta), trial.between(p.x, theta), stage, guards

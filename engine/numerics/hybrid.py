@@ -49,6 +49,8 @@ class Surfaces(NamedTuple):
     may_stick: np.ndarray
     may_rest: np.ndarray
     causes_jump: np.ndarray
+    only_bends: np.ndarray
+    """No value steps at it, as at that of `abs`."""
     is_timed: np.ndarray
     """Its guard depends on no continuous state."""
 

@@ -23,7 +23,7 @@ class OpaqueSystem:
 
     has_phases = has_sliding_part = False
     has_jumps = has_stiff_part = True
-    surfaces = Surfaces(*np.array([[False], [False], [False], [True], [False]]))
+    surfaces = Surfaces(*np.array([[False], [False], [False], [True], [False], [False]]))
 
     def __init__(
         self,

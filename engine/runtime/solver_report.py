@@ -11,9 +11,6 @@ import numpy as np
 
 from ..compiler import Compilation, Mode
 from ..frontend.cycles import Loop
-from ..frontend.program import Program
-from ..ir.graph import nodes_of
-from ..ir.ops import Op
 
 
 @dataclass(frozen=True)
@@ -72,23 +69,5 @@ class Reporter:
         """For each single surface: its block."""
         hybrid = self._compilation.hybrid
         assert hybrid
-        blocks, instances = (
-            _blocks_by_node(self._compilation.program),
-            self._compilation.model.instances,
-        )
-        owners = []
-        for surface in hybrid.linked_surfaces:
-            instance = instances[blocks[surface.node]]
-            owners += [instance.owner or instance.name] * surface.size
-        return owners
-
-
-def _blocks_by_node(program: Program) -> dict[int, str]:
-    """A node is that of the first block to need it, in the order of the data flow."""
-    found: dict[int, str] = {}
-    results = [(port.block, refs) for port, refs in program.signals.items()]
-    for state in program.states:
-        results += [(state.block, r) for r in (state.derivative, state.jump) if r is not None]
-    for block, refs in results:
-        found |= dict.fromkeys(program.graph.ancestors(nodes_of(refs), found, Op.HOLD), block)
-    return found
+        instances = self._compilation.model.instances
+        return [instances[block].owner or block for block in hybrid.owners()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import time
 
 from ..backend.adaptive.careful import Part
 from ..backend.layout import aligned_zeros
@@ -11,7 +12,7 @@ from ..backend.llvm.executable import Executable
 from ..backend.llvm.module import SOLVER
 from ..ir.ops import Area
 
-_USUAL_STEPS = 200
+_USUAL_STEPS, _PAUSE_SECONDS = 200, 0.02
 _WORK_PER_PAUSE = 10_000_000
 """In floats of scratch times steps: some milliseconds."""
 
@@ -24,7 +25,7 @@ class SolverSpace:
         self._work = aligned_zeros(executable.plan.sizes[Area.WORK] * self._lanes)
         self._slots[SOLVER.index("work")] = self._work.ctypes.data
         self._compiled: Compiled | None = None
-        self._budget = 0
+        self._budget, self._resumed = 0, 0.0
 
     def resume(self, reason: int) -> None:
         """Give the code what it has paused for, and a new budget of steps."""
@@ -38,7 +39,7 @@ class SolverSpace:
             # The tick's progress is at the front, in the same places for any parts.
             work = aligned_zeros(size * self._lanes)
             work[: self._work.size] = self._work
-        self._budget = max(1, _WORK_PER_PAUSE // size)
+        self._budget = self._next_budget(size)
         if not compiled.is_optimized:
             self._budget = min(self._budget, DRAFT_STEPS // 4)
         slots = {
@@ -49,6 +50,15 @@ class SolverSpace:
         }
         # In one statement, which Ctrl-C cannot split.
         self._slots[:], self._work, self._compiled = [slots[key] for key in SOLVER], work, compiled
+
+    def _next_budget(self, size: int) -> int:
+        """The size of the scratch tells little of a step's time if a block has a long loop."""
+        now, most = time.perf_counter(), max(1, _WORK_PER_PAUSE // size)
+        seconds, self._resumed = now - self._resumed, now
+        if self._slots[SOLVER.index("budget")] > 0 or not self._budget:
+            return self._budget or min(most, _USUAL_STEPS)
+        fitting = self._budget * min(8, _PAUSE_SECONDS / seconds)
+        return max(1, self._budget // 8, min(most, int(fitting)))
 
     def stage(self) -> float:
         """How far a single run has come in the tick that it last redid."""

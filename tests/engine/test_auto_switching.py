@@ -245,3 +245,30 @@ def test_a_disabled_subsystem_stays_as_it_is_in_mid_slide(compiled):
     is_on, t = result["on"] > 0, result.time
     own_time = np.where(t < 3, t, t - 1.5)[is_on]
     near(result["part"][is_on], np.column_stack([own_time, sliding(own_time)]), 1e-8)
+
+
+def test_switches_inside_a_cond_and_a_scan_are_located():
+    class Hidden(bl.Block):
+        inputs = ()
+
+        def initial_state(self):
+            return np.zeros(2)
+
+        def derivative(self, t, x):
+            def count(k, passed):
+                return (passed + (t > 0.3 + 0.2 * k),), ()
+
+            late = self.context.cond(t > 0.25, lambda: 1.0 * (abs(t - 0.6) < 1e-3), lambda: 0 * t)
+            return np.array([late, *self.context.scan(count, 3, 0.0)])
+
+    result = bl.simulate(diagram(1, 1, x=Hidden()))
+    np.testing.assert_allclose(result["x"][-1], [2e-3, 1.5], atol=1e-8)
+    assert result.solver.events == {"x": 7}
+
+
+def test_a_crowd_of_bends_costs_no_step_each():
+    levels = np.linspace(0.1, 0.9, 5000)
+    d = ode(lambda t, x: np.minimum(t, levels), np.zeros(levels.size), 1, 1, tolerance=1e-4)
+    result = bl.simulate(d)
+    np.testing.assert_allclose(result["x"][-1], levels - levels**2 / 2, rtol=1e-4)
+    assert result.solver.steps < 500

@@ -110,11 +110,9 @@ class Contacts:
         base = free.frozen(free.rates)
         for j, (number, element, position) in enumerate(self.elements):
             if free.hybrid.surfaces.may_slide[position]:
-                other = free.frozen.flipped(number, element)(free.rates)
-                rows = np.flatnonzero(other != base)
                 slides = self.holds[j] & ~self.rests[j]
-                pairs = zip(self._scalars(other[rows]), self._scalars(base[rows]), strict=True)
-                for row, (there, here) in zip(rows.tolist(), pairs, strict=True):
+                for row, other in free.frozen.flipped(number, element, free.rates, base).items():
+                    there, here = self._scalars(np.array([other, base[row]]))
                     found[row, j] = slides.select(there - here, 0)
         for (row, j), push in self._pushes.items():
             found[row, j] = self.rests[j].select(self.sides[j] * push, found.get((row, j), 0))

@@ -83,7 +83,8 @@ class Equations:
     def _function(self, *results: Refs) -> tuple[Function, list[int]]:
         """The function, and the size of each result. It leaves out the empty ones."""
         arguments = [refs for refs in self.arguments if refs.size]
-        function = control.function_of(self.graph, arguments, [r for r in results if r.size])
+        arrays = [vectorized(self.graph, refs) for refs in results if refs.size]
+        function = control.function_of(self.graph, arguments, arrays)
         return dataclasses.replace(function, time=1), [refs.size for refs in results]
 
     def _in_order(self, values: Sequence[Refs]) -> Refs:

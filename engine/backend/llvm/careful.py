@@ -57,7 +57,8 @@ class LazyCode:
 
     def code(self, parts: Part, steps_taken: int) -> Compiled:
         with _lock:
-            self._steps += steps_taken
+            # Steps of many states make up for the compiling sooner.
+            self._steps += steps_taken * (1 + self._plan.sizes[Area.X] // 200)
             latest = self._latest
             parts |= latest.parts if latest else Part.NONE
             is_hot = bool(parts) or self._steps >= DRAFT_STEPS

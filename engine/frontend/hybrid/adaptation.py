@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +20,10 @@ from ...numerics.records import by_path, like
 from ..program import Program, Variable
 from .blending import blended
 from .histories import History, find_histories, recorded_elements
+from .opening import opened
+from .owners import owners_of
 from .surface_kinds import surface_kinds
-from .switches import Finder, Surface, Switches
+from .switches import Finder, Switches
 
 _KEPT = (
     *("scale", "status", "control.", "counts."),
@@ -38,8 +41,8 @@ class Hybrid:
     start: Progress
     leaves: Mapping[str, Refs]
     """By their paths in `start`: the solver's variables, but for the scale of the states."""
-    linked_surfaces: Sequence[Surface]
-    """The surfaces of `switches`, with the nodes that they have in the program as it was linked."""
+    owners: Callable[[], list[str]]
+    """It finds the block of each single surface."""
     histories: list[History]
 
     @property
@@ -56,6 +59,9 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     accuracy = accuracy_of(settings, is_float32)
     program = dataclasses.replace(program, graph=program.graph.copy(), states=_states(program))
     finder = Finder(program)
+    while (more_open := opened(program, finder.switches)) is not None:
+        program, finder = more_open, Finder(more_open)
+    owners = functools.partial(owners_of, program, finder.switches)
     switches, surfaces = finder.switches, surface_kinds(finder.switches)
     histories = find_histories({state.key: state.refs.shape for state in switches.flowing})
     start = Progress.start(
@@ -73,9 +79,7 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
         kept = like(start, (leaves.get(path, empty) for path in by_path(start)))
         program = blended(program, finder, surfaces.may_slide, kept, _rounding(accuracy, surfaces))
         switches = Finder(program).switches
-    return Hybrid(
-        program, switches, surfaces, accuracy, start, leaves, finder.switches.surfaces, histories
-    )
+    return Hybrid(program, switches, surfaces, accuracy, start, leaves, owners, histories)
 
 
 def _states(program: Program) -> Sequence[Variable]:

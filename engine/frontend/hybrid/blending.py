@@ -5,7 +5,6 @@ That is what a tick records, and what sampled blocks read. The derivatives keep 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,8 +16,9 @@ from ...ir.rewrite import Rewriter
 from ...ir.symbolic import Symbolic
 from ...numerics.hybrid import FREE, SLIDING, STUCK
 from ...numerics.progress import Progress
-from ..program import Check, Program, Variable
+from ..program import Program
 from .freezing import Frozen, Settling
+from .rewriting import rewritten
 from .switches import Finder, Switches
 
 
@@ -48,28 +48,7 @@ def blended(
     signals = signals[np.isin(signals >> SHIFT, list(finder.switches.varying))]
     means = _means(graph, finder.switches, may_slide, kept, rounding, signals)
     sampled = _Sampled(graph, means)
-
-    def variable(old: Variable) -> Variable:
-        return dataclasses.replace(
-            old,
-            refs=sampled(old.refs),
-            next=None if old.next is None else sampled(old.next),
-            derivative=None if old.derivative is None else sampled.between_ticks(old.derivative),
-            jump=None if old.jump is None else sampled.between_ticks(old.jump),
-        )
-
-    def check(old: Check) -> Check:
-        copy = sampled.between_ticks if old.in_stages or old.method == "jump" else sampled
-        return dataclasses.replace(old, condition=int(copy(np.array(old.condition))))
-
-    return dataclasses.replace(
-        program,
-        signals={port: sampled(refs) for port, refs in program.signals.items()},
-        holds=list(map(variable, program.holds)),
-        states=list(map(variable, program.states)),
-        checks=list(map(check, program.checks)),
-        gates=sampled(np.array(program.gates, dtype=np.int64)).tolist(),
-    )
+    return rewritten(program, sampled, sampled.between_ticks)
 
 
 def _means(
@@ -95,11 +74,10 @@ def _means(
     for number, element, position in elements:
         if number not in frozen.sides:
             continue
-        other = frozen.flipped(number, element)(signals)
         holds = Symbolic(graph, frozen.sides[number].contact[element : element + 1]) != FREE
         weight = Symbolic(graph, kept.guards.weights[position : position + 1])
-        for at in np.flatnonzero(other != base).tolist():
-            here, there = (Symbolic(graph, refs[at : at + 1]) for refs in (base, other))
+        for at, other in frozen.flipped(number, element, signals, base).items():
+            here, there = (Symbolic(graph, np.array([ref])) for ref in (base[at], other))
             totals[at] = totals.get(at, here) + holds.select(weight * (there - here), 0)
             is_felt[at] = is_felt.get(at, holds) | holds
     return {

@@ -73,10 +73,10 @@ class Frozen(Rewriter):
         """The operands and the result of each large formula."""
         self._base: Frozen | None = None
 
-    def flipped(self, number: int, element: int) -> Frozen:
-        """This copy with one surface on its other side, and the switches after it decided anew.
+    def flipped(self, number: int, element: int, refs: Refs, copies: Refs) -> dict[int, Ref]:
+        """What changes among the `copies` of some refs with one surface on its other side.
 
-        It shares all else, element by element. This one must have copied all that will be asked.
+        The switches after that surface are decided anew. The result is by position.
         """
         twin = copy.copy(self)
         twin._copies = collections.ChainMap({}, self._copies)  # type: ignore[assignment]
@@ -86,9 +86,13 @@ class Frozen(Rewriter):
         side = own.side.copy()
         side[element] = self.graph.scalar(Op.NEG, int(side[element]))
         twin.sides = {number: own._replace(side=side)}
-        for index in self._downstream(number):
+        downstream = self._downstream(number)
+        for index in downstream:
             twin._copies[index] = twin._copy(index, self.source.nodes[index])
-        return twin
+        reached = np.flatnonzero(np.isin(refs >> SHIFT, downstream))
+        others = twin(refs[reached])
+        differs = others != copies[reached]
+        return dict(zip(reached[differs].tolist(), others[differs].tolist(), strict=True))
 
     @functools.cached_property
     def _readers(self) -> dict[Hashable, list[int]]:

@@ -21,7 +21,7 @@ def surface_kinds(switches: Switches) -> Surfaces:
     """A set of surfaces is the bits of an integer here."""
     graph, surfaces = switches.graph, switches.surfaces
     if not surfaces:
-        return Surfaces(*[np.zeros(0, dtype=bool)] * 5)
+        return Surfaces(*[np.zeros(0, dtype=bool)] * 6)
     felt = _spread(switches, lambda index: _bits(switches.surfaces_of(index)))
 
     def felt_by(refs: Refs | None) -> int:
@@ -64,7 +64,7 @@ def surface_kinds(switches: Switches) -> Surfaces:
     fits = np.cumsum(mask(slides | rests)) <= MOST_CONTACTS
     contacts = (mask(bits) & fits for bits in (slides, slides & equalities, rests))
     may_slide, may_stick, may_rest = contacts
-    return Surfaces(may_slide, may_stick, may_rest, mask(jumps), mask(timed))
+    return Surfaces(may_slide, may_stick, may_rest, mask(jumps), ~mask(steps | jumps), mask(timed))
 
 
 def _uses(switches: Switches) -> tuple[int, int]:
