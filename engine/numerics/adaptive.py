@@ -284,7 +284,7 @@ class Solver:
         moved = either(self.flow, fires, lambda: self._event(p, trial, size, watch), whole_step)
         moved = moved.counting(events=watch.passed & ~fires)
         is_behind = (is_chattering | np.any(watch.passed)) & ~fires
-        return when(self.flow, is_behind, lambda: unsettled(moved), moved)
+        return when(self.flow, is_behind, lambda: self.events.after_unlocated(moved), moved)
 
     def _event(self, p: Progress, trial: Trial, size: Any, watch: _Watch) -> Progress:
         def margins_at(theta: Any) -> Any:

@@ -20,6 +20,7 @@ MOST_JUMPS = 100
 _TINY_EVENTS = 32
 """After so many in a row, and a few for each surface that may slide, a tick stops locating them."""
 _LEAST_CHATTER_STEPS, _MOST_CHATTER_STEPS = 14, 1000
+_MOST_RETRIES, _RETRY_SIZE = 4, 2.0**-17
 
 
 class _Jumps(NamedTuple):
@@ -72,12 +73,25 @@ class Events:
         gives_up = tiny > _TINY_EVENTS + 4 * np.sum(~self.surfaces.is_timed)
         size = slight / 4 / (self.accuracy.tick * np.max(abs(tick.slope) / p.scale))
         size = larger(smaller(size, 1 / _LEAST_CHATTER_STEPS), 1 / _MOST_CHATTER_STEPS)
-        return p.counting(chatter_ticks=fired & gives_up).with_tick(
+        # One very short step with no events often breaks a cycle of redundant contacts.
+        is_cycle = (tick.stage - tick.tiny_since <= 1e-4) & np.any(fired & self.surfaces.may_slide)
+        retries = gives_up & is_cycle & (tick.retries < _MOST_RETRIES) & (tick.chatter_size == 0)
+        size = np.where(retries, _RETRY_SIZE, size)
+        return p.counting(chatter_ticks=fired & gives_up & ~retries).with_tick(
             tiny_events=tiny,
             tiny_since=np.where(tick.tiny_events == 0, tick.stage, tick.tiny_since),
             event_at=np.where(counts, tick.stage, tick.event_at),
             travel=np.where(counts, 0.0, tick.travel),
             chatter_size=np.where(gives_up, size, 0.0),
+            retries=tick.retries + retries,
+        )
+
+    def after_unlocated(self, p: Progress) -> Progress:
+        """After a step that may have passed surfaces without locating them."""
+        is_retried = p.tick.chatter_size == _RETRY_SIZE
+        return unsettled(p).with_tick(
+            chatter_size=np.where(is_retried, 0.0, p.tick.chatter_size),
+            tiny_events=np.where(is_retried, 0.0, p.tick.tiny_events),
         )
 
     def chatters(self, p: Progress) -> Any:

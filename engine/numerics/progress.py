@@ -72,6 +72,8 @@ class Tick(NamedTuple):
     """The stage of the first of those."""
     chatter_size: Any = 0.0
     """Once the tick has given up locating the surfaces that had them: the size of its steps."""
+    retries: Any = 0.0
+    """How often it has given up for one step only."""
     fault: Any = 0.0
     culprit: Any = 0.0
     """The state, or for the fault of a jump that does not end, the state that jumped."""
