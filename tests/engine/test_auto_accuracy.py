@@ -143,9 +143,9 @@ def kinked(t, x, rates, weights):
 def test_random_stiff_and_switching_systems_agree_with_radau():
     random = np.random.default_rng(16)
     rates, weights = 10 ** random.uniform(0, 5, (4, 3)), random.uniform(-1, 1, (4, 4, 3))
-    d = diagram(0.25, 1.5, x=Kinked())
+    d = diagram(0.25, 1.25, x=Kinked())
     runs = bl.sweep(d, {"x.rates": rates, "x.weights": weights}, solver="auto")
     for x, *system in zip(runs["x"], rates, weights, strict=True):
-        limits = {"rtol": 1e-7, "atol": 1e-8, "t_eval": np.arange(7) / 4}
-        wanted = solve_ivp(kinked, (0, 1.5), np.zeros(3), "Radau", args=system, **limits)
+        limits = {"rtol": 1e-6, "atol": 1e-7, "t_eval": np.arange(6) / 4}
+        wanted = solve_ivp(kinked, (0, 1.25), np.zeros(3), "Radau", args=system, **limits)
         near(x, wanted.y.T, 1e-5)

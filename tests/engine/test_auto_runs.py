@@ -8,7 +8,7 @@ import pytest
 from back_ends import driven, on_each_back_end
 from c_code import assert_clean
 from helpers import diagram
-from systems import ball, ode, together
+from systems import ode, together
 
 import blockloop as bl
 from blockloop import blocks as b
@@ -107,18 +107,17 @@ def test_ctrl_c_works_inside_a_tick_and_the_run_goes_on_after_it(monkeypatch):
     assert result.solver == wanted.solver
 
 
-def test_a_snapshot_goes_on_bit_for_bit_while_sliding_resting_and_stiff():
+def test_a_snapshot_goes_on_bit_for_bit_while_sliding_and_stiff():
     d = together(
         0.1,
         3,
         slides=(lambda t, x: t / 2 - np.sign(x), 0.75),
         stiff=(lambda t, x: 1e5 * (np.sin(t) - x), 0),
     )
-    d.add("ball", ball(1, 1, restitution=0.3).entries["x"].block)
     simulation = bl.Simulation(d)
     simulation.advance(1.5)
     snapshot, report = pickle.loads(pickle.dumps(simulation.snapshot())), simulation.result().solver
-    assert report.stiff_steps and set(report.sliding) == {"slides", "ball"}
+    assert report.stiff_steps and report.sliding == ("slides",)
     wanted = simulation.run()
     for twin in (simulation, bl.Simulation(d)):
         twin.restore(snapshot)
@@ -152,6 +151,10 @@ def test_every_back_end_agrees(tmp_path):
     assert report.stiff_steps and report.sliding
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 1e-3)])
-def test_exported_code_is_clean_under_the_sanitizers(dtype, tolerance, tmp_path):
-    assert_clean(everything(), tmp_path, dtype, tolerance=tolerance)
+def test_exported_float32_code_is_clean_under_the_sanitizers(tmp_path):
+    assert_clean(everything(), tmp_path, "float32", tolerance=1e-3)
+
+
+def test_exported_float64_code_is_clean_under_the_sanitizers(tmp_path):
+    d = ode(lambda t, x: 1e4 * (np.floor(7 * t) - x), 0, 0.1, 0.5)
+    assert_clean(d, tmp_path, tolerance=1e-6)

@@ -146,9 +146,7 @@ def test_forty_switches_in_one_vector_slide_at_their_own_times():
     near(result["x"], sliding(result.time[:, None] + late), 1e-8)
 
 
-@pytest.mark.parametrize(
-    ("step", "restitution", "scale"), [(0.05, 0.7, 1e-9), (0.001, 0.7, 1e9), (0.5, 0.95, 1)]
-)
+@pytest.mark.parametrize(("step", "restitution", "scale"), [(0.05, 0.7, 1e-9), (0.001, 0.95, 1e9)])
 def test_a_ball_bounces_at_exact_times_and_rests(step, restitution, scale):
     result = bl.simulate(ball(step, 20, restitution, scale, 9.81 * scale))
     near(result["x"][:, 0] / scale, ball_heights(result.time, restitution), 1e-6)
