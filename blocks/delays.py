@@ -168,15 +168,16 @@ class TransportDelay(Elementwise):
         def or_initial(row: Signal, value: Signal) -> Signal:
             return np.where((row < 0) & (x["full"] == 0), self.initial, value)
 
-        if self.context.is_adaptive:
-            # The input changes only on ticks. A tick has a switch only if it brings a new value.
-            old, new = (or_initial(row, sample(row)) for row in (now - whole - 1, now - whole))
-            return (
-                np.where(np.where(np.any(old != new), ahead, -1.0) < 0, old, new) if part else new
-            )
         earlier, weight = now - whole - (ahead < 0), ahead + (ahead < 0)
         between = (1 - weight) * sample(earlier) + weight * sample(earlier + 1)
-        return or_initial(earlier, np.where(self.context.moving("u"), between, sample(earlier)))
+        if not self.context.is_adaptive:
+            return or_initial(earlier, np.where(self.context.moving("u"), between, sample(earlier)))
+        old, held = (or_initial(row, sample(row)) for row in (now - whole - 1, now - whole))
+        if part:
+            # A tick has a switch only if it brings a new value.
+            held = np.where(np.where(np.any(old != held), ahead, -1.0) < 0, old, held)
+        # Only a subclass with no twin can have an input that moves.
+        return np.where(self.context.moving("u"), or_initial(earlier, between), held)
 
     def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
         full = np.where(_ends_lap(x), 1.0, x["full"])
@@ -191,7 +192,13 @@ class _RecordingDelay(TransportDelay):
     def initial_state(self, u: Signal) -> Signal:
         shape, steps = np.shape(shaped_like(u, self.initial)), self._steps()
         usual = min(2000 + 4 * math.ceil(steps), MAX_PIECES // math.prod(shape))
-        return history.start(shape, steps, self.pieces or max(usual, math.ceil(1.2 * steps) + 100))
+        pieces = self.pieces or max(usual, math.ceil(1.2 * steps) + 100)
+        if pieces * math.prod(shape) > 2 * MAX_PIECES:
+            raise ValueError(
+                f"it would remember over {2 * MAX_PIECES:,} pieces of signals. Use a Delay at a "
+                "slower sample time"
+            )
+        return history.start(shape, steps, pieces)
 
     def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
         context = self.context

@@ -9,7 +9,7 @@ read, so a caller that needs only an early one pays for no more.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -29,7 +29,7 @@ from .frontend.program import Program, link
 from .frontend.stability import check_timing
 from .frontend.trace import trace_model
 from .frontend.traced_model import TracedModel
-from .model.block import Block
+from .model.block import Block, Trait
 from .model.calls import Calls
 from .model.diagram import Diagram
 from .model.settings import ENDLESS
@@ -71,7 +71,19 @@ def compile(
     `calls` carries out the run's calls into Python. `earlier_blocks` are from an earlier compile,
     and keep what they have cached. `selection` cuts a part out of the diagram.
     """
-    model = flatten(diagram, parameters or {}, options or {})
+    calls = calls or Calls()
+
+    def stages(moving: Collection[str]) -> Compilation:
+        model = flatten(diagram, parameters or {}, options or {}, moving)
+        model = _for_mode(model, mode, selection)
+        return Compilation(model, mode, calls, earlier_blocks or {}, selection)
+
+    first = stages(())
+    moving = first.delays_without_history()
+    return stages(moving) if moving else first
+
+
+def _for_mode(model: Model, mode: Mode, selection: Selection | None) -> Model:
     running = members(model, selection.names) if selection else model.instances
     check_timing(running.values(), model.settings)
     if mode is Mode.BATCH_OF_LAST_ROWS:
@@ -79,7 +91,7 @@ def compile(
     elif mode is Mode.EXPORT:
         model = replace(model, settings=replace(model.settings, record_every=1))
         model = with_validators_built_in(model)
-    return Compilation(model, mode, calls or Calls(), earlier_blocks or {}, selection)
+    return model
 
 
 class _Stage(Generic[T]):
@@ -114,6 +126,17 @@ class Compilation:
             # In a batch, a run whose values leave a loop without a solution fails alone.
             check_loops(traced, {} if self.mode.is_batch else ParameterTable(traced.model).values())
         return traced
+
+    def delays_without_history(self) -> list[str]:
+        """Those whose input changes between ticks, where only tracing shows that: it reads `t`."""
+        return [
+            name
+            for name, instance in self.model.instances.items()
+            if self.model.settings.is_adaptive
+            and Trait.HISTORY in instance.kind.traits
+            and not instance.is_twin
+            and any(self._whole.continuity.of(wire).any() for wire in instance.wires.values())
+        ]
 
     @_Stage
     def part(self) -> Part | None:

@@ -58,6 +58,13 @@ class StopRun(Exception):
     """Raise this in a block's `output` to end the run normally at the present tick."""
 
 
+def raised_in(method: str, error: BaseException) -> BaseException:
+    """What an error from a block's method stands for. A run can end only where it has a row."""
+    if isinstance(error, StopRun) and method in ("derivative", "jump"):
+        return ValueError(f"StopRun cannot end a run from `{method}`. Raise it in `output`")
+    return error
+
+
 def fail_if(wrong: Any, error: Exception) -> None:
     """Raise if any element is true: now for numbers, and during the run for a traced signal."""
     wrong = np.any(wrong)

@@ -53,8 +53,16 @@ class _Gate(Block):
         return (enable > 0) * 1.0
 
 
-def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str, Any]) -> Model:
-    """`overrides` are values for parameters, and `options` replace the diagram's own."""
+def flatten(
+    diagram: Diagram,
+    overrides: Mapping[str, Any],
+    options: Mapping[str, Any],
+    moving: Collection[str] = (),
+) -> Model:
+    """`overrides` are values for parameters, and `options` replace the diagram's own.
+
+    `moving` names blocks whose input is known to change between ticks.
+    """
     if not isinstance(diagram, Diagram):
         raise DiagramError(f"{shown(diagram)} is not a Diagram. Open a file with bl.load first")
     count_blocks(diagram)
@@ -80,7 +88,9 @@ def flatten(diagram: Diagram, overrides: Mapping[str, Any], options: Mapping[str
             raise origin.error(f"{name}: {error}", name) from None
     times = (getattr(each.block, key) for each in builder.instances.values() for key in _TIMING)
     settings = read_settings(values, origin, times)
-    instances = with_rates(builder.instances, settings.step, settings.is_adaptive and with_twins)
+    instances = with_rates(
+        builder.instances, settings.step, settings.is_adaptive and with_twins, moving
+    )
     if values["step"] is None:
         refuse_tick_counters(instances)
     structural = frozenset(builder.structural)

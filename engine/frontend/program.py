@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import StopRun
+from ..errors import StopRun, raised_in
 from ..ir import arrays
 from ..ir.graph import LARGE, ONE, ZERO, Graph, Node, Ref, Refs, run_of
 from ..ir.ops import Elements, Op, Sample
@@ -63,6 +63,10 @@ class Check:
     error: BaseException
     clock: Clock
     in_stages: bool
+
+    @property
+    def is_between_ticks(self) -> bool:
+        return self.in_stages or self.method == "jump"
 
     @property
     def follows_row(self) -> bool:
@@ -259,6 +263,7 @@ class _Link:
                 condition = self._if_enabled(condition, np.array(ZERO))
             timed = method == "update" or instance.held
             clock = instance.clock if timed else EVERY_TICK
+            error = raised_in(method, error)
             is_on_ticks = timed or method in ("initial_state", "jump") or isinstance(error, StopRun)
             if condition != ZERO:
                 yield Check(instance.name, method, int(condition), error, clock, not is_on_ticks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 from fractions import Fraction
@@ -33,12 +34,15 @@ def sampled(block: Block, wired: Collection[str], timing: Mapping[str, Any]) -> 
 
 
 def with_rates(
-    instances: Mapping[str, Instance], step: Fraction, with_twins: bool
+    instances: Mapping[str, Instance], step: Fraction, with_twins: bool, moving: Collection[str]
 ) -> dict[str, Instance]:
-    """The instances with their clocks, own or inherited. `with_twins` lets those flow that can."""
+    """The instances with their clocks, own or inherited. `with_twins` lets those flow that can.
+
+    The blocks `moving` have an input that changes between ticks, whatever the wiring suggests.
+    """
     rated = {name: _with_own_rate(instance, step) for name, instance in instances.items()}
     if with_twins:
-        rated |= _twins(rated, step)
+        rated |= _twins(rated, step, moving)
     if any(instance.inherited for instance in rated.values()):
         for name, clock in _inherited_clocks(rated).items():
             if clock != rated[name].clock:
@@ -57,27 +61,37 @@ def refuse_tick_counters(instances: Mapping[str, Instance]) -> None:
         )
 
 
-def _twins(instances: Mapping[str, Instance], step: Fraction) -> dict[str, Instance]:
+def _twins(
+    instances: Mapping[str, Instance], step: Fraction, moving: Collection[str]
+) -> dict[str, Instance]:
     """The blocks that give way to their `adaptive_type`."""
     able = {
         name: instance
         for name, instance in instances.items()
-        if "adaptive_type" in vars(instance.kind) and instance.block.sample_time is None
+        if _has_twin(instance.kind) and instance.block.sample_time is None
     }
     held = {name for name, instance in instances.items() if instance.held and name not in able}
     is_in_doubt = any(instance.held for instance in able.values())
     unrated = set(_without_rate(instances, held) if is_in_doubt else ())
     twins = {}
     for name, instance in able.items():
-        if Trait.HISTORY in instance.kind.traits and not _is_fed_between_ticks(
-            instances, instance, held
-        ):
+        may_be_still = Trait.HISTORY in instance.kind.traits and name not in moving
+        if may_be_still and not _is_fed_between_ticks(instances, instance, held):
             continue
         if name in unrated or not instance.held:
             kind = assemble(instance.kind, field_values(instance.block)).adaptive_type()
             twin = replace(instance, kind=kind, held=False, inherited=False, is_twin=True)
             twins[name] = _with_own_rate(twin, step)
     return twins
+
+
+def _has_twin(kind: type[Block]) -> bool:
+    """A subclass that changes a method is no longer what its base's twin stands for."""
+    if kind.adaptive_type is Block.adaptive_type:
+        return False
+    base = next(each for each in kind.__mro__ if "adaptive_type" in vars(each))
+    methods = inspect.getmembers(base, inspect.isfunction)
+    return all(getattr(kind, name) is method for name, method in methods if name[:2] != "__")
 
 
 def _is_fed_between_ticks(

@@ -54,6 +54,14 @@ class Magnitudes:
             return operands[0]
         if node.op in (Op.SIN, Op.COS):
             return np.asarray((abs(own) + Symbolic(graph, operands[0])).refs)
+        if node.op in (Op.MUL, Op.MATMUL):
+            # Each factor's error counts times the other's value.
+            a, b = (abs(Symbolic(graph, run_of(*run))).refs for run in node.operands())
+            first, second = (
+                Symbolic(graph, rebuild(graph, node, pair).ravel())
+                for pair in ([operands[0], b], [a, operands[1]])
+            )
+            return np.asarray((first + second).refs)
         if node.op is Op.DIV:
             operands[1] = abs(Symbolic(graph, operands[1])).refs
         as_sum = node._replace(op=Op.ADD) if node.op is Op.SUB else node

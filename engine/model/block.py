@@ -138,7 +138,7 @@ class Block(Traceable):
     def adaptive_type(self) -> type[Block]:
         """The twin that flows in its place under `auto`, unless it has or inherits a sample time.
 
-        A subclass, whose methods may differ, must define this anew. A part of the twin's state
+        A subclass that changes a method must define this anew. A part of the twin's state
         means what this class's part of that name does, since `linearize` reads it so.
         """
         return type(self)

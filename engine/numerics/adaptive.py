@@ -25,6 +25,8 @@ from .trial import Trial
 
 _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
+_STABLE, _ANY_STABLE = 2.5, 1e-12
+"""Such a step must not be unstable: its stiffness is at most the first, or its size the second."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
 _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
 _MANY_BENDS, _CROWD = 32, 4
@@ -91,6 +93,11 @@ class Solver:
 
     def _restart(self, p: Progress) -> Progress:
         p = self.events.restart(p)
+        if self.system.surfaces.may_touch.any():
+            # Contacts could begin and end in turn for ever.
+            steps = p.tick.steps + p.tick.needs_restart
+            is_spent = (steps >= self.accuracy.most_steps) & (p.tick.needs_restart > 0)
+            p = p.with_tick(steps=steps, fault=np.where(is_spent, TOO_MANY_STEPS, p.tick.fault))
         # A slope that is not finite passes into its state, which then fails the run.
         is_lost = ~(np.max(abs(p.tick.slope)) < np.inf) & (p.tick.needs_restart == 0)
         p = p._replace(x=np.where(is_lost & (p.tick.fault == 0), p.x + p.tick.slope, p.x))
@@ -100,7 +107,7 @@ class Solver:
         accuracy, tick = self.accuracy, p.tick
         step = step_size.next_step(p, self.recording.longest_step if self.recording else None)
         _, size, end = step
-        trial = self._trial(p, size, is_active)
+        trial = self._trial(p, size)
         noise = self._noise(p, size * accuracy.tick)
         errors = self._errors(p, trial, size, noise)
         if self.recording:
@@ -132,7 +139,7 @@ class Solver:
 
         return when(self.flow, is_spent | is_stalled, fail, p)
 
-    def _trial(self, p: Progress, size: Any, is_active: Any) -> Trial:
+    def _trial(self, p: Progress, size: Any) -> Trial:
         system, h = self.system, size * self.accuracy.tick
 
         def slope_at(x: Any, share: Any) -> Any:
@@ -167,12 +174,11 @@ class Solver:
         errors = abs(trial.error) / (accuracy.tolerance * accuracy.scale(p.scale, trial.x) + noise)
         if accuracy.absolute is not None:
             return errors
-        # A high power of time has the same relative error in any step from 0.
-        leaves_zero = (p.tick.slope == 0) & (abs(trial.x) >= 2 * p.scale) & (size <= _FIRST_STEP)
-        # So has a root of the time since an event, whose start no step can resolve.
+        is_stable = (p.control.is_stiff > 0) | (trial.stiffness <= _STABLE) | (size <= _ANY_STABLE)
+        leaves_zero = _leaves_zero(p.tick.slope, trial.x, p.scale, size) & is_stable
+        # No step resolves the start of a root of the time since an event.
         is_rough = (size <= _NOISY_SIZE * p.tick.stage) & (abs(trial.error) <= 0.01 * abs(trial.x))
-        leaves_zero = leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale))
-        return np.where(leaves_zero, 0 * errors, errors)
+        return _waived(errors, leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale)))
 
     def _fitted(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:
         """With the recorded signals of this step as its piece; and their errors over the bound."""
@@ -188,9 +194,8 @@ class Solver:
         scale = accuracy.scale(larger(abs(first), p.trace.scale), last)
         noise = (noise + np.zeros(len(p.x)))[positions] / (size * accuracy.tick)
         errors = abs(error) / (accuracy.tolerance * scale + noise)
-        leaves_zero = (first == 0) & (abs(last) >= 2 * p.trace.scale) & (size <= _FIRST_STEP)
         p = p._replace(piece=p.piece._replace(coefficients=coefficients))
-        return p, np.where(leaves_zero, 0 * errors, errors)
+        return p, _waived(errors, _leaves_zero(first, last, p.trace.scale, size))
 
     def _noise(self, p: Progress, h: Any) -> Any:
         """What rounding adds to each state in a step."""
@@ -295,7 +300,7 @@ class Solver:
         bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, watch.bracket)
         past, fired = self._guards_at(p, trial, size, bracket.high), bracket.at_high < 0
         # A guard that is wrong at once leaves the state as it is, so what sticks does so exactly.
-        # A jump must have something to undo, though.
+        # One that causes a jump must be crossed first, or the jump's condition would not hold.
         stays = (bracket.low == 0) & ~np.any(fired & self.system.surfaces.causes_jump)
         theta = np.where(stays, 0.0, bracket.high)
         values = np.where(stays, p.guards.values, past.values)
@@ -332,6 +337,16 @@ class Solver:
             return unsettled(moved).with_control(size=size)
 
         return when(self.flow, nudges, nudge, p)
+
+
+def _leaves_zero(first: Any, last: Any, scale: Any, size: Any) -> Any:
+    """A high power of time has the same relative error in any step from 0."""
+    return (first == 0) & (abs(last) >= 2 * scale) & (size <= _FIRST_STEP)
+
+
+def _waived(errors: Any, mask: Any) -> Any:
+    """A NaN stays."""
+    return np.where(mask, 0 * errors, errors)
 
 
 def _finite(values: Any) -> Any:

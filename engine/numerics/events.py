@@ -36,7 +36,6 @@ class Events:
     def __init__(self, flow: ControlFlow, system: HybridSystem, accuracy: Accuracy) -> None:
         self.flow, self.system, self.accuracy = flow, system, accuracy
         self.surfaces = system.surfaces
-        self.may_touch = self.surfaces.may_slide | self.surfaces.may_rest
 
     def switch(self, p: Progress, past: Guards, fired: Any, size: Any) -> Progress:
         """`p` is at the event, and `past` are the guards just after it. `size` is the step's."""
@@ -63,13 +62,13 @@ class Events:
 
     def _noting_chatter(self, p: Progress, fired: Any) -> Progress:
         """The last resort, for switching that neither ends nor slides."""
-        tick, slight, counts = p.tick, self.accuracy.slight, np.any(fired)
+        tick, slight, has_fired = p.tick, self.accuracy.slight, np.any(fired)
         gap = tick.stage - tick.event_at
         # What is stuck travels nowhere, but its contacts can change as their loads do.
         has_moved = tick.travel > 1e-3 * self.accuracy.tolerance
         is_slight = has_moved & (tick.travel < slight) & (gap < 1 / _LEAST_CHATTER_STEPS)
         tiny = np.where((gap <= 10 * self.accuracy.instant) | is_slight, tick.tiny_events + 1, 0.0)
-        tiny = np.where(counts, tiny, tick.tiny_events)
+        tiny = np.where(has_fired, tiny, tick.tiny_events)
         gives_up = tiny > _TINY_EVENTS + 4 * np.sum(~self.surfaces.is_timed)
         size = slight / 4 / (self.accuracy.tick * np.max(abs(tick.slope) / p.scale))
         size = larger(smaller(size, 1 / _LEAST_CHATTER_STEPS), 1 / _MOST_CHATTER_STEPS)
@@ -80,8 +79,8 @@ class Events:
         return p.counting(chatter_ticks=fired & gives_up & ~retries).with_tick(
             tiny_events=tiny,
             tiny_since=np.where(tick.tiny_events == 0, tick.stage, tick.tiny_since),
-            event_at=np.where(counts, tick.stage, tick.event_at),
-            travel=np.where(counts, 0.0, tick.travel),
+            event_at=np.where(has_fired, tick.stage, tick.event_at),
+            travel=np.where(has_fired, 0.0, tick.travel),
             chatter_size=np.where(gives_up, size, 0.0),
             retries=tick.retries + retries,
         )
@@ -110,7 +109,7 @@ class Events:
         p = p.with_tick(slope=system.slope(p.x, stage, p.modes), fault=fault, needs_restart=0.0)
         if self.surfaces.size or system.has_phases:
             p = p._replace(guards=system.guards(p.x, stage, p.modes))
-        return self._release(p) if self.may_touch.any() and system.has_sliding_part else p
+        return self._release(p) if system.has_sliding_part else p
 
     def _release(self, p: Progress) -> Progress:
         """End the contact that is furthest from holding. That may restore the others."""

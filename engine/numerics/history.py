@@ -27,8 +27,11 @@ _SAMPLES = np.array([0, 0.5 - 0.5**1.5, 0.5, 0.5 + 0.5**1.5, 1])
 _POWERS = len(_SAMPLES)
 _FIT = np.linalg.inv(np.vander(_SAMPLES[1:], _POWERS, increasing=True)[:, 1:])
 _TESTED_AT = 0.32
+_COMPARED_AT = (_TESTED_AT, 0.7, 1.0)
 _EDGE, _KINK = 10, 100
 """A smaller change than so many tolerances is the error of the pieces."""
+_SLACK, _LONGEST_PIECE = 0.1, 16
+"""In tolerances and in ticks: how far a piece may stand for later ones."""
 _ON_TICK = 1e-8
 """An edge so near to a tick is on it."""
 
@@ -40,13 +43,15 @@ class Piece(NamedTuple):
     """By power of the share of the step."""
     is_break: Any
     """For each signal: whether it starts with an edge or a kink."""
+    slack: Any
+    """For each signal: how far off an older piece may be, and yet stand for this one."""
     stage: Any = 0.0
     size: Any = 0.0
     """0 if there is nothing to write."""
 
     @classmethod
     def none(cls, signals: int) -> Piece:
-        return cls(np.zeros((_POWERS, signals)), np.zeros(signals))
+        return cls(np.zeros((_POWERS, signals)), np.zeros(signals), np.zeros(signals))
 
 
 class Trace(NamedTuple):
@@ -76,7 +81,7 @@ def start(shape: tuple[int, ...], reach: float, pieces: int) -> dict[str, Any]:
 
 def count_tick(x: Mapping[str, Any], tick: Any) -> dict[str, Any]:
     """The block's `update`. Its time stands still while its subsystem is disabled."""
-    return {NOW: (x[NOW] + 1) * (x[NOW] < CIRCLE - 1), UPDATED: tick}
+    return {NOW: np.where(x[NOW] < CIRCLE - 1, x[NOW] + 1, 0.0), UPDATED: tick}
 
 
 class Reader:
@@ -142,9 +147,7 @@ class Reader:
         columns = _HEAD + np.arange(_POWERS * math.prod(self._shape), dtype=float)
         coefficients = self._cell(row, columns).reshape(_POWERS, *self._shape)
         rate = self._cell(row, _RATE)
-        theta = self._since(row) * rate
-        value, slope = _polynomial(coefficients, smaller(larger(theta, 0.0), 1.0))
-        return np.where(rate == 0, initial, value + slope * larger(theta - 1, 0.0))
+        return np.where(rate == 0, initial, _extended(coefficients, self._since(row) * rate))
 
 
 def fit(first: Any, last: Any, signal_at: Callable[[float], Any]) -> tuple[Any, Any]:
@@ -157,7 +160,7 @@ def fit(first: Any, last: Any, signal_at: Callable[[float], Any]) -> tuple[Any, 
 
 def followed(trace: Trace, piece: Piece, theta: Any, tolerance: float) -> tuple[Trace, Piece]:
     """After the share `theta` of the piece's step."""
-    coefficients, _, stage, size = piece
+    coefficients, stage, size = piece.coefficients, piece.stage, piece.size
     value, slope = _polynomial(coefficients, theta)
     scale = larger(abs(value), trace.scale)
     edge = abs(coefficients[0] - trace.value)
@@ -165,7 +168,8 @@ def followed(trace: Trace, piece: Piece, theta: Any, tolerance: float) -> tuple[
     is_break = (edge > _EDGE * tolerance * scale) | (kink > _KINK * tolerance * scale)
     moved = Trace(value, slope / size, scale, size)
     trace = Trace(*(np.where(theta > 0, new, old) for new, old in zip(moved, trace, strict=True)))
-    return trace, Piece(coefficients, is_break * 1.0, stage, np.where(theta > 0, size, 0.0))
+    slack, size = _SLACK * tolerance * scale, np.where(theta > 0, size, 0.0)
+    return trace, Piece(coefficients, is_break * 1.0, slack, stage, size)
 
 
 def written(x: Mapping[str, Any], piece: Piece, span: slice, is_wanted: Any) -> dict[str, Any]:
@@ -181,10 +185,12 @@ def written(x: Mapping[str, Any], piece: Piece, span: slice, is_wanted: Any) -> 
     def following(number: Any) -> Any:
         return (number + 1) * (number < rows - 1)
 
-    rate, stretch = np.take(ring, cells(x[NEWEST], np.array([_RATE, _STRETCH])), mode="clip")
-    is_break = np.any(piece.is_break[span] > 0) | (rate == 0)
+    newest = np.take(ring, cells(x[NEWEST], np.arange(width, dtype=float)), mode="clip")
+    tick, stretch = np.where(x[NOW] == 0, CIRCLE, x[NOW]) - 1, newest[_STRETCH]
+    is_break = np.any(piece.is_break[span] > 0) | (newest[_RATE] == 0)
+    # Else the short steps of a fast part would fill the ring of a slow signal.
+    is_wanted = is_wanted & (is_break | ~_stands_for(newest, tick, piece, span))
     row, stretch = following(x[NEWEST]), np.where(is_break, following(stretch), stretch)
-    tick = np.where(x[NOW] == 0, CIRCLE, x[NOW]) - 1
     head = np.stack([tick, piece.stage, 1 / piece.size, stretch])
     values = np.concatenate([head, piece.coefficients[:, span].ravel(), np.stack([row])])
     own = np.delete(np.arange(width, dtype=float), _LAST_OF_STRETCH)
@@ -193,6 +199,23 @@ def written(x: Mapping[str, Any], piece: Piece, span: slice, is_wanted: Any) -> 
         ring, places, np.where(is_wanted, values, np.take(ring, places, mode="clip")), mode="clip"
     )
     return {RING: ring, NEWEST: np.where(is_wanted, row, x[NEWEST])}
+
+
+def _stands_for(row: Any, tick: Any, piece: Piece, span: slice) -> Any:
+    """Whether an older piece, as it is read, also has the values of a new one."""
+    age, older = tick - row[_TICK], row[_HEAD:].reshape(_POWERS, -1)
+    is_close = (age >= 0) & (age < _LONGEST_PIECE)
+    for share in _COMPARED_AT:
+        theta = (age + (piece.stage + share * piece.size - row[_STAGE])) * row[_RATE]
+        miss = _extended(older, theta) - _polynomial(piece.coefficients[:, span], share)[0]
+        is_close = is_close & np.all(abs(miss) <= piece.slack[span])
+    return is_close
+
+
+def _extended(coefficients: Any, theta: Any) -> Any:
+    """A piece goes on as a straight line."""
+    value, slope = _polynomial(coefficients, smaller(larger(theta, 0.0), 1.0))
+    return value + slope * larger(theta - 1, 0.0)
 
 
 def _polynomial(coefficients: Any, theta: Any) -> tuple[Any, Any]:

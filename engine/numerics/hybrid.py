@@ -58,6 +58,10 @@ class Surfaces(NamedTuple):
     def size(self) -> int:
         return len(self.is_timed)
 
+    @property
+    def may_touch(self) -> np.ndarray:
+        return np.asarray(self.may_slide | self.may_rest)
+
 
 class Settled(NamedTuple):
     modes: Modes

@@ -28,9 +28,9 @@ def tested_scale(stored: Any, end: Any, states: int) -> Any:
 
 def fails_error(accuracy: Accuracy, scale: Any, k1: Any, k3: Any, k4: Any) -> Any:
     """The first estimate needs no further slope, but it is often far too large."""
-    return ~(
-        abs(_curvature(k1, k3, k4)) <= scale * (_LEAST_CAUTION * accuracy.tolerance / accuracy.tick)
-    )
+    bound = scale * (_LEAST_CAUTION * accuracy.tolerance / accuracy.tick)
+    # After an overflow both sides are infinite.
+    return ~(abs(_curvature(k1, k3, k4)) < bound)
 
 
 def fails_guard(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
@@ -50,7 +50,7 @@ def fails_phase(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
 
 
 def fails_check(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
-    """A block raises an error in some stage, which the true solution need not reach."""
+    """In some stage a jump is due, or a block raises an error, which the solution may not reach."""
     return (k1 + k2) + (k3 + k4) != 0
 
 

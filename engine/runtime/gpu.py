@@ -29,6 +29,8 @@ _MODEST_BYTES = 16_000
 """With this much for each thread, the driver's reserve is a small share of any card."""
 _MOST_RUNS, _MOST_BYTES = 1 << 20, 1 << 32
 """For one chunk. More would be no quicker, and Ctrl-C loses the chunk that is under way."""
+_MOST_STEPS = 10**8
+"""That the solver could take in one launch."""
 
 
 class Device(NamedTuple):
@@ -97,6 +99,10 @@ class Kernel:
         refuse_calls(self.plan, "which a GPU cannot. Use device 'cpu'")
         self.source = kernel_source(self.plan, dialect)
         self.offsets, self.most_ticks = parameter_offsets(self.plan), most_steps(self.plan)
+        if self.plan.adaptive:
+            # The kernel cannot pause within a tick, and Ctrl-C waits for a launch to end.
+            most_in_tick = self.plan.adaptive.hybrid.accuracy.most_steps
+            self.most_ticks = max(1, min(self.most_ticks, _MOST_STEPS // most_in_tick))
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
         sizes = self.source.sizes
         work = sizes[Area.WORK] + sizes[Area.LOCAL] if self.plan.adaptive else 3 * sizes[Area.X]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler import Compilation
-from ..errors import StopRun
+from ..errors import StopRun, raised_in
 from ..frontend.cycles import Cycle
 from ..frontend.model import Instance
 from ..ir.evaluation import Evaluation
@@ -375,7 +375,7 @@ class Interpreter:
                 for part, v in returned.items()
             }
         except Exception as error:
-            raise BlockFailure(name, error) from None
+            raise BlockFailure(name, raised_in(method, error)) from None
 
     def read(self, port: Port) -> np.ndarray:
         return np.array(self.signals[port])[()]

@@ -91,7 +91,7 @@ class Machine:
         self.stale = True
 
     def restart(self) -> Fault | None:
-        self._control[TICK], self._next_checkpoint, self.stale = 0, 0.0, True
+        self._start_at(0)
         self._executable.begin(self._space.address, 0)
         return self._take_fault() if self._record[FAULT_CODE] else None
 
@@ -179,10 +179,20 @@ class Machine:
         self._finish_tick()
         return self._space.dump()
 
+    @property
+    def owes_fault(self) -> bool:
+        """Whether a tick that Ctrl-C left has failed since."""
+        return bool(self._record[FAULT_CODE])
+
     def solver_counts(self) -> dict[str, np.ndarray]:
         return self._space.solver_counts()
 
     def load(self, tick: int, memory: Memory) -> None:
         self._space.load(memory)
+        self._start_at(tick)
+
+    def _start_at(self, tick: int) -> None:
+        """Forget any tick that Ctrl-C left, and its fault."""
+        self._space.clear_faults(_ONLY_GROUP, 1)
         self._control[PAUSED_GROUP] = 0
         self._control[TICK], self._next_checkpoint, self.stale = tick, 0.0, True

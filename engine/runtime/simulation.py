@@ -11,6 +11,7 @@ from typing import Any
 from ..compiler import Compilation, Mode, compile
 from ..errors import DiagramError, Interrupted, SimulationError
 from ..frontend.columns import Columns
+from ..frontend.hybrid.adaptation import carried_over
 from ..frontend.model import Model
 from ..frontend.outside import Outside
 from ..frontend.traced_model import TracedModel
@@ -313,7 +314,7 @@ class Simulation:
         with self._as_at_first(changing=name.rpartition(".")[0]):
             run = self._compile(overrides, options, calls, self._outside.blocks, tunable=name)
         run.runner.restart()
-        memory = self._run.runner.dump()
+        memory = self._dump()
         if self.tick == 0:
             # The run can still gain a state that a fixed 0 left out, such as a PID's filter.
             memory = run.runner.dump() | memory
@@ -322,13 +323,23 @@ class Simulation:
                 f"'{name}' would change a shape or add a state. Give it to a new Simulation, "
                 "or make it a diagram parameter"
             )
+        before, after = self.compilation.hybrid, run.compilation.hybrid
+        if before and after:
+            memory = memory | carried_over(before, after, memory)
         run.load(self.tick, memory)
         return run
+
+    def _dump(self) -> Memory:
+        runner = self._run.runner
+        memory = runner.dump()
+        if isinstance(runner, Machine) and runner.owes_fault:
+            self._refresh()
+        return memory
 
     def snapshot(self) -> Snapshot:
         """The whole state, for `restore`. It can be pickled."""
         overrides, settings = copy.deepcopy(self._run.values.overrides), self.settings
-        memory = self._run.runner.dump()
+        memory = self._dump()
         return Snapshot(self.tick, memory, overrides, settings.seed, float(settings.step))
 
     def restore(self, snapshot: Snapshot) -> None:

@@ -13,7 +13,7 @@ from .cases import Cases
 from .ensemble import Ensemble
 from .faults import Fault
 from .memory import UNUSED
-from .workspace import FLAGS, GROUPS, TICK, Workspace
+from .workspace import FLAGS, GROUPS, PAUSED_GROUP, TICK, Workspace
 
 
 class _Spans(NamedTuple):
@@ -67,7 +67,7 @@ class StaggeredLanes:
         space, groups = self._space, self._move_to_free_groups(runs)
         space.configure(self._shared, self._ensemble.case_values(cases), groups)
         space.clear_faults(groups, len(runs))
-        self._ticks[groups] = 0
+        self._ticks[groups] = self._controls[groups, PAUSED_GROUP] = 0
         spans = self._spans(groups)
         self._controls[spans.firsts, GROUPS] = spans.lengths
         for address in self._addresses[spans.firsts].tolist():

@@ -77,3 +77,29 @@ def test_a_history_that_is_too_short_is_named():
     d = diagram(1, 3, u=b.Sine(frequency=20), late=(b.TransportDelay(1, pieces=50), "u"))
     with pytest.raises(bl.SimulationError, match=r"'late'.*than the 50 .* Raise its `pieces`"):
         simulate(d)
+
+
+class Pipe(b.TransportDelay):
+    """It changes no method, so it keeps the twin."""
+
+
+def test_an_input_that_moves_only_by_reading_the_time_is_followed():
+    d = diagram(0.1, 1, a=b.Constant(1.0), u=(b.Expression("a * sin(t)"), {"a": "a"}))
+    d.add("late", Pipe(0.25), "u")
+    result = simulate(d)
+    np.testing.assert_allclose(result["late"], np.sin(np.maximum(result.time - 0.25, 0)), atol=1e-6)
+
+
+def test_a_fast_part_beside_a_slow_signal_does_not_fill_the_history():
+    d = diagram(0.001, 1.5, pwm=b.Pulse(period=0.00025, duty=0.3), slow=b.Sine(frequency=0.2))
+    d.add("charge", b.Integrator(), "pwm")
+    d.add("late", b.TransportDelay(1), "slow")
+    result = simulate(d)
+    wanted = np.sin(0.4 * np.pi * np.maximum(result.time - 1, 0))
+    np.testing.assert_allclose(result["late"], wanted, atol=1e-6)
+
+
+def test_a_history_that_would_fill_the_memory_is_refused():
+    d = diagram(0.001, 1, u=b.Sine(np.ones(1000)), late=(b.TransportDelay(500), "u"))
+    with pytest.raises(bl.DiagramError, match="would remember over"):
+        simulate(d)

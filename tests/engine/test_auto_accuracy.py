@@ -149,3 +149,20 @@ def test_random_stiff_and_switching_systems_agree_with_radau():
         limits = {"rtol": 1e-6, "atol": 1e-7, "t_eval": np.arange(6) / 4}
         wanted = solve_ivp(kinked, (0, 1.25), np.zeros(3), "Radau", args=system, **limits)
         near(x, wanted.y.T, 1e-5)
+
+
+def test_a_stiff_state_leaves_rest_by_a_stable_step():
+    d = ode(lambda t, x: np.array([1e8 * (np.sin(t) - x[0]), x[0] ** 2]), [0, 0], 1, 3)
+    near(last(d)[1], 1.5 - np.sin(6) / 4, 1e-5)
+
+
+def test_a_step_that_overflows_is_redone():
+    def current(v):
+        return (5 - v) / 1e3 - 1e-12 * (np.exp(v / 0.025852) - 1)
+
+    near(current(last(ode(lambda t, v: current(v) / 1e-6, 0, 1e-3, 0.01))), 0, 1e-7)
+
+
+def test_a_sine_whose_phase_may_wrap_is_not_missed():
+    d = ode(lambda t, x: [0, np.sin(120 * np.pi * t + np.arctan2(x[0], 1))], [1, 0], 0.1, 0.5)
+    near(last(d)[1], 0, 1e-7)

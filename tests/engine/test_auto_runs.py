@@ -158,3 +158,48 @@ def test_exported_float32_code_is_clean_under_the_sanitizers(tmp_path):
 def test_exported_float64_code_is_clean_under_the_sanitizers(tmp_path):
     d = ode(lambda t, x: 1e4 * (np.floor(7 * t) - x), 0, 0.1, 0.5)
     assert_clean(d, tmp_path, tolerance=1e-6)
+
+
+def test_a_tick_that_fails_after_ctrl_c_leaves_no_fault_behind(monkeypatch):
+    simulation = bl.Simulation(diagram(1, 2, spring=Spring()), {"spring.frequency": 1.0})
+    good, wanted, resume, presses = simulation.snapshot(), simulation.run(), SolverSpace.resume, []
+
+    def pause(self, reason):
+        if presses and 0 < self.stage() < 1:
+            signal.raise_signal(presses.pop())
+        resume(self, reason)
+
+    monkeypatch.setattr(SolverSpace, "resume", pause)
+    simulation.reset()
+    simulation.set("spring.frequency", 1e7)
+    presses.append(signal.SIGINT)
+    with pytest.raises(bl.Interrupted):
+        simulation.run()
+    simulation.set("spring.frequency", 1.0)
+    simulation.restore(good)
+    assert np.array_equal(simulation.run().rows, wanted.rows)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_raise_in_a_jump_is_located_and_cannot_be_a_normal_end(compiled):
+    def at_the_top(t, x):
+        if x[0] > 0.999:
+            raise bl.StopRun
+        return x
+
+    d = ode(lambda t, x: np.array([x[1], -x[0]]), [0, 1], 0.3, 3, at_the_top)
+    with pytest.raises(bl.SimulationError, match="Raise it in `output`") as failed:
+        bl.simulate(d, compiled=compiled)
+    assert failed.value.time == pytest.approx(np.arcsin(0.999), abs=1e-4)
+
+
+def test_a_set_that_adds_a_switch_keeps_what_is_stuck():
+    d = diagram(0.1, 3, friction=(b.Friction(coulomb=1), "speed"), step=b.Step(2.5))
+    d.add("net", b.Sum("+-"), [0.6, "friction"])
+    d.add("speed", b.Integrator(0.05), "net")
+    d.add("other", b.Integrator(), "step")
+    simulation = bl.Simulation(d)
+    simulation.advance(2)
+    simulation.set("step.time", 2.55)
+    assert simulation["friction"] == pytest.approx(0.6)
+    assert simulation.run()["other"][-1] == pytest.approx(0.45)

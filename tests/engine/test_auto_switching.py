@@ -270,3 +270,35 @@ def test_a_crowd_of_bends_costs_no_step_each():
     result = bl.simulate(d)
     np.testing.assert_allclose(result["x"][-1], levels - levels**2 / 2, rtol=1e-4)
     assert result.solver.steps < 500
+
+
+def test_a_product_of_differences_of_large_numbers_still_switches():
+    def inside(t, x):
+        gap = x[0] - (2e7 + 5)
+        return np.array([1.0, gap * gap < 0.25])
+
+    near(bl.simulate(ode(inside, [2e7, 0], 0.3, 12))["x"][-1, 1], 1, 1e-5)
+
+
+class Kick(bl.Block):
+    inputs = ()
+
+    def initial_state(self):
+        return {"speed": 0.0, "place": 0.0, "asked": 0.0}
+
+    def derivative(self, t, x):
+        return {"place": x["speed"]}
+
+    def update(self, t, x):
+        return {"asked": np.where(t > 0.25, 1.0, 0.0)}
+
+    def jump(self, t, x):
+        return {"speed": x["asked"]}
+
+    def output(self, t, x):
+        return x["place"]
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_jump_that_an_update_asks_for_comes_at_once(compiled):
+    near(bl.simulate(diagram(0.1, 1, kick=Kick()), compiled=compiled)["kick"][-1], 0.7, 1e-12)

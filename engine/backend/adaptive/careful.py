@@ -74,8 +74,8 @@ class _Planner:
         self.places = dict(self.adaptive.places) | {"x": Place(Area.X, 0)}
         self.memory = [plan.offsets(state.refs).ravel() for state in self.hybrid.switches.jumping]
         self.before = self._progress()
-        may_touch = self.hybrid.surfaces.may_slide | self.hybrid.surfaces.may_rest
-        wanted = [Part.STIFF, Part.SLIDING] if may_touch.any() else [Part.STIFF]
+        may_touch = self.hybrid.surfaces.may_touch.any()
+        wanted = [Part.STIFF, Part.SLIDING] if may_touch else [Part.STIFF]
         slots = {part: self.layout.reserve(Area.WORK, 1) for part in wanted}
         self.requests = {part: place for part, place in slots.items() if part not in parts}
         equations = Equations(self.hybrid, plan.flowing_offsets(), Part.SLIDING in parts)

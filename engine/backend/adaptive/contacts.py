@@ -56,9 +56,7 @@ class Contacts:
     def __init__(self, free: FreeEquations) -> None:
         self.free, self.graph, self.size = free, free.graph, free.x.size
         surfaces = free.hybrid.surfaces
-        self.elements = list(
-            elements_of(free.hybrid.switches, surfaces.may_slide | surfaces.may_rest)
-        )
+        self.elements = list(elements_of(free.hybrid.switches, surfaces.may_touch))
         self.positions = np.array([each.position for each in self.elements])
         self.sides = self._scalars(free.modes.sides[self.positions])
         contacts = self._scalars(free.modes.contacts[self.positions])

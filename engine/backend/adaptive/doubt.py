@@ -87,7 +87,7 @@ def plan_tests(
         flag(rk4_tests.fails_error(hybrid.accuracy, scale, k1, k3, k4), INACCURATE, segment.gate)
     for watch, segment in watched.items():
         flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)
-    if (may_touch := hybrid.surfaces.may_slide | hybrid.surfaces.may_rest).any():
+    if (may_touch := hybrid.surfaces.may_touch).any():
         flag(Symbolic(graph, hybrid.leaves["modes.contacts"][may_touch]) != FREE, SWITCHING, ONE)
     if hybrid.histories:
         # RK4's stages are too few for a piece of history.

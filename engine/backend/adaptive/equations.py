@@ -42,9 +42,7 @@ class Equations:
 
     def __init__(self, hybrid: Hybrid, offsets: np.ndarray, slides: bool) -> None:
         self.hybrid, self.switches, self.graph = hybrid, hybrid.switches, Graph()
-        self.has_contacts = slides and bool(
-            (hybrid.surfaces.may_slide | hybrid.surfaces.may_rest).any()
-        )
+        self.has_contacts = slides and bool(hybrid.surfaces.may_touch.any())
         sizes = [offsets.size, 1, *map(np.size, hybrid.start.modes), self.switches.count]
         self.arguments = [
             control.placeholder(self.graph, position, size) if size else _NONE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from ...ir.graph import ZERO, Graph, Refs, nodes_of
 from ...ir.ops import Op
 from ...model.settings import Settings
-from ...model.variables import VariableKey
+from ...model.variables import Memory, VariableKey
 from ...numerics.accuracy import Accuracy
 from ...numerics.hybrid import Surfaces
 from ...numerics.progress import Progress
@@ -30,6 +31,10 @@ _KEPT = (
     *("modes.sides", "modes.contacts", "modes.levels", "guards.values", "guards.weights"),
 )
 """The paths in `Progress` of what lasts from tick to tick, beside the program's own states."""
+_BY_SURFACE = (
+    *("modes.sides", "modes.contacts", "guards.values", "guards.weights"),
+    *("counts.events", "counts.contact_steps", "counts.chatter_ticks"),
+)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,26 @@ def kept_values(p: Progress) -> dict[str, np.ndarray]:
     values = {path: np.array(value, dtype=float) for path, value in by_path(p).items()}
     kept = (*_KEPT, "trace.") if np.size(p.trace.value) else _KEPT
     return {path: value for path, value in values.items() if path.startswith(kept) and value.size}
+
+
+def carried_over(before: Hybrid, after: Hybrid, memory: Memory) -> Memory:
+    """The solver's values by surface, for new code in which some blocks have further surfaces."""
+    old, new = _surfaces_by_block(before), _surfaces_by_block(after)
+    alike = [block for block in new if len(new[block]) == len(old[block])]
+    sources, targets = ([n for block in alike for n in each[block]] for each in (old, new))
+    carried = {}
+    for path in _BY_SURFACE if sources else ():
+        key = VariableKey.of_solver(path)
+        carried[key] = np.zeros(after.switches.count)
+        carried[key][targets] = memory[key][sources]
+    return carried
+
+
+def _surfaces_by_block(hybrid: Hybrid) -> dict[str, list[int]]:
+    numbers = collections.defaultdict(list)
+    for number, block in enumerate(hybrid.owners()):
+        numbers[block].append(number)
+    return numbers
 
 
 def _leaves(graph: Graph, start: Progress) -> dict[str, Refs]:

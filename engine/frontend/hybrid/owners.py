@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ...ir.graph import nodes_of
 from ...ir.ops import Op
 from ..program import Program
@@ -13,6 +15,7 @@ def owners_of(program: Program, switches: Switches) -> list[str]:
     results = [(port.block, refs) for port, refs in program.signals.items()]
     for state in program.states:
         results += [(state.block, r) for r in (state.derivative, state.jump) if r is not None]
+    results += [(check.block, np.array(check.condition)) for check in switches.checks]
     blocks: dict[int, str] = {}
     for block, refs in results:
         blocks |= dict.fromkeys(program.graph.ancestors(nodes_of(refs), blocks, Op.HOLD), block)

@@ -23,7 +23,7 @@ def rewritten(program: Program, on_ticks: Rewriter, between_ticks: Rewriter) -> 
         )
 
     def check(old: Check) -> Check:
-        copy = between_ticks if old.in_stages or old.method == "jump" else on_ticks
+        copy = between_ticks if old.is_between_ticks else on_ticks
         return dataclasses.replace(old, condition=int(copy(np.array(old.condition))))
 
     return dataclasses.replace(

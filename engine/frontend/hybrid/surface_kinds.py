@@ -52,6 +52,7 @@ def surface_kinds(switches: Switches) -> Surfaces:
     jumps = 0
     for state in (*switches.flowing, *switches.jumping):
         jumps |= felt_by(state.jump)
+    jumps |= felt_by(switches.raises_in_jumps())
     rests = jumps and in_own_guard(acting(lambda state: state.jump))
     everywhere = (1 << len(surfaces)) - 1
     leaves = (index for state in switches.flowing for index in nodes_of(state.refs))

@@ -15,6 +15,7 @@ import numpy as np
 from ...ir.graph import SHIFT, ZERO, Graph, Node, Run, nodes_of
 from ...ir.kinks import ROUNDINGS
 from ...ir.ops import COMPARISONS, Kind, Op
+from ...model.variables import Role
 from ..program import Check, Program, Variable
 
 _ZERO = Run(ZERO, 1)
@@ -61,6 +62,8 @@ class Switches:
     """The states that jump and do not flow."""
     checks: list[Check]
     """Those that can fail between ticks."""
+    jumps_after_updates: list[Variable]
+    """The states whose jump may become due by their own block's `update`."""
     order: list[int] = field(default_factory=list)
     """What varies within a tick, among all that the derivatives and the jumps read."""
     varying: set[int] = field(default_factory=set)
@@ -82,7 +85,12 @@ class Switches:
 
     def equations(self) -> list[np.ndarray]:
         states = (*self.flowing, *self.jumping)
-        return [refs for s in states for refs in (s.derivative, s.jump) if refs is not None]
+        own = [refs for s in states for refs in (s.derivative, s.jump) if refs is not None]
+        return [*own, self.raises_in_jumps()]
+
+    def raises_in_jumps(self) -> np.ndarray:
+        in_jumps = [check.condition for check in self.checks if check.method == "jump"]
+        return np.array(in_jumps, dtype=np.int64)
 
     def conditions(self) -> np.ndarray:
         return np.array([check.condition for check in self.checks], dtype=np.int64)
@@ -95,8 +103,10 @@ class Finder:
         self.graph = program.graph
         flowing = [state for state in program.states if state.derivative is not None]
         jumping = [s for s in program.states if s.derivative is None and s.jump is not None]
-        checks = [check for check in program.checks if check.in_stages or check.method == "jump"]
-        self.switches = switches = Switches(self.graph, flowing, jumping, checks)
+        checks = [check for check in program.checks if check.is_between_ticks]
+        updating = {s.block for s in program.states if s.next is not None and s.role is Role.STATE}
+        updated = [s for s in program.states if s.jump is not None and s.block in updating]
+        self.switches = switches = Switches(self.graph, flowing, jumping, checks, updated)
         self._flows = {state.key for state in flowing}
         self._jumps = {state.key for state in jumping}
         self._seen: set[int] = set()
@@ -158,8 +168,8 @@ class Finder:
             return
         may_wrap = not self._may_wrap.isdisjoint(operands)
         if node.op in (Op.SIN, Op.COS, Op.TAN):
-            if not may_wrap:
-                switches.phases.setdefault(node.runs()[0], index)
+            for angle in self._unwrapped_terms(node.runs()[0]):
+                switches.phases.setdefault(angle, index)
         elif may_wrap or node.op is Op.ATAN2 or node.op.kind is Kind.CONTROL:
             self._may_wrap.add(index)
         if node.op in ROUNDINGS or node.op is Op.FMOD:
@@ -170,7 +180,22 @@ class Finder:
             low, high, _, _ = pair
             if not self._known(*pair):
                 self._pairs[low, high] = self._add(index, max(low.size, high.size), low, high)
-            switches.tests[index] = self._known(*pair) or Test(0, 0, ())
+            test = self._known(*pair)
+            assert test
+            switches.tests[index] = test
+
+    def _unwrapped_terms(self, angle: Run) -> list[Run]:
+        """The angle; or if it may wrap, those of its terms that vary and cannot."""
+        found, waiting, seen = [], [angle], {angle}
+        while waiting:
+            term = waiting.pop()
+            node = self.graph.nodes[term.node]
+            if term.node not in self._may_wrap:
+                found.append(term)
+            elif node.op in (Op.ADD, Op.SUB, Op.NEG):
+                waiting += [run for run in node.runs() if run not in seen]
+                seen.update(node.runs())
+        return [term for term in found if term.node in self.switches.smooth]
 
     def _add(self, node: int, size: int, low: Run | None = None, high: Run | None = None) -> int:
         self.switches.surfaces.append(Surface(self.switches.count, size, node, low, high))
