@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,15 @@ def test_libraries_on_pythonpath_work_as_in_a_venv(tmp_path):
     y, size = map(float, output.split())
     assert y == pytest.approx(np.exp(-1))
     assert size < 20_000
+
+
+def test_each_folder_of_the_source_is_installed():
+    root = Path(__file__).parents[2]
+    setup = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = {
+        ".".join(["blockloop", *file.parent.relative_to(root).parts])
+        for top in setup["package-dir"].values()
+        if top != "."
+        for file in (root / top).rglob("*.py")
+    }
+    assert folders - {"blockloop.diagrams.examples"} == set(setup["packages"]) - {"blockloop"}

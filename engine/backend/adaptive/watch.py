@@ -47,6 +47,8 @@ def watched_values(graph: Graph, switches: Switches, gates: Gates) -> dict[Watch
         if check.in_stages:
             add(rk4_tests.fails_check, check.condition >> SHIFT, read(check.condition, 1) != 0)
     for state in switches.jumps_after_updates:
-        is_due = Symbolic(graph, np.asarray(state.jump).ravel()) != Symbolic(graph, state.refs.ravel())
+        is_due = Symbolic(graph, np.asarray(state.jump).ravel()) != Symbolic(
+            graph, state.refs.ravel()
+        )
         found[Watch(rk4_tests.fails_check, ONE)].append((is_due * 1.0).refs)
     return {watch: np.concatenate(parts) for watch, parts in found.items()}
