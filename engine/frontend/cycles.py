@@ -68,6 +68,8 @@ class SolvedLoop:
     """Where a nonlinear loop keeps its last root."""
     guess: Refs
     """The first value of that."""
+    drift: Ref
+    """See `numerics.roots.Root`."""
 
 
 @dataclass(frozen=True)

@@ -135,16 +135,17 @@ class _CycleSolver:
             _, residual = self._around(flow, torn, unknowns)
             dependence = Dependence(graph, residual, unknowns)
             if dependence.is_linear and self.is_traced:
-                root, has_failed = solve_linear(graph, residual, unknowns, self._is_explicit(torn))
+                solution = solve_linear(graph, residual, unknowns, self._is_explicit(torn))
             else:
                 (block, output), position = torn[0]
                 name = f"{output}[{position}]{' at a hit' if self.held else ''}"
                 start = VariableKey(block, name, Role.ROOT)
                 last = graph.leaf(Op.STATE, guess.shape, start)
                 try:
-                    root, has_failed = solve_nonlinear(graph, residual, unknowns, last)
+                    solution = solve_nonlinear(graph, residual, unknowns, last)
                 except Untraceable as why:
                     raise self._refusal(loop, f"With the search for its root, {why}") from None
+        root, has_failed, drift = solution
         gates = [self.instances[element.port].gate for element in members]
         gated = list(dict.fromkeys(filter(None, gates))) if all(gates) else []
         if gated and not start:
@@ -155,10 +156,11 @@ class _CycleSolver:
         loop = loop._replace(is_linear=start is None)
         guesses = list(dict.fromkeys(f"'{element.port.block}'" for element in solving))
         error = NoSolution.of(loop, guesses)
-        return SolvedLoop(loop, torn, root, has_failed, error, gated, start, guess)
+        return SolvedLoop(loop, torn, root, has_failed, error, gated, start, guess, drift)
 
     def _feeling(self, values: Mapping[Element, Ref], residual: Refs) -> dict[Element, Ref]:
         """The same values, made to read the whole loop, so that the solver finds its switches."""
+        # The graph keeps a product with 0, since the other factor could be NaN.
         nothing = Symbolic(self.graph, residual).sum() * 0
         return {
             key: (nothing + Symbolic(self.graph, np.array([ref]))).refs.item()

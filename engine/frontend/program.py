@@ -42,6 +42,8 @@ class Variable:
     role: Role = Role.STATE
     jump: Refs | None = None
     """Its value after one pass of its block's `jump`."""
+    followed: Refs | None = None
+    """For the root of a loop: its present value between ticks, and after that its drift."""
 
     @property
     def key(self) -> VariableKey:
@@ -295,8 +297,17 @@ class _CycleLink:
                 root = Symbolic(self.graph, self.copy(loop.root))
                 kept = (root == root).select(root, Symbolic(self.graph, refs)).refs
                 following, clock = self._if_enabled(loop, kept, refs), self.cycle.clock
+                drift = self._if_enabled(loop, self.copy(np.array([loop.drift])), np.array([ZERO]))
+                followed = None if self.cycle.held else np.append(following, drift)
                 yield Variable(
-                    key.block, key.name, refs, loop.guess, clock, next=following, role=key.role
+                    key.block,
+                    key.name,
+                    refs,
+                    loop.guess,
+                    clock,
+                    next=following,
+                    role=key.role,
+                    followed=followed,
                 )
 
     def checks(self) -> Iterator[Check]:

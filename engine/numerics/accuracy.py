@@ -56,3 +56,8 @@ def larger(a: Any, b: Any) -> Any:
 
 def smaller(a: Any, b: Any) -> Any:
     return np.where(a < b, a, b)
+
+
+def finite(values: Any) -> Any:
+    """With 0 for the others, such as the slope of a root at 0."""
+    return np.where(abs(values) < np.inf, values, 0.0)

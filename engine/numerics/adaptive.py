@@ -7,14 +7,13 @@ and never pass the tick's end. In lanes, the results of a lane with another stat
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import crossings, history, rk4_tests, rodas5p, step_size, tsit5
-from .accuracy import Accuracy, larger, smaller
+from .accuracy import Accuracy, finite, larger, smaller
 from .control_flow import ControlFlow
-from .crossings import Bracket
 from .events import Events, unsettled
 from .hybrid import FREE, Guards, HybridSystem
 from .method_choice import after_step
@@ -22,6 +21,7 @@ from .progress import DONE, INACCURATE, STEP_TOO_SMALL, STEPPING, TOO_MANY_STEPS
 from .records import either, when
 from .shifted_systems import ShiftedSolver
 from .trial import Trial
+from .watching import Span, Watch, Watcher
 
 _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
@@ -29,20 +29,7 @@ _STABLE, _ANY_STABLE = 2.5, 1e-12
 """Such a step must not be unstable: its stiffness is at most the first, or its size the second."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
 _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
-_MANY_BENDS, _CROWD = 32, 4
 _LEAST_SIZE = 1e-25
-
-
-class _Watch(NamedTuple):
-    """The guards over a step."""
-
-    end: Guards
-    share: Any
-    """How much longer, or shorter, they allow the step to be."""
-    is_resolved: Any
-    bracket: Bracket | None = None
-    passed: Any = False
-    """The surfaces that the step crosses unlocated."""
 
 
 class Solver:
@@ -56,8 +43,8 @@ class Solver:
         self.recording = recording
         self.flow, self.system, self.accuracy = flow, system, accuracy
         self.events = Events(flow, system, accuracy)
+        self.watcher = Watcher(flow, system, accuracy)
         self._has_surfaces = bool(system.surfaces.size)
-        self._is_dense = self._has_surfaces or bool(recording)
         self._shifted: ShiftedSolver | None = None
 
     def review(self, p: Progress, start: Any) -> Progress:
@@ -113,9 +100,10 @@ class Solver:
         if self.recording:
             p, errors[self.recording.positions] = self._fitted(p, trial, size, noise)
         error = np.max(errors)
-        watch = self._watch(p, trial, size, end)
-        is_accepted = (error <= 1) & watch.is_resolved
-        p = step_size.after_trial(p, step, error, is_accepted, watch.share)
+        span = Span(p, trial, size, end)
+        watch = self.watcher.watch(span)
+        is_accepted = (error <= 1) & watch.limit.is_resolved
+        p = step_size.after_trial(p, step, error, is_accepted, watch.limit.share)
         is_noisy = ~is_accepted & ((size < _NOISY_SIZE) | (tick.steps > _NOISY_STEPS))
         p = p.with_control(
             is_noisy=np.where(is_noisy & (accuracy.absolute is None), 1.0, p.control.is_noisy),
@@ -126,7 +114,7 @@ class Solver:
         p = either(
             self.flow,
             is_accepted,
-            lambda: self._accept(p, trial, watch, size, end, is_active & is_accepted),
+            lambda: self._accept(p, span, watch, is_active & is_accepted),
             lambda: self._reject(p, trial, size, is_least, np.isnan(error)),
         )
         is_spent = (p.tick.steps >= accuracy.most_steps) & (p.tick.stage < 1)
@@ -141,17 +129,18 @@ class Solver:
 
     def _trial(self, p: Progress, size: Any) -> Trial:
         system, h = self.system, size * self.accuracy.tick
+        is_dense = p.guards.needs_middle or bool(self.recording)
 
         def slope_at(x: Any, share: Any) -> Any:
             return system.slope(x, p.tick.stage + share * size, p.modes)
 
         def explicit() -> Trial:
             scale_at = functools.partial(self.accuracy.scale, p.scale)
-            return tsit5.step(slope_at, p.x, p.tick.slope, h, scale_at, self._is_dense)
+            return tsit5.step(slope_at, p.x, p.tick.slope, h, scale_at, is_dense)
 
         def stiff() -> Trial:
             self._shifted = self._shifted or ShiftedSolver.of(self.flow, len(p.x), *system.pattern)
-            entries, by_stage = map(_finite, system.jacobian(p.x, p.tick.stage, p.modes))
+            entries, by_stage = map(finite, system.jacobian(p.x, p.tick.stage, p.modes))
             return rodas5p.step(
                 slope_at,
                 p.x,
@@ -160,7 +149,7 @@ class Solver:
                 self._shifted,
                 entries,
                 size * by_stage,
-                self._is_dense,
+                is_dense,
                 self.accuracy.rounding,
             )
 
@@ -203,113 +192,47 @@ class Solver:
             return 0.0
         terms = self.flow.cond(
             p.control.is_noisy > 0,
-            lambda: _finite(self.system.terms(p.x, p.tick.stage, p.modes)),
+            lambda: finite(self.system.terms(p.x, p.tick.stage, p.modes)),
             lambda: np.zeros(len(p.x)),
         )
         return (self.accuracy.rounding * h) * terms
 
-    def _watch(self, p: Progress, trial: Trial, size: Any, stage: Any) -> _Watch:
-        if not self._has_surfaces and not self.system.has_phases:
-            return _Watch(p.guards, np.inf, True)
-        end = self.system.guards(trial.x, stage, p.modes)
-        share: Any = np.inf
-        is_resolved = True
-        if self.system.has_phases:
-            turn = np.max(_finite(abs(end.phases - p.guards.phases))) / rk4_tests.LONGEST_TURN
-            share, is_resolved = step_size.share_for(turn), turn <= 1
-        if not self._has_surfaces:
-            return _Watch(end, share, is_resolved)
-        middle = self._guards_at(p, trial, size, 0.5)
-        first, second, last = (self._margins(p, guards) for guards in (p.guards, middle, end))
-        passed: Any = False
-        if np.sum(self.system.surfaces.only_bends) >= _MANY_BENDS:
-            passed, excess = self._passed_bends(p, trial, size, end, last < 0)
-            second, last = (np.where(passed, 1.0, margins) for margins in (second, last))
-            share = smaller(step_size.share_for(np.sqrt(excess)), share)
-            is_resolved = is_resolved & (excess <= 1)
-        is_looking = (p.tick.chatter_size == 0) & (size > 1e3 * self.accuracy.rounding)
-        dips = crossings.dips(first, second, last)
-        grazing = np.where(is_looking, dips.grazing, 1.0)
-        is_early = np.any(second < 0)
-        bracket = Bracket(
-            0.0, np.where(is_early, 0.5, 1.0), first, np.where(is_early, second, last)
-        )
-
-        def look_at_start() -> Bracket:
-            found = self._margins(p, self._guards_at(p, trial, size, dips.at_once))
-            found = np.where(passed, 1.0, found)
-            early = bracket._replace(high=dips.at_once, at_high=found)
-            return when(self.flow, np.any(found < 0), lambda: early, bracket)
-
-        bracket = when(self.flow, is_looking & (dips.at_once < 1), look_at_start, bracket)
-        share = np.where(grazing < 1, smaller(grazing, share), share)
-        return _Watch(end, share, is_resolved & (grazing == 1), bracket, passed)
-
-    def _passed_bends(
-        self, p: Progress, trial: Trial, size: Any, end: Guards, fired: Any
-    ) -> tuple[Any, Any]:
-        """The bends that a step passes without locating them, and its error from that.
-
-        That is for a crowd of them, as in a fine grid, where each would cost a step of all states.
-        """
-        system, stage = self.system, p.tick.stage + size
-        fired = fired & system.surfaces.only_bends
-
-        def excess() -> Any:
-            modes = system.settle(
-                trial.x, stage, p.modes, np.where(fired, np.nan, end.values)
-            ).modes
-            change = abs(system.slope(trial.x, stage, modes) - trial.slope)
-            bound = self.accuracy.tolerance * self.accuracy.scale(p.scale, trial.x)
-            return np.max(_finite(change / bound)) * (size * self.accuracy.tick / 2)
-
-        is_crowd = np.sum(fired * 1.0) > _CROWD
-        return fired & is_crowd, self.flow.cond(is_crowd, excess, lambda: np.float64(0))
-
-    def _margins(self, p: Progress, guards: Guards) -> Any:
-        return np.where(self.events.chatters(p), 1.0, crossings.margins(guards, p.modes, p.guards))
-
-    def _guards_at(self, p: Progress, trial: Trial, size: Any, theta: Any) -> Guards:
-        return self.system.guards(trial.between(p.x, theta), p.tick.stage + theta * size, p.modes)
-
-    def _accept(
-        self, p: Progress, trial: Trial, watch: _Watch, size: Any, end: Any, is_active: Any
-    ) -> Progress:
-        p = after_step(p, trial.stiffness, size)
+    def _accept(self, p: Progress, span: Span, watch: Watch, is_active: Any) -> Progress:
+        p = after_step(p, span.trial.stiffness, span.size)
+        p = p.with_tick(leaps=p.tick.leaps + watch.leaps)
 
         def whole_step() -> Progress:
-            return self._moved(self._recorded(p, size, 1.0), trial.x, end, watch.end).with_tick(
-                slope=trial.slope
+            moved = self._moved(
+                self._recorded(p, span.size, 1.0), span.trial.x, span.end, watch.end
             )
+            return moved.with_tick(slope=span.trial.slope)
 
         if (bracket := watch.bracket) is None:
             return whole_step()
         is_chattering = p.tick.chatter_size > 0
         fires = is_active & np.any(bracket.at_high < 0)
-        moved = either(self.flow, fires, lambda: self._event(p, trial, size, watch), whole_step)
+        moved = either(self.flow, fires, lambda: self._event(p, span, watch), whole_step)
         moved = moved.counting(events=watch.passed & ~fires)
         is_behind = (is_chattering | np.any(watch.passed)) & ~fires
         return when(self.flow, is_behind, lambda: self.events.after_unlocated(moved), moved)
 
-    def _event(self, p: Progress, trial: Trial, size: Any, watch: _Watch) -> Progress:
+    def _event(self, p: Progress, span: Span, watch: Watch) -> Progress:
         def margins_at(theta: Any) -> Any:
-            found = self._margins(p, self._guards_at(p, trial, size, theta))
-            return np.where(watch.passed, 1.0, found)
+            return self.watcher.margins(p, self.watcher.guards_at(span, theta), watch.passed)
 
         assert watch.bracket
-        bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, watch.bracket)
-        past, fired = self._guards_at(p, trial, size, bracket.high), bracket.at_high < 0
+        edges = crossings.Edges(self.system.surfaces.is_timed, watch.end.blur)
+        bracket = crossings.narrowed(self.flow, self.accuracy, margins_at, watch.bracket, edges)
+        past, fired = self.watcher.guards_at(span, bracket.high), bracket.at_high < 0
         # A guard that is wrong at once leaves the state as it is, so what sticks does so exactly.
         # One that causes a jump must be crossed first, or the jump's condition would not hold.
         stays = (bracket.low == 0) & ~np.any(fired & self.system.surfaces.causes_jump)
         theta = np.where(stays, 0.0, bracket.high)
         values = np.where(stays, p.guards.values, past.values)
         guards = past._replace(values=np.where(watch.passed, np.nan, values))
-        stage = smaller(p.tick.stage + theta * size, 1.0)
-        moved = self._moved(
-            self._recorded(p, size, theta), trial.between(p.x, theta), stage, guards
-        )
-        return self.events.switch(moved, past, fired, size)
+        x, stage = span.trial.between(p.x, theta), smaller(p.tick.stage + theta * span.size, 1.0)
+        moved = self._moved(self._recorded(p, span.size, theta), x, stage, guards)
+        return self.events.switch(moved, past, fired, span.size)
 
     def _recorded(self, p: Progress, size: Any, theta: Any) -> Progress:
         if not self.recording:
@@ -323,7 +246,7 @@ class Solver:
         if self._has_surfaces:
             p = p.with_tick(travel=p.tick.travel + np.max(abs(x - p.x) / scale))
             p = p.counting(contact_steps=p.modes.contacts != FREE)
-        return p._replace(x=x, scale=scale, guards=guards).with_tick(stage=stage)
+        return p._replace(x=x, scale=scale).with_guards(guards).with_tick(stage=stage)
 
     def _reject(self, p: Progress, trial: Trial, size: Any, is_least: Any, is_nan: Any) -> Progress:
         """NaN may come from a `raise` just ahead. A slight Euler step shows if it does."""
@@ -347,8 +270,3 @@ def _leaves_zero(first: Any, last: Any, scale: Any, size: Any) -> Any:
 def _waived(errors: Any, mask: Any) -> Any:
     """A NaN stays."""
     return np.where(mask, 0 * errors, errors)
-
-
-def _finite(values: Any) -> Any:
-    """With 0 for the others, such as the slope of a root at 0."""
-    return np.where(abs(values) < np.inf, values, 0.0)

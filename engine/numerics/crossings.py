@@ -67,14 +67,36 @@ class Bracket(NamedTuple):
     passes: Any = 0.0
 
 
+class Edges(NamedTuple):
+    """The guards that only time moves. They are located to rounding, for a pulse may be brief."""
+
+    mask: np.ndarray
+    blur: Any
+
+
 def narrowed(
-    flow: ControlFlow, accuracy: Accuracy, margins_at: Callable[[Any], Any], bracket: Bracket
+    flow: ControlFlow,
+    accuracy: Accuracy,
+    margins_at: Callable[[Any], Any],
+    bracket: Bracket,
+    edges: Edges,
 ) -> Bracket:
     """The Illinois method on the margins that are negative at `high`, whichever crosses first."""
-    width = max(1e-3 * accuracy.instant, accuracy.rounding / 4)
+    least = accuracy.rounding / 4
+    usual = max(1e-3 * accuracy.instant, least)
+    blurred = edges.blur * bracket.high / (bracket.at_low - bracket.at_high)
+    finest = np.max(np.where(edges.mask & (bracket.at_high < 0), blurred, 0.0))
+    finest = larger(smaller(finest, usual), least)
+
+    def is_edge(b: Bracket) -> Any:
+        return edges.mask.any() and np.all(edges.mask | ~(b.at_high < 0))
+
+    def width_of(b: Bracket) -> Any:
+        return np.where(is_edge(b), finest, usual)
 
     def goes_on(b: Bracket) -> Any:
-        return (b.high - b.low > width) & (b.high > accuracy.instant) & (b.passes < _MOST_PASSES)
+        is_later = (b.high > accuracy.instant) | is_edge(b)
+        return (b.high - b.low > width_of(b)) & is_later & (b.passes < _MOST_PASSES)
 
     def narrow(b: Bracket) -> Bracket:
         share = np.min(np.where(b.at_high < 0, b.at_low / (b.at_low - b.at_high), 1.0))
@@ -82,7 +104,7 @@ def narrowed(
         share = np.where(bisects | ~(share >= 0), 0.5, share)
         # A guard that starts on its surface may go the right way first, and come back.
         share = np.where((b.low == 0) & (share < 1e-6), _RETREAT, share)
-        theta = b.low + share * (b.high - b.low)
+        theta, width = b.low + share * (b.high - b.low), width_of(b)
         theta = smaller(larger(theta, b.low + width / 2), b.high - width / 2)
         found = margins_at(theta)
         is_past = np.any(found < 0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .accuracy import Accuracy, larger, smaller
 from .control_flow import ControlFlow
-from .hybrid import FREE, RESTING, SLIDING, STUCK, Guards, HybridSystem, Modes, Settled
+from .hybrid import FREE, RESTING, SLIDING, STUCK, Guards, HybridSystem, Modes, Settled, Surfaces
 from .progress import ENDLESS_JUMP, Progress
 from .records import repeat, when
 
@@ -93,11 +93,6 @@ class Events:
             tiny_events=np.where(is_retried, 0.0, p.tick.tiny_events),
         )
 
-    def chatters(self, p: Progress) -> Any:
-        """The surfaces that switch only between steps. All others are still located."""
-        has_fired = p.tick.fired_at >= p.tick.tiny_since
-        return (p.tick.chatter_size > 0) & has_fired & ~self.surfaces.is_timed
-
     def restart(self, p: Progress) -> Progress:
         """Bring all else up to date with the state and the sides. If a contact ends, ask again."""
         system, stage = self.system, p.tick.stage
@@ -107,8 +102,8 @@ class Events:
             p = self._jump(p)
         fault = np.where(p.tick.fault != 0, p.tick.fault, system.fault(p.x, stage, p.modes))
         p = p.with_tick(slope=system.slope(p.x, stage, p.modes), fault=fault, needs_restart=0.0)
-        if self.surfaces.size or system.has_phases:
-            p = p._replace(guards=system.guards(p.x, stage, p.modes))
+        if not p.guards.is_empty:
+            p = p.with_guards(system.guards(p.x, stage, p.modes))
         return self._release(p) if system.has_sliding_part else p
 
     def _release(self, p: Progress) -> Progress:
@@ -209,6 +204,12 @@ class Events:
             return when(self.flow, is_linear, lambda: at_rest, after)
 
         return when(self.flow, np.any(chosen), rest, after)
+
+
+def chatters(p: Progress, surfaces: Surfaces) -> Any:
+    """The surfaces that switch only between steps. All others are still located."""
+    has_fired = p.tick.fired_at >= p.tick.tiny_since
+    return (p.tick.chatter_size > 0) & has_fired & ~surfaces.is_timed
 
 
 def unsettled(p: Progress) -> Progress:

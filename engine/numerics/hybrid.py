@@ -25,21 +25,56 @@ class Modes(NamedTuple):
     levels: Any
     """For each rounding, such as `floor`: the whole number below its operand."""
     memory: Any
-    """The states that jump and do not flow."""
+    """The states that jump and do not flow, and last the roots from which loops are solved."""
+
+
+class Sizes(NamedTuple):
+    """How many numbers of each kind a system has."""
+
+    states: int = 0
+    surfaces: int = 0
+    levels: int = 0
+    memory: int = 0
+    phases: int = 0
+    divisors: int = 0
+    roots: int = 0
+    loops: int = 0
+    recorded: int = 0
+    """The elements of the signals that have a history."""
 
 
 class Guards(NamedTuple):
     values: Any
     blur: Any
     """The rounding error of each."""
-    phases: Any
-    """The angles whose sine or cosine the system takes."""
     grips: Any
     """For each surface in contact: a number that turns negative when the contact ends."""
     exits: Any
     """The side that it then leaves to."""
     weights: Any
     """For each that slides: the share of the time that the system spends on the other side."""
+    phases: Any
+    """The angles whose sine or cosine the system takes."""
+    divisors: Any
+    """Each K + s that it divides by, over its steady term K."""
+    roots: Any
+    """Those of its nonlinear loops."""
+    drifts: Any
+    """For each such loop: how far it is from linear, between the root in memory and this one."""
+
+    @classmethod
+    def zeros(cls, sizes: Sizes) -> Guards:
+        others = sizes.phases, sizes.divisors, sizes.roots, sizes.loops
+        return cls(*[np.zeros(sizes.surfaces)] * 5, *map(np.zeros, others))
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(map(len, self))
+
+    @property
+    def needs_middle(self) -> bool:
+        """Whether some of them could cross 0 and come back within a step."""
+        return bool(len(self.values) or len(self.divisors))
 
 
 class Surfaces(NamedTuple):
@@ -53,6 +88,11 @@ class Surfaces(NamedTuple):
     """No value steps at it, as at that of `abs`."""
     is_timed: np.ndarray
     """Its guard depends on no continuous state."""
+
+    @classmethod
+    def plain(cls, size: int) -> Surfaces:
+        """No mask holds for any."""
+        return cls(*(np.zeros(size, dtype=bool) for _ in cls._fields))
 
     @property
     def size(self) -> int:
@@ -84,7 +124,6 @@ class HybridSystem(Protocol):
     """A system may lack its stiff or its sliding part. It is then run only until it needs that."""
 
     surfaces: Surfaces
-    has_phases: bool
     has_jumps: bool
     has_stiff_part: bool
     has_sliding_part: bool

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .hybrid import Guards, Jacobian, Jumped, Modes, Settled, Surfaces
+from .hybrid import Guards, Jacobian, Jumped, Modes, Settled, Sizes, Surfaces
 
 _NUDGE = 1e-8
 
@@ -21,9 +21,9 @@ class OpaqueSystem:
     `check` raises the error that makes `slope` NaN.
     """
 
-    has_phases = has_sliding_part = False
+    has_sliding_part = False
     has_jumps = has_stiff_part = True
-    surfaces = Surfaces(*np.array([[False], [False], [False], [True], [False], [False]]))
+    surfaces = Surfaces.plain(1)._replace(causes_jump=np.array([True]))
 
     def __init__(
         self,
@@ -48,8 +48,7 @@ class OpaqueSystem:
     def guards(self, x: Any, stage: Any, modes: Modes) -> Guards:
         jumped, memory, _ = self.jump(x, stage, modes)
         is_due = np.any(abs(jumped - x) > 0) or np.any(abs(memory - modes.memory) > 0)
-        zero = np.zeros(1)
-        return Guards(np.array([-1.0 if is_due else 1.0]), zero, np.zeros(0), zero, zero, zero)
+        return Guards.zeros(Sizes(surfaces=1))._replace(values=np.array([-1.0 if is_due else 1.0]))
 
     def settle(self, x: Any, stage: Any, modes: Modes, earlier: Any) -> Settled:
         return Settled(modes._replace(sides=np.ones(1)), np.ones(1))

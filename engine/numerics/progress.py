@@ -9,7 +9,7 @@ import numpy as np
 
 from .accuracy import Accuracy
 from .history import Piece, Trace
-from .hybrid import Guards, Modes
+from .hybrid import Guards, Modes, Sizes
 
 DONE, INACCURATE, SWITCHING, STEPPING = range(4)
 """A tick's status. RK4's tests leave one of the middle two if they doubt the step."""
@@ -64,6 +64,8 @@ class Tick(NamedTuple):
     best_size: Any = 0.0
     """The size at which the last accepted step would just have passed, if that is known."""
     nudges: Any = 0.0
+    leaps: Any = 0.0
+    """Of the roots of loops."""
     event_at: Any = _NEVER
     travel: Any = 0.0
     """How far the states have moved since then, in their scales."""
@@ -97,23 +99,15 @@ class Progress(NamedTuple):
     status: Any = float(DONE)
 
     @classmethod
-    def start(
-        cls,
-        accuracy: Accuracy,
-        states: int,
-        surfaces: int,
-        levels: int,
-        memory: int,
-        phases: int,
-        recorded: int,
-    ) -> Progress:
+    def start(cls, accuracy: Accuracy, sizes: Sizes) -> Progress:
         """Before the first tick, with zeros for the states."""
+        states, surfaces, recorded = sizes.states, sizes.surfaces, sizes.recorded
         each = np.zeros(surfaces)
         return cls(
             x=np.zeros(states),
             scale=np.full(states, accuracy.least_scale),
-            modes=Modes(each, each, np.zeros(levels), np.zeros(memory)),
-            guards=Guards(each, each, np.zeros(phases), each, each, each),
+            modes=Modes(each, each, np.zeros(sizes.levels), np.zeros(sizes.memory)),
+            guards=Guards.zeros(sizes),
             control=Control(),
             counts=Counts(each, each, each),
             tick=Tick.start(states, surfaces),
@@ -131,6 +125,13 @@ class Progress(NamedTuple):
 
     def with_modes(self, **changes: Any) -> Progress:
         return self._replace(modes=self.modes._replace(**changes))
+
+    def with_guards(self, guards: Guards) -> Progress:
+        """The loops go on from the roots among them."""
+        memory = self.modes.memory
+        if count := len(guards.roots):
+            memory = np.concatenate([memory[:-count], guards.roots])
+        return self._replace(guards=guards).with_modes(memory=memory)
 
     def counting(self, **more: Any) -> Progress:
         totals = {name: getattr(self.counts, name) + value for name, value in more.items()}

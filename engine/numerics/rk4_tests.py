@@ -14,6 +14,8 @@ from .accuracy import Accuracy, larger, smaller
 
 LONGEST_TURN = np.pi / 4 * (1 + 1e-9)
 """No step turns the angle of a sine further, for it could miss whole periods."""
+LARGEST_DRIFT = 0.1
+"""Within this, Newton's method keeps to the root that it starts from (Kantorovich's theorem)."""
 PEAK_TICKS = 16
 """The states' scales are brought up to date on one of so many ticks, and on each doubted one."""
 _MANY_STATES = 8
@@ -47,6 +49,10 @@ def fails_rounding(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
 
 def fails_phase(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
     return abs(k3 - k1) + abs(k4 - k3) > LONGEST_TURN
+
+
+def fails_drift(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
+    return larger(k3, k4) > LARGEST_DRIFT
 
 
 def fails_check(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:

@@ -44,8 +44,15 @@ class System(Protocol):
     def at(self, z: Any) -> Point: ...
 
 
-def find_root(flow: ControlFlow, system: System, start: Any) -> tuple[Any, Any]:
-    """The root, and whether there is one. Without one, it gives `start` back."""
+class Root(NamedTuple):
+    z: Any
+    """The start, if no root is found."""
+    is_found: Any
+    drift: Any
+    """From 0 to 1: how far the equations are from linear, between the start and the root."""
+
+
+def find_root(flow: ControlFlow, system: System, start: Any) -> Root:
     first = system.at(start)
     size = len(start)
     # Unknowns that were alike would leave their differences at 0.
@@ -69,7 +76,7 @@ def find_root(flow: ControlFlow, system: System, start: Any) -> tuple[Any, Any]:
 
     carried = 0.0, start, first.is_solved()
     _, root, is_found = flow.while_loop(goes_on, try_next, *carried, limit=_ATTEMPTS)
-    return root, is_found
+    return Root(root, is_found, _drift(first, root))
 
 
 def invert(flow: ControlFlow, matrix: Any, terms: Any) -> tuple[Any, Any]:
@@ -119,6 +126,13 @@ def _is_root(first: Point, last: Point) -> Any:
     is_hidden = np.all(_is_lost(first.residual / _STALLED_ROUNDINGS, last.terms))
     was_small = np.all(_is_lost(first.residual / _STALLED_ROUNDINGS, 1024 * first.terms))
     return is_small & (was_small | ~is_hidden) & np.all(np.isfinite(last.z))
+
+
+def _drift(first: Point, root: Any) -> Any:
+    move = root - first.z
+    miss = abs(first.residual + first.jacobian @ move)
+    share = miss / (abs(first.residual) + abs(first.jacobian) @ abs(move))
+    return np.max(np.where(_is_lost(miss / _STALLED_ROUNDINGS, first.terms), 0.0, share))
 
 
 def _newton(flow: ControlFlow, system: System, start: Point) -> Point:

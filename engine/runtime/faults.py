@@ -117,7 +117,7 @@ def decode_fault(plan: Plan, columns: Columns, code: int, position: int, tick: i
         switches = plan.adaptive.hybrid.switches
         if position < plan.sizes[Area.X]:
             position = int(np.argsort(plan.flowing_offsets())[position])
-        shapes = {state.key: state.refs.shape for state in (*switches.flowing, *switches.jumping)}
+        shapes = {state.key: state.refs.shape for state in (*switches.flowing, *switches.memory)}
         block, name = locate(shapes, position)
         return Fault(block, cause.error(plan.program.settings, name), tick, True)
     if cause.area is Area.ROW:

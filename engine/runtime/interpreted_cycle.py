@@ -56,7 +56,7 @@ class InterpretedCycle:
             failures = [bool(evaluate(np.array(loop.has_failed)).any()) for loop in loops]
         else:
             starts = [memory[loop.start] for loop in loops if loop.start]
-            root, is_found = find_root(ControlFlow(), self, np.concatenate(starts))
+            root, is_found, _ = find_root(ControlFlow(), self, np.concatenate(starts))
             roots = np.split(root, np.cumsum([len(start) for start in starts])[:-1])
             failures = [not is_found] * len(loops)
         self._go_round(np.concatenate([np.zeros(0), *roots]))

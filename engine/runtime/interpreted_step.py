@@ -31,7 +31,7 @@ from ..model.variables import Memory, VariableKey
 from ..numerics import history, rk4_tests, solvers
 from ..numerics.adaptive import Solver
 from ..numerics.control_flow import ControlFlow
-from ..numerics.hybrid import FREE, HybridSystem
+from ..numerics.hybrid import FREE, HybridSystem, Sizes
 from ..numerics.opaque import OpaqueSystem
 from ..numerics.progress import DONE, INACCURATE, SWITCHING, Progress
 from ..numerics.records import by_path, like
@@ -121,15 +121,19 @@ class AdaptiveStep(PlainStep):
         if hybrid:
             self.flowing, self.jumping = (
                 _Vector({state.key: state.refs.shape for state in states})
-                for states in (hybrid.switches.flowing, hybrid.switches.jumping)
+                for states in (hybrid.switches.flowing, hybrid.switches.memory)
             )
         self._histories = find_histories(self.flowing.shapes)
         self._recorded = recorded_elements(self._histories)
         self._linked = compilation.program.signals if hybrid else {}
         if hybrid is None:
-            self.start = Progress.start(
-                self.accuracy, self.flowing.size, 1, 0, self.jumping.size, 0, self._recorded.size
+            sizes = Sizes(
+                self.flowing.size,
+                surfaces=1,
+                memory=self.jumping.size,
+                recorded=self._recorded.size,
             )
+            self.start = Progress.start(self.accuracy, sizes)
             return
         self.start, self._graph = hybrid.start, hybrid.program.graph.copy()
         self._equations = functools.cache(
@@ -229,7 +233,8 @@ class AdaptiveStep(PlainStep):
         status, scale = DONE, p.scale
         if self.accuracy.absolute is None:
             scale = rk4_tests.tested_scale(scale, end, len(end))
-        if self._histories or np.any(p.modes.contacts != FREE) or self._switches(stages):
+        is_held_back = self._histories or p.control.is_stiff or np.any(p.modes.contacts != FREE)
+        if is_held_back or self._switches(stages):
             status = SWITCHING
         elif rk4_tests.fails_error(self.accuracy, scale, k1, k3, k4).any():
             status = INACCURATE

@@ -33,6 +33,7 @@ _INVERT = Method(roots.invert, roots.invert_numbers)
 class Solution(NamedTuple):
     values: Refs
     has_failed: Ref
+    drift: Ref = ZERO
 
 
 def solve_linear(graph: Graph, residual: Refs, unknowns: Refs, ones: np.ndarray) -> Solution:
@@ -59,8 +60,8 @@ def solve_nonlinear(graph: Graph, residual: Refs, unknowns: Refs, start: Refs) -
     """Where the equations read NaN, so is the solution, and that is no failure of theirs."""
     function, operands = _generalized(graph, *control.body_of(graph, [unknowns], [residual]))
     runs = [*arrays.packed(graph, [start]), *operands]
-    root, has_failed = control.add(graph, Op.CALL, _root_finder(function), runs)
-    return Solution(root, has_failed.item())
+    root, has_failed, drift = control.add(graph, Op.CALL, _root_finder(function), runs)
+    return Solution(root, has_failed.item(), drift.item())
 
 
 def _generalized(
@@ -125,9 +126,9 @@ class _System:
 
 
 def _root(flow: ControlFlow, system: _System, start: Any, given: Sequence[Any]) -> list[Any]:
-    root, is_found = roots.find_root(flow, system, start)
+    root, is_found, drift = roots.find_root(flow, system, start)
     reads_nan = np.any(np.isnan(np.concatenate([start, *given])))
-    return [np.where(reads_nan & ~is_found, np.nan, root), ~is_found & ~reads_nan]
+    return [np.where(reads_nan & ~is_found, np.nan, root), ~is_found & ~reads_nan, drift]
 
 
 @functools.lru_cache(maxsize=64)

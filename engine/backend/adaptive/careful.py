@@ -72,7 +72,7 @@ class _Planner:
         self.graph = self.tracer.graph = self.draft.graph
         self.graph.large = _LEAST_LOOPED
         self.places = dict(self.adaptive.places) | {"x": Place(Area.X, 0)}
-        self.memory = [plan.offsets(state.refs).ravel() for state in self.hybrid.switches.jumping]
+        self.memory = [plan.offsets(state.refs).ravel() for state in self.hybrid.switches.memory]
         self.before = self._progress()
         may_touch = self.hybrid.surfaces.may_touch.any()
         wanted = [Part.STIFF, Part.SLIDING] if may_touch else [Part.STIFF]

@@ -24,16 +24,21 @@ from ..plan import Adaptive, Segment
 from ..schedule import ALWAYS, Demand, Phase
 from .watch import Watch
 
-_COLD = ("control.", "counts.")
+_IS_STIFF = "control.is_stiff"
+
+
+def _is_cold(path: str) -> bool:
+    """Whether only a doubted tick reads it."""
+    return path.startswith(("control.", "counts.")) and path != _IS_STIFF
 
 
 def lay_out(draft: Draft, hybrid: Hybrid) -> Adaptive:
     places, first = {}, draft.end_of(Area.MEMORY).offset
     cold = range(first, first)
-    for path in sorted(hybrid.leaves, key=lambda path: not path.startswith(_COLD)):
+    for path in sorted(hybrid.leaves, key=lambda path: not _is_cold(path)):
         draft.allocate(hybrid.leaves[path], Area.MEMORY)
         places[path] = place_of(draft.places, int(hybrid.leaves[path].flat[0]))
-        if path.startswith(_COLD):
+        if _is_cold(path):
             cold = range(first, draft.end_of(Area.MEMORY).offset)
     places["scale"] = draft.layout.reserve(Area.MEMORY, len(hybrid.start.x))
     codes = {fault.number: draft.fault_code(fault) for fault in SOLVER_FAULTS}
@@ -89,6 +94,8 @@ def plan_tests(
         flag(watch.fails(*vectors(segment)[1:]), SWITCHING, watch.gate)
     if (may_touch := hybrid.surfaces.may_touch).any():
         flag(Symbolic(graph, hybrid.leaves["modes.contacts"][may_touch]) != FREE, SWITCHING, ONE)
+    # An unstable step can meet the tolerance, and still fill a fast state's slope with spikes.
+    flag(Symbolic(graph, hybrid.leaves[_IS_STIFF].ravel()) != 0, SWITCHING, ONE)
     if hybrid.histories:
         # RK4's stages are too few for a piece of history.
         flag(Symbolic(graph, np.array([ONE])), SWITCHING, ONE)

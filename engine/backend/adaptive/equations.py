@@ -17,7 +17,7 @@ from ...frontend.hybrid.freezing import Frozen, Settling
 from ...ir import control
 from ...ir.derivatives import jacobian
 from ...ir.functions import Function
-from ...ir.graph import ELEMENT, ONE, SHIFT, ZERO, Graph, Node, Refs, run_of
+from ...ir.graph import ELEMENT, ONE, SHIFT, ZERO, Graph, Node, Refs, Run, run_of
 from ...ir.magnitudes import Magnitudes
 from ...ir.ops import FIXED, Elements, Op
 from ...ir.sparse import Sparse, pruned
@@ -52,7 +52,7 @@ class Equations:
         self.modes = Modes(*modes)
         self._order = np.argsort(offsets)
         flowing = self._in_order([state.refs for state in self.switches.flowing])
-        memory = _flat([state.refs for state in self.switches.jumping])
+        memory = _flat([state.refs for state in self.switches.memory])
         self._leaves: dict[int, Refs] = {}
         for states, arguments in ((flowing, self.x), (memory, self.modes.memory)):
             for ref, argument in zip(states.tolist(), arguments.tolist(), strict=True):
@@ -151,15 +151,28 @@ class Equations:
         values = vectorized(self.graph, self.guard_values)
         blur = self._magnitudes.of(self._symbolic(values)) * self.hybrid.rounding
         phases = vectorized(self.graph, self.frozen(_flat([run_of(*r) for r in switches.phases])))
-        guards = Guards(values, blur.refs, phases, zeros, zeros, zeros)
+        divisors = vectorized(self.graph, _flat(list(map(self._over_offset, switches.divisors))))
+        followed = [self.frozen(np.asarray(root.followed)) for root in switches.roots]
+        roots, drifts = _flat([f[:-1] for f in followed]), _flat([f[-1:] for f in followed])
+        guards = Guards(values, blur.refs, zeros, zeros, zeros, phases, divisors, roots, drifts)
         if self.has_contacts:
             guards = self.contacts.with_grips(guards)
         # The code skips a disabled subsystem, so its values mean nothing.
         needed = gates_of_switches(switches, all_gates(switches.graph, self.hybrid.program))
         surfaces = [(needed.get(each.node, ONE), each.size) for each in switches.surfaces]
         angles = [(needed.get(node, ONE), run.size) for run, node in switches.phases.items()]
-        values, phases = self._if_enabled(surfaces, values), self._if_enabled(angles, phases)
-        return self._function(*guards._replace(values=values, phases=phases))
+        sums = [(needed.get(each.node, ONE), run.size) for run, each in switches.divisors.items()]
+        guards = guards._replace(
+            values=self._if_enabled(surfaces, values),
+            phases=self._if_enabled(angles, phases),
+            divisors=self._if_enabled(sums, divisors),
+        )
+        return self._function(*guards)
+
+    def _over_offset(self, divisor: Run) -> Refs:
+        runs = divisor, self.switches.divisors[divisor].offset
+        value, offset = (self._symbolic(self.frozen(run_of(*run))) for run in runs)
+        return np.asarray((value / offset).refs)
 
     def _if_enabled(self, gates: list[tuple[int, int]], values: Refs) -> Refs:
         if all(gate == ONE for gate, _ in gates):
@@ -176,7 +189,9 @@ class Equations:
 
     @functools.cached_property
     def jump(self) -> tuple[Function, list[int]]:
-        memory = self.frozen(_flat([np.asarray(state.jump) for state in self.switches.jumping]))
+        memory = self.frozen(
+            _flat([s.refs if s.jump is None else s.jump for s in self.switches.memory])
+        )
         return self._function(self.jumped, memory, self._first_fault(in_jump=True))
 
     @functools.cached_property

@@ -11,7 +11,9 @@ from ..schedule import changes
 
 def roots_of(switches: Switches) -> list[int]:
     return [
-        index for refs in (*switches.equations(), switches.conditions()) for index in nodes_of(refs)
+        index
+        for refs in (*switches.equations(), switches.side_results())
+        for index in nodes_of(refs)
     ]
 
 

@@ -22,7 +22,6 @@ class GraphSystem:
         self._equations, self._apply = equations, apply
         switches = equations.switches
         self.surfaces = equations.hybrid.surfaces
-        self.has_phases = bool(switches.phases)
         self.has_jumps = any(s.jump is not None for s in (*switches.flowing, *switches.jumping))
         self.has_stiff_part, self.has_sliding_part = has_stiff_part, equations.has_contacts
 

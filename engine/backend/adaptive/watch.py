@@ -43,6 +43,11 @@ def watched_values(graph: Graph, switches: Switches, gates: Gates) -> dict[Watch
         add(rk4_tests.fails_rounding, index, rounded_operand(node.op, *operands))
     for run, index in switches.phases.items():
         add(rk4_tests.fails_phase, index, read(*run))
+    for run, divisor in switches.divisors.items():
+        add(rk4_tests.fails_guard, divisor.node, read(*run))
+    for root in switches.roots:
+        drift = int(np.asarray(root.followed)[-1])
+        add(rk4_tests.fails_drift, drift >> SHIFT, read(drift, 1))
     for check in switches.checks:
         if check.in_stages:
             add(rk4_tests.fails_check, check.condition >> SHIFT, read(check.condition, 1) != 0)

@@ -15,7 +15,7 @@ from ...ir.ops import Op
 from ...model.settings import Settings
 from ...model.variables import Memory, VariableKey
 from ...numerics.accuracy import Accuracy
-from ...numerics.hybrid import Surfaces
+from ...numerics.hybrid import Sizes, Surfaces
 from ...numerics.progress import Progress
 from ...numerics.records import by_path, like
 from ..program import Program, Variable
@@ -69,15 +69,18 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     owners = functools.partial(owners_of, program, finder.switches)
     switches, surfaces = finder.switches, surface_kinds(finder.switches)
     histories = find_histories({state.key: state.refs.shape for state in switches.flowing})
-    start = Progress.start(
-        accuracy,
+    sizes = Sizes(
         states=sum(state.refs.size for state in switches.flowing),
         surfaces=switches.count,
         levels=switches.levels,
-        memory=sum(state.refs.size for state in switches.jumping),
+        memory=sum(state.refs.size for state in switches.memory),
         phases=sum(run.size for run in switches.phases),
+        divisors=sum(run.size for run in switches.divisors),
+        roots=sum(state.refs.size for state in switches.roots),
+        loops=len(switches.roots),
         recorded=recorded_elements(histories).size,
     )
+    start = Progress.start(accuracy, sizes)
     leaves = _leaves(program.graph, start)
     if surfaces.may_slide.any():
         empty = np.zeros(0, dtype=np.int64)

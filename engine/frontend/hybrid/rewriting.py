@@ -20,6 +20,7 @@ def rewritten(program: Program, on_ticks: Rewriter, between_ticks: Rewriter) -> 
             next=None if old.next is None else on_ticks(old.next),
             derivative=None if old.derivative is None else between_ticks(old.derivative),
             jump=None if old.jump is None else between_ticks(old.jump),
+            followed=None if old.followed is None else between_ticks(old.followed),
         )
 
     def check(old: Check) -> Check:

@@ -21,7 +21,7 @@ def surface_kinds(switches: Switches) -> Surfaces:
     """A set of surfaces is the bits of an integer here."""
     graph, surfaces = switches.graph, switches.surfaces
     if not surfaces:
-        return Surfaces(*[np.zeros(0, dtype=bool)] * 6)
+        return Surfaces.plain(0)
     felt = _spread(switches, lambda index: _bits(switches.surfaces_of(index)))
 
     def felt_by(refs: Refs | None) -> int:
@@ -63,9 +63,14 @@ def surface_kinds(switches: Switches) -> Surfaces:
         return np.repeat(each, [surface.size for surface in surfaces])
 
     fits = np.cumsum(mask(slides | rests)) <= MOST_CONTACTS
-    contacts = (mask(bits) & fits for bits in (slides, slides & equalities, rests))
-    may_slide, may_stick, may_rest = contacts
-    return Surfaces(may_slide, may_stick, may_rest, mask(jumps), ~mask(steps | jumps), mask(timed))
+    return Surfaces(
+        may_slide=mask(slides) & fits,
+        may_stick=mask(slides & equalities) & fits,
+        may_rest=mask(rests) & fits,
+        causes_jump=mask(jumps),
+        only_bends=~mask(steps | jumps),
+        is_timed=mask(timed),
+    )
 
 
 def _uses(switches: Switches) -> tuple[int, int]:

@@ -52,6 +52,13 @@ class Rounding(NamedTuple):
     first_level: int
 
 
+class Divisor(NamedTuple):
+    node: int
+    """One that divides by it."""
+    offset: Run
+    """A term of it that does not vary between events."""
+
+
 @dataclass
 class Switches:
     """Nodes are named by their indices in `graph`, and surfaces by theirs in `surfaces`."""
@@ -60,6 +67,8 @@ class Switches:
     flowing: list[Variable]
     jumping: list[Variable]
     """The states that jump and do not flow."""
+    roots: list[Variable]
+    """Those from which the nonlinear loops are solved."""
     checks: list[Check]
     """Those that can fail between ticks."""
     jumps_after_updates: list[Variable]
@@ -74,9 +83,15 @@ class Switches:
     roundings: dict[int, Rounding] = field(default_factory=dict)
     phases: dict[Run, int] = field(default_factory=dict)
     """The angles, each with a node that takes its sine or cosine."""
+    divisors: dict[Run, Divisor] = field(default_factory=dict)
     count: int = 0
     """Of single surfaces."""
     levels: int = 0
+
+    @property
+    def memory(self) -> list[Variable]:
+        """What the solver changes, beside the states that flow."""
+        return [*self.jumping, *self.roots]
 
     def surfaces_of(self, index: int) -> tuple[int, ...]:
         if index in self.roundings:
@@ -92,8 +107,10 @@ class Switches:
         in_jumps = [check.condition for check in self.checks if check.method == "jump"]
         return np.array(in_jumps, dtype=np.int64)
 
-    def conditions(self) -> np.ndarray:
-        return np.array([check.condition for check in self.checks], dtype=np.int64)
+    def side_results(self) -> np.ndarray:
+        """What the solver reads beside the equations."""
+        conditions = np.array([check.condition for check in self.checks], dtype=np.int64)
+        return np.concatenate([conditions, *(np.asarray(root.followed) for root in self.roots)])
 
 
 class Finder:
@@ -106,9 +123,10 @@ class Finder:
         checks = [check for check in program.checks if check.is_between_ticks]
         updating = {s.block for s in program.states if s.next is not None and s.role is Role.STATE}
         updated = [s for s in program.states if s.jump is not None and s.block in updating]
-        self.switches = switches = Switches(self.graph, flowing, jumping, checks, updated)
+        roots = [state for state in program.states if state.followed is not None]
+        self.switches = switches = Switches(self.graph, flowing, jumping, roots, checks, updated)
         self._flows = {state.key for state in flowing}
-        self._jumps = {state.key for state in jumping}
+        self._jumps = {state.key for state in switches.memory}
         self._seen: set[int] = set()
         self._pairs: dict[tuple[Run, Run], int] = {}
         self._may_wrap: set[int] = set()
@@ -116,7 +134,7 @@ class Finder:
         switches.order = self._classify(i for refs in switches.equations() for i in nodes_of(refs))
         for index in switches.order:
             self._examine(index, self.graph.nodes[index])
-        self.follow(nodes_of(switches.conditions()))
+        self.follow(nodes_of(switches.side_results()))
 
     def follow(self, roots: Iterable[int]) -> None:
         for index in self._classify(roots):
@@ -172,7 +190,9 @@ class Finder:
                 switches.phases.setdefault(angle, index)
         elif may_wrap or node.op is Op.ATAN2 or node.op.kind is Kind.CONTROL:
             self._may_wrap.add(index)
-        if node.op in ROUNDINGS or node.op is Op.FMOD:
+        if node.op is Op.DIV and (offset := self._offset(node.runs()[1])):
+            switches.divisors.setdefault(node.runs()[1], Divisor(index, offset))
+        elif node.op in ROUNDINGS or node.op is Op.FMOD:
             switches.roundings[index] = Rounding(self._add(index, node.size), switches.levels)
             self._add(index, node.size)
             switches.levels += node.size
@@ -183,6 +203,19 @@ class Finder:
             test = self._known(*pair)
             assert test
             switches.tests[index] = test
+
+    def _offset(self, divisor: Run) -> Run | None:
+        """The K of a divisor such as K + s or K + s², which keeps it from 0 and may be tiny."""
+        waiting, seen = [divisor], {divisor}
+        while waiting:
+            term = waiting.pop()
+            node = self.graph.nodes[term.node]
+            if term.node not in self.switches.smooth:
+                return None if term == divisor else term
+            if node.op in (Op.ADD, Op.SUB) and node.size == term.size:
+                waiting += [run for run in node.runs() if run not in seen]
+                seen.update(node.runs())
+        return None
 
     def _unwrapped_terms(self, angle: Run) -> list[Run]:
         """The angle; or if it may wrap, those of its terms that vary and cannot."""
