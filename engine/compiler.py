@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from .backend.adaptive.blending import blended
 from .backend.c.compensation import with_rests
 from .backend.llvm.executable import Executable, make_executable
 from .backend.plan import Plan
@@ -167,7 +168,7 @@ class Compilation:
         traced = self.traced
         if not all(traced.model.instances[name].held for name in traced.untraced):
             return None
-        return adapt(self.program)
+        return blended(adapt(self.program))
 
     def listing(self) -> str:
         """The Program as text."""
@@ -176,7 +177,7 @@ class Compilation:
     def plan(self, float32: bool = False) -> Plan:
         """That of C code."""
         program = with_rests(self.program) if float32 else self.program
-        hybrid = adapt(program, float32)
+        hybrid = blended(adapt(program, float32))
         return make_plan(program, hybrid, self.columns, self.mode.is_batch, with_rounds=False)
 
     @_Stage

@@ -14,7 +14,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...frontend.hybrid.adaptation import Hybrid
-from ...frontend.hybrid.blending import elements_of
 from ...frontend.hybrid.freezing import Frozen
 from ...ir import sparse
 from ...ir.graph import ZERO, Graph, Refs
@@ -56,7 +55,7 @@ class Contacts:
     def __init__(self, free: FreeEquations) -> None:
         self.free, self.graph, self.size = free, free.graph, free.x.size
         surfaces = free.hybrid.surfaces
-        self.elements = list(elements_of(free.hybrid.switches, surfaces.may_touch))
+        self.elements = list(free.hybrid.switches.elements(surfaces.may_touch))
         self.positions = np.array([each.position for each in self.elements])
         self.sides = self._scalars(free.modes.sides[self.positions])
         contacts = self._scalars(free.modes.contacts[self.positions])

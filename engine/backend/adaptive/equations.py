@@ -20,6 +20,7 @@ from ...ir.functions import Function
 from ...ir.graph import ELEMENT, ONE, SHIFT, ZERO, Graph, Node, Refs, Run, run_of
 from ...ir.magnitudes import Magnitudes
 from ...ir.ops import FIXED, Elements, Op
+from ...ir.rewrite import Rewriter
 from ...ir.sparse import Sparse, pruned
 from ...ir.symbolic import Symbolic
 from ...numerics.hybrid import Guards, Modes
@@ -181,11 +182,31 @@ class Equations:
         return np.asarray(self._symbolic(enabled).select(self._symbolic(values), np.nan).refs)
 
     @functools.cached_property
-    def settle(self) -> tuple[Function, list[int]]:
+    def settled(self) -> tuple[Refs, Refs, Refs, Refs]:
         frozen = self._frozen(Settling(self.given, self.hybrid.rounding))
         sides, contacts, guards = (self._collected(frozen, p) for p in ("side", "contact", "guard"))
         levels = _flat([frozen.levels[index] for index in self.switches.roundings])
-        return self._function(sides, contacts, levels, guards)
+        return sides, contacts, levels, guards
+
+    @functools.cached_property
+    def settle(self) -> tuple[Function, list[int]]:
+        return self._function(*self.settled)
+
+    @property
+    def weights(self) -> Refs:
+        weights = np.full(self.switches.count, ZERO)
+        weights[self.contacts.positions] = _flat([each.refs for each in self.contacts.weights])
+        return weights
+
+    def in_program(self, arguments: Sequence[Refs]) -> Rewriter:
+        """It copies these formulas into the program's graph, where the `arguments` are."""
+
+        def replace(leaf: Node) -> Refs | None:
+            if leaf.op is Op.STEADY:
+                return run_of(leaf.payload.name << SHIFT, leaf.size)
+            return arguments[leaf.payload.position] if leaf.op is Op.ARGUMENT else None
+
+        return Rewriter(self.switches.graph, replace, self.graph)
 
     @functools.cached_property
     def jump(self) -> tuple[Function, list[int]]:

@@ -17,9 +17,8 @@ from ...model.variables import Memory, VariableKey
 from ...numerics.accuracy import Accuracy
 from ...numerics.hybrid import Sizes, Surfaces
 from ...numerics.progress import Progress
-from ...numerics.records import by_path, like
+from ...numerics.records import by_path
 from ..program import Program, Variable
-from .blending import blended
 from .histories import History, find_histories, recorded_elements
 from .opening import opened
 from .owners import owners_of
@@ -52,7 +51,9 @@ class Hybrid:
 
     @property
     def rounding(self) -> np.ndarray:
-        return _rounding(self.accuracy, self.surfaces)
+        """By surface. Time is computed in double also in float32 code."""
+        in_double = self.accuracy._replace(is_float32=False)
+        return np.where(self.surfaces.is_timed, in_double.rounding, self.accuracy.rounding)
 
 
 def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
@@ -82,11 +83,6 @@ def adapt(program: Program, is_float32: bool = False) -> Hybrid | None:
     )
     start = Progress.start(accuracy, sizes)
     leaves = _leaves(program.graph, start)
-    if surfaces.may_slide.any():
-        empty = np.zeros(0, dtype=np.int64)
-        kept = like(start, (leaves.get(path, empty) for path in by_path(start)))
-        program = blended(program, finder, surfaces.may_slide, kept, _rounding(accuracy, surfaces))
-        switches = Finder(program).switches
     return Hybrid(program, switches, surfaces, accuracy, start, leaves, owners, histories)
 
 
@@ -150,9 +146,3 @@ def _leaves(graph: Graph, start: Progress) -> dict[str, Refs]:
         for path, value in kept_values(start).items()
         if path != "scale"
     }
-
-
-def _rounding(accuracy: Accuracy, surfaces: Surfaces) -> np.ndarray:
-    """Time is computed in double also in float32 code."""
-    in_double = accuracy._replace(is_float32=False)
-    return np.where(surfaces.is_timed, in_double.rounding, accuracy.rounding)

@@ -6,7 +6,7 @@ surface. A rounding has two, at the even and at the odd whole number next to its
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +36,16 @@ class Surface(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.first, self.first + self.size)
+
+
+class Element(NamedTuple):
+    """A single surface."""
+
+    number: int
+    """That of the `Surface` that it belongs to."""
+    element: int
+    position: int
+    """Among all single surfaces."""
 
 
 class Test(NamedTuple):
@@ -92,6 +102,11 @@ class Switches:
     def memory(self) -> list[Variable]:
         """What the solver changes, beside the states that flow."""
         return [*self.jumping, *self.roots]
+
+    def elements(self, mask: np.ndarray) -> Iterator[Element]:
+        for number, surface in enumerate(self.surfaces):
+            for element in np.flatnonzero(mask[surface.span]).tolist():
+                yield Element(number, element, surface.first + element)
 
     def surfaces_of(self, index: int) -> tuple[int, ...]:
         if index in self.roundings:
