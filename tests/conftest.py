@@ -26,9 +26,9 @@ def compiles(monkeypatch):
 
     made, original = [], jit.MachineCode.__init__
 
-    def counted(self, source, exports, solver=""):
+    def counted(self, source, exports, solver="", **options):
         made.extend([solver] if solver else [])
-        original(self, source, exports, solver)
+        original(self, source, exports, solver, **options)
 
     monkeypatch.setattr(jit.MachineCode, "__init__", counted)
     return made

@@ -153,7 +153,10 @@ def _stop(value: Any) -> Fraction | float:
 
 def _solver(value: Any) -> str:
     if (name := str(value).casefold()) not in SOLVERS:
-        raise ValueError(f"there is no such solver. Choose from: {', '.join(SOLVERS)}")
+        hint = (
+            ". auto stands for Simulink's variable-step solvers" if name.startswith("ode") else ""
+        )
+        raise ValueError(f"there is no such solver. Choose from: {', '.join(SOLVERS)}{hint}")
     return name
 
 

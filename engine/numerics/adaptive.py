@@ -25,8 +25,8 @@ from .watching import Span, Watch, Watcher
 
 _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
-_STABLE, _ANY_STABLE = 2.5, 1e-12
-"""Such a step must not be unstable: its stiffness is at most the first, or its size the second."""
+_STABLE, _MOST_UNSTABLE = 2.5, 24
+"""Such a step must be stable. If shorter ones never seem so, their stiffness is rounding noise."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
 _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
 _LEAST_SIZE = 1e-25
@@ -96,7 +96,7 @@ class Solver:
         _, size, end = step
         trial = self._trial(p, size)
         noise = self._noise(p, size * accuracy.tick)
-        errors = self._errors(p, trial, size, noise)
+        p, errors = self._errors(p, trial, size, noise)
         if self.recording:
             p, errors[self.recording.positions] = self._fitted(p, trial, size, noise)
         error = np.max(errors)
@@ -157,17 +157,20 @@ class Solver:
             return explicit()
         return either(self.flow, p.control.is_stiff > 0, stiff, explicit)
 
-    def _errors(self, p: Progress, trial: Trial, size: Any, noise: Any) -> Any:
-        """Each state's error over its bound."""
+    def _errors(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:
+        """With each state's error over its bound."""
         accuracy = self.accuracy
         errors = abs(trial.error) / (accuracy.tolerance * accuracy.scale(p.scale, trial.x) + noise)
         if accuracy.absolute is not None:
-            return errors
-        is_stable = (p.control.is_stiff > 0) | (trial.stiffness <= _STABLE) | (size <= _ANY_STABLE)
-        leaves_zero = _leaves_zero(p.tick.slope, trial.x, p.scale, size) & is_stable
+            return p, errors
+        leaves_zero = _leaves_zero(p.tick.slope, trial.x, p.scale, size)
+        is_stable = (p.control.is_stiff > 0) | (trial.stiffness <= _STABLE)
+        unstable = p.tick.unstable_starts + (~is_stable & np.any(leaves_zero))
+        leaves_zero = leaves_zero & (is_stable | (unstable > _MOST_UNSTABLE))
         # No step resolves the start of a root of the time since an event.
         is_rough = (size <= _NOISY_SIZE * p.tick.stage) & (abs(trial.error) <= 0.01 * abs(trial.x))
-        return _waived(errors, leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale)))
+        errors = _waived(errors, leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale)))
+        return p.with_tick(unstable_starts=unstable), errors
 
     def _fitted(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:
         """With the recorded signals of this step as its piece; and their errors over the bound."""

@@ -60,7 +60,7 @@ class Fault:
             source = f"It arose in block '{self.origin}'. " if is_passed_on else ""
             return (
                 f"{self.error}. {source}Look for a division by zero, the root or logarithm of a "
-                "negative number, an unstable loop, or a step that is too long"
+                "negative number, an unstable loop, or a fixed solver's step that is too long"
             )
         is_worded = isinstance(self.error, ValueError | FloatingPointError) and str(self.error)
         cause = str(self.error) if is_worded else f"{type(self.error).__name__}: {self.error}"

@@ -165,7 +165,7 @@ def test_transport_delays_keep_an_edge_sharp():
     result = run(d)
     close(result["area"], np.maximum(result.time - 0.3, 0))
     with pytest.raises(bl.DiagramError, match="below one step"):
-        bl.simulate(d, step=0.2)
+        bl.simulate(d, step=0.2, solver="rk4")
 
 
 def test_a_delay_equation_has_its_closed_form():

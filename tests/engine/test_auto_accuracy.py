@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import diagram
 from scipy.integrate import solve_ivp
-from scipy.special import gammainc
+from scipy.special import gammainc, sici
 from systems import arenstorf, brusselator, hires, ode, robertson, together
 
 import blockloop as bl
@@ -166,3 +166,44 @@ def test_a_step_that_overflows_is_redone():
 def test_a_sine_whose_phase_may_wrap_is_not_missed():
     d = ode(lambda t, x: [0, np.sin(120 * np.pi * t + np.arctan2(x[0], 1))], [1, 0], 0.1, 0.5)
     near(last(d)[1], 0, 1e-7)
+
+
+@pytest.mark.parametrize("step", [0.01, 3])
+def test_no_step_passes_a_pole(step):
+    """Monod's law uses the substrate up. Beyond its pole it would go on below 0."""
+    result = bl.simulate(ode(lambda t, s: -s / (1e-7 + s), 1, step, 3))
+    np.testing.assert_allclose(result["x"], np.maximum(1 - result.time, 0), atol=1e-5)
+
+
+def test_a_divisor_may_pass_0_where_the_quotient_is_smooth(compiled):
+    d = ode(lambda t, x: np.array([np.sin(x[1] - 1) / (x[1] - 1), 1]), [0, 0.013], 0.1, 3)
+    exact = sici(2.013)[0] + sici(0.987)[0]
+    assert bl.simulate(d, compiled=compiled)["x"][-1, 0] == pytest.approx(exact, abs=1e-6)
+
+
+def test_friction_that_is_only_nearly_a_switch_holds_still():
+    result = bl.simulate(ode(lambda t, v: 0.5 * np.sin(t) - v / (abs(v) + 1e-6), 1, 0.5, 6))
+    assert abs(result["x"][4:]).max() < 2e-6
+
+
+def test_a_fast_lag_far_from_0_has_a_smooth_slope():
+    d = diagram(
+        0.01,
+        2,
+        rate=(b.Expression("1000 * (1000 + 0.1 * t - x)"), {"x": "x"}),
+        x=(b.Integrator(1000), "rate"),
+    )
+    np.testing.assert_allclose(bl.simulate(d)["rate"][30:], 0.1, rtol=1e-6)
+
+
+def test_a_loop_follows_its_root_within_a_long_tick(compiled):
+    d = diagram(
+        0.5,
+        4,
+        z=(b.Solve(), "miss"),
+        miss=(b.Expression("sin(z - 3 * t)"), {"z": "z"}),
+        area=(b.Integrator(), "z"),
+    )
+    result = bl.simulate(d, compiled=compiled)
+    np.testing.assert_allclose(result["z"], 3 * result.time, atol=1e-12)
+    np.testing.assert_allclose(result["area"], 1.5 * result.time**2, atol=1e-9)

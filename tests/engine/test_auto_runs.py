@@ -194,12 +194,12 @@ def test_a_raise_in_a_jump_is_located_and_cannot_be_a_normal_end(compiled):
 
 
 def test_a_set_that_adds_a_switch_keeps_what_is_stuck():
-    d = diagram(0.1, 3, friction=(b.Friction(coulomb=1), "speed"), step=b.Step(2.5))
+    d = diagram(0.1, 3, friction=(b.Friction(coulomb=1), "speed"), edge=b.Step(2.5))
     d.add("net", b.Sum("+-"), [0.6, "friction"])
     d.add("speed", b.Integrator(0.05), "net")
-    d.add("other", b.Integrator(), "step")
+    d.add("other", b.Integrator(), "edge")
     simulation = bl.Simulation(d)
     simulation.advance(2)
-    simulation.set("step.time", 2.55)
+    simulation.set("edge.time", 2.55)
     assert simulation["friction"] == pytest.approx(0.6)
     assert simulation.run()["other"][-1] == pytest.approx(0.45)

@@ -302,3 +302,40 @@ class Kick(bl.Block):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_jump_that_an_update_asks_for_comes_at_once(compiled):
     near(bl.simulate(diagram(0.1, 1, kick=Kick()), compiled=compiled)["kick"][-1], 0.7, 1e-12)
+
+
+@pytest.mark.parametrize("width", [1e-6, 1e-8])
+def test_a_pulse_far_shorter_than_a_tick_keeps_its_area(width):
+    pulse = b.Pulse(period=2.3, duty=width / 2.3, amplitude=1 / width, delay=0.37)
+    result = bl.simulate(diagram(1, 10, pulse=pulse, area=(b.Integrator(), "pulse")))
+    assert result["area"][-1] == pytest.approx(5, rel=1e-5)
+
+
+def test_the_mean_of_a_sliding_switch_answers_a_step_on_its_tick(compiled):
+    d = diagram(
+        0.1,
+        1,
+        level=b.Step(0.5, before=10, after=100),
+        push=b.Step(0.8, before=5, after=8),
+        friction=(b.Expression("a * sign(v)"), {"a": "level", "v": "speed"}),
+        net=(b.Sum("+-"), ["push", "friction"]),
+        speed=(b.Integrator(), "net"),
+        held=(b.ZeroOrderHold(sample_time=0.1), "friction"),
+    )
+    result = bl.simulate(d, compiled=compiled)
+    near(result["friction"][1:], result["push"][1:], 1e-12)
+    near(result["held"][1:], result["push"][1:], 1e-12)
+
+
+def test_a_sampled_block_may_drive_the_switch_whose_mean_it_reads(compiled):
+    d = diagram(
+        0.1,
+        1,
+        friction=(b.Friction(coulomb=10), "speed"),
+        held=(b.ZeroOrderHold(sample_time=0.1), "friction"),
+        net=(b.Expression("1 + h / 2 - f"), {"h": "held", "f": "friction"}),
+        speed=(b.Integrator(), "net"),
+    )
+    result = bl.simulate(d, compiled=compiled)
+    near(result["held"], 2 - 2 * 0.5 ** np.arange(11), 1e-12)
+    near(result["friction"][1:], 1 + result["held"][1:] / 2, 1e-12)

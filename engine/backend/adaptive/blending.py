@@ -6,7 +6,7 @@ That is what a tick records, and what sampled blocks read. The derivatives keep 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,17 +36,19 @@ def blended(hybrid: Hybrid | None) -> Hybrid | None:
     signals = signals[np.isin(signals >> SHIFT, list(finder.switches.varying))]
     weights = hybrid.leaves["guards.weights"], _present_weights(hybrid)
     earlier, present = _means(hybrid, finder.switches, signals, weights)
-    # The present weights depend on these holds, which therefore cannot wait for them.
-    driving = set(graph.ancestors(steady_nodes(hybrid.switches)))
-    sampled = _Sampled(graph, present, driving, _Sampled(graph, earlier))
+    # The present weights depend on the holds that the states feel, so those cannot wait for them.
+    sampled, before = _Sampled(graph, present), _Sampled(graph, earlier)
+    for index in graph.ancestors(steady_nodes(hybrid.switches)):
+        if graph.nodes[index].op is Op.HOLD:
+            sampled.take_over(index, before)
     program = rewritten(program, sampled, sampled.between_ticks)
     return dataclasses.replace(hybrid, program=program, switches=Finder(program).switches)
 
 
 def _stored_modes(hybrid: Hybrid) -> Modes:
     memory = np.concatenate([_NONE, *(state.refs for state in hybrid.switches.memory)], axis=None)
-    stored = (hybrid.leaves.get(f"modes.{name}", _NONE) for name in ("sides", "contacts", "levels"))
-    return Modes(*stored, memory)
+    sides, contacts = hybrid.leaves["modes.sides"], hybrid.leaves["modes.contacts"]
+    return Modes(sides, contacts, hybrid.leaves.get("modes.levels", _NONE), memory)
 
 
 def _present_weights(hybrid: Hybrid) -> Refs:
@@ -59,8 +61,8 @@ def _present_weights(hybrid: Hybrid) -> Refs:
     def solve() -> list[Refs]:
         earlier = touches.select(Symbolic(graph, hybrid.leaves["guards.values"]), np.nan).refs
         settle = equations.in_program([x, stage, *modes, earlier])
-        settled = Modes(*map(settle, equations.settled[:3]), modes.memory)
-        copy = equations.in_program([x, stage, *settled, earlier])
+        sides, contacts, levels = map(settle, equations.settled[:3])
+        copy = equations.in_program([x, stage, sides, contacts, levels, modes.memory, earlier])
         weights = Symbolic(graph, copy(equations.weights))
         return [(weights > 1).select(1, (weights > 0).select(weights, 0)).refs]
 
@@ -102,28 +104,19 @@ def _means(
 
 
 class _Sampled(Rewriter):
-    """Copies what reads signals on a tick, with their means in their place.
+    """Copies what reads signals on a tick, with their means in their place."""
 
-    It leaves the holds among the `driving` nodes to the `other` copier.
-    """
-
-    def __init__(
-        self,
-        graph: Graph,
-        means: dict[Ref, Ref],
-        driving: Container[int] = (),
-        other: Rewriter | None = None,
-    ) -> None:
+    def __init__(self, graph: Graph, means: dict[Ref, Ref]) -> None:
         super().__init__(graph, lambda leaf: None)
-        self._driving, self._other = driving, other
         self._means: dict[int, dict[int, Ref]] = {}
         for ref, mean in means.items():
             self._means.setdefault(ref >> SHIFT, {})[ref & ELEMENT] = mean
         self.between_ticks = _BetweenTicks(self)
 
+    def take_over(self, index: int, other: Rewriter) -> None:
+        self._copies[index] = other(run_of(index << SHIFT, self.graph.nodes[index].size))
+
     def _copy(self, index: int, node: Node) -> Ref | Refs:
-        if self._other and node.op is Op.HOLD and index in self._driving:
-            return self._other(run_of(index << SHIFT, node.size))
         if index not in self._means:
             return super()._copy(index, node)
         refs, means = run_of(index << SHIFT, node.size), self._means[index]

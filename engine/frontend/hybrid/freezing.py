@@ -95,22 +95,23 @@ class Frozen(Rewriter):
         return dict(zip(reached[differs].tolist(), others[differs].tolist(), strict=True))
 
     @functools.cached_property
-    def _readers(self) -> dict[Hashable, list[int]]:
-        """Those of each node, and under its number in a tuple those of each surface."""
-        readers: dict[Hashable, list[int]] = collections.defaultdict(list)
+    def _readers(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+        """Those of each node, and those of each surface."""
+        of_node, of_surface = collections.defaultdict(list), collections.defaultdict(list)
         for index in self._copies.keys() & self.switches.varying:
             for ref in self.source.nodes[index].args:
-                readers[ref >> SHIFT].append(index)
+                of_node[ref >> SHIFT].append(index)
             for number in self.switches.surfaces_of(index):
-                readers[number,].append(index)
-        return readers
+                of_surface[number].append(index)
+        return of_node, of_surface
 
     def _downstream(self, number: int) -> list[int]:
-        found, waiting = set(), list(self._readers[number,])
+        of_node, of_surface = self._readers
+        found, waiting = set(), list(of_surface[number])
         while waiting:
             if (index := waiting.pop()) not in found:
                 found.add(index)
-                waiting += self._readers[index]
+                waiting += of_node[index]
         return sorted(found)
 
     def _copy(self, index: int, node: Node) -> Ref | Refs:
@@ -186,7 +187,7 @@ class Frozen(Rewriter):
         if test.surface not in self.sides:
             assert surface.high and surface.low
             ends = [self._run(surface.high), self._run(surface.low)]
-            guard = self._each((test.surface,), np.subtract, ends)
+            guard = self._each((test.surface, "guard"), np.subtract, ends)
             self.sides[test.surface] = self._side(test.surface, guard)
 
         def outcome(first: Any, side: Any, contact: Any, *factors: Any) -> Any:
