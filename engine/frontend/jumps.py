@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import arrays, control
-from ..ir.functions import calls_python
-from ..ir.graph import SHIFT, ZERO, Graph, Node, Ref, Refs, run_of
+from ..ir import control
+from ..ir.graph import ZERO, Graph, Node, Refs
 from ..ir.ops import Op
 from ..ir.rewrite import Rewriter
 from ..ir.symbolic import Symbolic
 from ..model.jumping import MOST_JUMPS, EndlessJump
 from ..model.timing import EVERY_TICK
-from .hits import is_due
+from .hits import Sampling
 from .program import Check, Program, Variable
 
 
@@ -28,7 +27,7 @@ def jumps_on_tick(graph: Graph, program: Program) -> Jumps:
     states = [state for state in program.states if state.jump is not None]
     if not states:
         return Jumps([], [])
-    sampled = _Sampling(graph)
+    sampled = Sampling(graph)
     once = [sampled(state.jump).ravel() for state in states if state.jump is not None]
     start = [state.refs.ravel() for state in states]
     with control.placeholders(graph, [1, 1, *(refs.size for refs in start)]) as arguments:
@@ -61,25 +60,3 @@ def _first_changed(graph: Graph, before: list[Refs], after: list[Refs]) -> Refs:
         change = Symbolic(graph, after[number]) - Symbolic(graph, before[number])
         found = (abs(change) > 0).max().select(number + 1, found)
     return found.refs
-
-
-class _Sampling(Rewriter):
-    """Gives each hold that is due the value which it is about to take, unless Python gives that."""
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph, lambda leaf: None)
-        self._from_python: set[int] = set()
-
-    def _copy(self, index: int, node: Node) -> Ref | Refs:
-        reads_python = any(ref >> SHIFT in self._from_python for ref in node.args)
-        if node.op is not Op.HOLD:
-            if reads_python or calls_python(node):
-                self._from_python.add(index)
-            return super()._copy(index, node)
-        held = run_of(index << SHIFT, node.size)
-        if reads_python:
-            return held
-        fresh = self(run_of(node.args[0], node.size))
-        return arrays.elementwise(
-            self.graph, Op.SELECT, is_due(self.graph, node.payload.clock), fresh, held
-        )

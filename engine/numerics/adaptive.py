@@ -25,8 +25,8 @@ from .watching import Span, Watch, Watcher
 
 _FIRST_STEP = 1e-3
 """The longest step in which a state may leave 0 untested."""
-_STABLE, _MOST_UNSTABLE = 2.5, 24
-"""Such a step must be stable. If shorter ones never seem so, their stiffness is rounding noise."""
+_STABLE = 2.5
+"""The most stiffness that such a step may have."""
 _NOISY_SIZE, _NOISY_STEPS = 1e-7, 1000
 _LONGEST_NUDGE, _MOST_NUDGES = 1e-6, 20
 _LEAST_SIZE = 1e-25
@@ -163,14 +163,15 @@ class Solver:
         errors = abs(trial.error) / (accuracy.tolerance * accuracy.scale(p.scale, trial.x) + noise)
         if accuracy.absolute is not None:
             return p, errors
-        leaves_zero = _leaves_zero(p.tick.slope, trial.x, p.scale, size)
-        is_stable = (p.control.is_stiff > 0) | (trial.stiffness <= _STABLE)
-        unstable = p.tick.unstable_starts + (~is_stable & np.any(leaves_zero))
-        leaves_zero = leaves_zero & (is_stable | (unstable > _MOST_UNSTABLE))
+        # Noise and high powers of time seem stiff too, but no less so in a shorter step.
+        rate = trial.stiffness / size
+        only_seems = (p.tick.was_rejected > 0) & (rate > 1.5 * p.tick.rate)
+        is_stable = (p.control.is_stiff > 0) | (trial.stiffness <= _STABLE) | only_seems
+        leaves_zero = _leaves_zero(p.tick.slope, trial.x, p.scale, size) & is_stable
         # No step resolves the start of a root of the time since an event.
         is_rough = (size <= _NOISY_SIZE * p.tick.stage) & (abs(trial.error) <= 0.01 * abs(trial.x))
         errors = _waived(errors, leaves_zero | (is_rough & (abs(trial.x) >= 2 * p.scale)))
-        return p.with_tick(unstable_starts=unstable), errors
+        return p.with_tick(rate=rate), errors
 
     def _fitted(self, p: Progress, trial: Trial, size: Any, noise: Any) -> tuple[Progress, Any]:
         """With the recorded signals of this step as its piece; and their errors over the bound."""

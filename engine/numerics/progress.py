@@ -64,8 +64,8 @@ class Tick(NamedTuple):
     best_size: Any = 0.0
     """The size at which the last accepted step would just have passed, if that is known."""
     nudges: Any = 0.0
-    unstable_starts: Any = 0.0
-    """The steps in which a state left 0, and which seemed unstable."""
+    rate: Any = 0.0
+    """The stiffness of the last trial step, over its size."""
     leaps: Any = 0.0
     """Of the roots of loops."""
     event_at: Any = _NEVER

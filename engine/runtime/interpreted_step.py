@@ -19,6 +19,7 @@ from ..backend.adaptive.system import GraphSystem
 from ..backend.adaptive.watch import watched_values
 from ..backend.gate_choice import all_gates
 from ..compiler import Compilation
+from ..frontend.hits import Sampling
 from ..frontend.hybrid.adaptation import accuracy_of, kept_values
 from ..frontend.hybrid.histories import find_histories, recorded_elements
 from ..ir.evaluation import Evaluation
@@ -139,6 +140,7 @@ class AdaptiveStep(PlainStep):
         self._equations = functools.cache(
             functools.partial(Equations, hybrid, np.arange(self.flowing.size))
         )
+        self._sampling = Sampling(self._graph)
         gates = all_gates(self._graph, hybrid.program)
         self._watched = watched_values(self._graph, hybrid.switches, gates)
 
@@ -154,7 +156,8 @@ class AdaptiveStep(PlainStep):
         is_free = np.all(memory[VariableKey.of_solver("modes.contacts")] == FREE)
         if is_free or np.array_equal(refs, self._linked[port]):
             return None
-        return TickValues(self._graph, tick, memory, parameters).read(refs)
+        # The mean may read a hold that comes later in the tick.
+        return TickValues(self._graph, tick, memory, parameters).read(self._sampling(refs))
 
     def __call__(self, tick: int, memory: Memory, parameters: Parameters) -> Memory:
         p = self._progress(memory)
