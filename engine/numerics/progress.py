@@ -24,6 +24,8 @@ class Control(NamedTuple):
 
     size: Any = 1.0
     """Of the next step, in ticks."""
+    first_size: Any = 1.0
+    """The size that suited the start of the last stiff tick."""
     is_stiff: Any = 0.0
     votes: Any = 0.0
     """The recent steps that spoke for the other method."""

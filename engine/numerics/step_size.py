@@ -53,6 +53,11 @@ def after_trial(p: Progress, step: Step, error: Any, is_accepted: Any, allowed: 
     size = share * step.size
     # A step that the tick's end cut short says little against the planned one.
     size = np.where(is_accepted & (share >= 1), larger(size, step.planned), size)
-    return p.with_control(size=smaller(size, 1.0)).with_tick(
+    # A fast transient after each sample hit fails all stiff steps that do not resolve it.
+    is_first, first_size = (p.tick.stage == 0) & (p.control.is_stiff > 0), p.control.first_size
+    size = np.where(is_first & (error > 1), smaller(first_size, size), size)
+    fitting = smaller(_SAFETY * gain, _MOST_GROWTH) * step.size
+    first_size = np.where(is_first & is_accepted, fitting, first_size)
+    return p.with_control(size=smaller(size, 1.0), first_size=first_size).with_tick(
         was_rejected=~is_accepted * 1.0, best_size=np.where(is_accepted, best, p.tick.best_size)
     )
