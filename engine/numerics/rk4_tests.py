@@ -78,7 +78,8 @@ def closer_error(h: float, x: Any, slope_at: Callable[[Any, float], Any]) -> Any
 
 
 def _curvature(k1: Any, k3: Any, k4: Any) -> Any:
-    return (k1 - k3) + (k4 - k3)
+    # RK4's own sum has k3 + k3 too, so this costs two additions.
+    return (k1 + k4) - (k3 + k3)
 
 
 def _reach(k1: Any, k3: Any, k4: Any) -> tuple[Any, Any]:
