@@ -65,18 +65,17 @@ def find_root(flow: ControlFlow, system: System, start: Any) -> Root:
 
         return system.at(flow.cond(attempt == 1, lambda: _bracket_each(flow, system, start), moved))
 
-    def try_next(attempt: Any, z: Any, is_found: Any) -> Any:
+    def try_next(attempt: Any, *_: Any) -> Any:
         origin = flow.cond(attempt == 0, lambda: tuple(first), lambda: tuple(restart(attempt)))
         last = _newton(flow, system, Point(*origin))
         is_found = _is_root(first, last)
-        return attempt + 1, np.where(is_found, last.z, start), is_found
+        return attempt + 1, np.where(is_found, last.z, start), is_found, _drift(first, last)
 
-    def goes_on(attempt: Any, z: Any, is_found: Any) -> Any:
+    def goes_on(attempt: Any, z: Any, is_found: Any, drift: Any) -> Any:
         return ~is_found & (attempt < _ATTEMPTS)
 
-    carried = 0.0, start, first.is_solved()
-    _, root, is_found = flow.while_loop(goes_on, try_next, *carried, limit=_ATTEMPTS)
-    return Root(root, is_found, _drift(first, root))
+    carried = 0.0, start, first.is_solved(), 0.0
+    return Root(*flow.while_loop(goes_on, try_next, *carried, limit=_ATTEMPTS)[1:])
 
 
 def invert(flow: ControlFlow, matrix: Any, terms: Any) -> tuple[Any, Any]:
@@ -128,11 +127,16 @@ def _is_root(first: Point, last: Point) -> Any:
     return is_small & (was_small | ~is_hidden) & np.all(np.isfinite(last.z))
 
 
-def _drift(first: Point, root: Any) -> Any:
-    move = root - first.z
-    miss = abs(first.residual + first.jacobian @ move)
-    share = miss / (abs(first.residual) + abs(first.jacobian) @ abs(move))
-    return np.max(np.where(_is_lost(miss / _STALLED_ROUNDINGS, first.terms), 0.0, share))
+def _drift(first: Point, root: Point) -> Any:
+    """From the tangents at both ends, for either alone can point at a distant root by chance."""
+    move = root.z - first.z
+
+    def share(jacobian: Any) -> Any:
+        miss = abs(first.residual + jacobian @ move)
+        whole = abs(first.residual) + abs(jacobian) @ abs(move)
+        return np.where(_is_lost(miss / _STALLED_ROUNDINGS, first.terms), 0.0, miss / whole)
+
+    return np.max(np.maximum(share(first.jacobian), share(root.jacobian)))
 
 
 def _newton(flow: ControlFlow, system: System, start: Point) -> Point:

@@ -203,3 +203,18 @@ def test_a_set_that_adds_a_switch_keeps_what_is_stuck():
     simulation.set("edge.time", 2.55)
     assert simulation["friction"] == pytest.approx(0.6)
     assert simulation.run()["other"][-1] == pytest.approx(0.45)
+
+
+def test_every_back_end_keeps_off_poles_and_follows_roots(tmp_path):
+    d = diagram(
+        0.5,
+        1.5,
+        u=b.Sine(1.1, 0.1, 0.4),
+        turn=(b.Solve(), "miss"),
+        miss=(b.Expression("sin(z - (3 + abs(u)) * t)"), {"z": "turn", "u": "u"}),
+        use=(b.Expression("-z * s / (1e-6 + s)"), {"z": "turn", "s": "left"}),
+        left=(b.Integrator([0.3, 1]), "use"),
+    )
+    result = on_each_back_end(d, tmp_path, tolerance=1e-5)
+    np.testing.assert_allclose(result["turn"], (3 + abs(result["u"])) * result.time, atol=1e-12)
+    np.testing.assert_allclose(result["left"][-1], 0, atol=1e-6)
