@@ -191,9 +191,8 @@ class Interpreter:
                 value = self._early_output(instance, stage, memory, done)[port.name]
             if instance.held:
                 memory[VariableKey.hold(port)] = value
-            elif on_tick and not is_trial:
-                mean = self._step.means(self.tick, memory, self._all_parameters(), port)
-                value = value if mean is None else mean
+            if on_tick and not is_trial:
+                value = self._with_means(port, value, memory)
             self.signals[port] = value
             done.add(port)
         if is_trial:
@@ -206,6 +205,13 @@ class Interpreter:
         for name, instance in due.items():
             if name not in final and (name in self._may_fail or not instance.outputs):
                 self._final_output(instance, stage, memory)
+
+    def _with_means(self, port: Port, value: np.ndarray, memory: Memory) -> np.ndarray:
+        """An output, as a switch that slides changes it."""
+        mean = self._step.means(self.tick, memory, self._all_parameters(), port)
+        if mean is not None and self.instances[port.block].held:
+            memory[VariableKey.hold(port)] = mean
+        return value if mean is None else mean
 
     def _cycle(
         self, cycle: Cycle, due: Collection[str], stage: float, memory: Memory, on_tick: bool
