@@ -44,7 +44,7 @@ def signal_errors(result: Result, reference: Result) -> list[SignalError]:
     # A run that a block stopped may end between the times of two rows.
     is_shared = result.time[:rows] == reference.time[:rows]
     errors = []
-    for wire in result.columns.wires:
+    for wire in {each.text: each for each in result.columns.wires}.values():
         found, right = (run.values(wire)[:rows][is_shared] for run in (result, reference))
         peak = abs(right).max() or abs(found).max()
         errors.append(SignalError(wire.text, float(abs(found - right).max()), float(peak)))

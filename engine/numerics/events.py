@@ -54,7 +54,7 @@ class Events:
             sides=np.where(chosen, side, sides),
             contacts=np.where(crosses, contact, np.where(chosen, FREE, contacts)),
         )
-        p = p.counting(events=crosses & (sides != 0))
+        p = p.counting(events=chosen & (sides != 0))
         p = p.with_tick(
             fired_at=np.where(chosen, stage, p.tick.fired_at), needs_restart=1.0, best_size=0.0
         )
