@@ -1,7 +1,8 @@
 """Model predictive control."""
 
-from .fitted import ARXMPC, KoopmanMPC
+from .arx import ARXMPC
 from .hover import HoverMPC
+from .koopman import KoopmanMPC
 from .linear import MPC
 from .nonlinear import NonlinearMPC
 

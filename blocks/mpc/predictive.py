@@ -95,7 +95,10 @@ class Predictive(Block, listed=False):
         return self.R_change
 
     def own_state(self) -> dict[str, Signal]:
-        """Further parts of the block's state, which the subclass updates."""
+        """Further parts of the block's state, at the start."""
+        return {}
+
+    def next_own_state(self, state: Signal, x: Signal) -> dict[str, Signal]:
         return {}
 
     def resting_input(self) -> Any:
@@ -221,6 +224,7 @@ class Predictive(Block, listed=False):
         plan = inputs.at(v)
         control = np.clip(plan[0], *self._allowed(previous))
         following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
+        following |= self.next_own_state(state, x)
         if self._condensed is None:
             following["plan"] = np.vstack([plan[1:], plan[-1]])
         if estimates:
