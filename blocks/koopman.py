@@ -1,53 +1,42 @@
-"""A Koopman model: its observables, its predictions and its file."""
+"""A Koopman model: its lifting, its predictions and its file."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine import DiagramError, PathLike, Recurrence, Signal, parse_arithmetic
+from ..engine import DiagramError, PathLike, Signal
+from . import koopman_observables as kinds
 from .encoder import encode
+from .koopman_frame import Frame
 from .trained import load_model, save_model
 
-KINDS = ("linear", "polynomial", "radial", "gaussian", "fourier", "rigid_body")
-_WORTH_COMPILING = 50
+MAX_PAST = 100
 
 
-def _rigid_body(x: Signal) -> list[Signal]:
-    """The rotation matrix, the rate of its last column, and the Euler rates' nonlinear parts."""
-    roll, pitch, yaw, p, q, r = (x[..., i] for i in range(6, 12))
-    (sr, sp, sy), (cr, cp, cy) = ([f(a) for a in (roll, pitch, yaw)] for f in (np.sin, np.cos))
-    forward = [cy * cp, sy * cp, -sp]
-    left = [cy * sp * sr - sy * cr, sy * sp * sr + cy * cr, cp * sr]
-    up = [cy * sp * cr + sy * sr, sy * sp * cr - cy * sr, cp * cr]
-    tipping = [q * a - p * b for a, b in zip(forward, left, strict=True)]
-    turning = (q * sr + r * cr) / cp
-    return [*forward, *left, *up, *tipping, turning * sp, q * cr - r * sr - q, turning - r]
+class Past(NamedTuple):
+    """What a model remembers. Each is one row of values, newest first."""
 
+    inputs: Signal
+    changes: Signal
+    """Of the state, from each sample to the next. Unlike past states, they hold anywhere."""
 
-def _formulas(texts: Iterable[str], x: Signal) -> Signal:
-    return np.hstack([parse_arithmetic(text).evaluate({"x": x}.__getitem__) for text in texts])
-
-
-@functools.lru_cache(maxsize=4)
-def _compiled_formulas(texts: tuple[str, ...], states: int) -> tuple[int, Recurrence]:
-    """A formula takes one state, so NumPy alone would need a loop over the samples."""
-    with np.errstate(all="ignore"):
-        width = len(_formulas(texts, np.ones(states)))
-    return width, Recurrence(lambda _, x, __: _formulas(texts, x), width, states, (), stride=1)
+    def after(self, u: Signal, change: Signal) -> Past:
+        inputs = np.concatenate([u, self.inputs], axis=-1)
+        changes = np.concatenate([change, self.changes], axis=-1)
+        return Past(inputs[..., : self.inputs.shape[-1]], changes[..., : self.changes.shape[-1]])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class KoopmanModel:
     """The state x and its observables z = lift(x) change by `weights` times the regressors.
 
-    Those are z and the inputs, or in a bilinear model all products of z with 1 and with the inputs.
-    The inputs are the present one and `past_inputs` earlier ones, less their mean.
+    Those are z and the inputs, or in a bilinear model all products of z with 1 and with the inputs;
+    and then the state's last `past_states` changes. The inputs are the present one and
+    `past_inputs` earlier ones, less their mean.
     """
 
     observables: str | list[str] | Callable[[Any], Any]
@@ -69,75 +58,101 @@ class KoopmanModel:
     """The input that best holds it at rest."""
     report: Any = None
     """How well it predicts, if it was just fitted."""
+    relift: bool | None = None
+    """Whether it lifts each predicted state anew. None in a file whose fit made no choice."""
+    past_states: int = 0
+    heading_frame: bool = False
+    quaternion: list[int] = dataclasses.field(default_factory=list)
+    backcast: np.ndarray | None = None
+    """From z to the past changes that usually go with it, for when they are not known."""
+    corrections: np.ndarray | None = None
+    """Of a multi-step fit: for each step ahead, from `known` to what the prediction misses."""
+    control_weights: np.ndarray | None = None
+    """The weights with the whole effect of the inputs, if `weights` shrink it."""
 
-    def standardised(self, x: Signal) -> Signal:
-        """The states that are not pure integrators."""
-        kept = [i for i in range(len(self.state_mean)) if i not in self.integrators]
-        return ((x - self.state_mean) * (1 / self.state_scale))[..., kept]
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.angles, self.quaternion, self.heading_frame)
 
-    def further(self, x: Signal) -> Signal:
+    @property
+    def for_control(self) -> KoopmanModel:
+        """The plain one-step fit.
+
+        In closed-loop logs, what predicts better than that may do so by imitating the pilot.
+        """
+        weights = self.weights if self.control_weights is None else self.control_weights
+        return dataclasses.replace(
+            self, weights=weights, control_weights=None, corrections=None, report=None
+        )
+
+    def standardised(self, local: Signal) -> Signal:
+        """The states that are not pure integrators. A quaternion enters as its rotation matrix."""
+        left_out = self.integrators + self.quaternion
+        kept = [i for i in range(len(self.state_mean)) if i not in left_out]
+        scaled = ((local - self.state_mean) * (1 / self.state_scale))[..., kept]
+        if not self.quaternion:
+            return scaled
+        return np.concatenate([scaled, self.frame.rotation(local)], axis=-1)
+
+    def further(self, local: Signal) -> Signal:
         """The observables besides the states and the constant, before any mixing."""
-        s, kind = self.standardised(x), self.observables
-        if kind in ("radial", "gaussian"):
-            squares = np.sum(
-                (s[..., None, :] - self.shape[:, :-1]) ** 2 * self.shape[:, -1:], axis=-1
+        if not isinstance(self.observables, str):
+            return kinds.own(self.observables, local)
+        if self.observables != "rigid_body":
+            return kinds.generic(
+                self.observables, self.standardised(local), self.degree, self.shape
             )
-            return (
-                np.exp(-squares) if kind == "gaussian" else squares * np.log(squares + 1e-300) / 2
-            )
-        if kind == "fourier":
-            return np.cos(s @ self.shape[:, :-1].T + self.shape[:, -1])
-        if kind == "linear":
-            return s[..., :0]
-        if kind == "rigid_body":
-            return np.stack(_rigid_body(x), axis=-1)
-        if kind == "polynomial":
-            orders = range(2, self.degree + 1)
-            picks = [
-                list(itertools.combinations_with_replacement(range(s.shape[-1]), n)) for n in orders
-            ]
-            return np.concatenate(
-                [np.prod(s[..., np.array(pick)], axis=-1) for pick in picks], axis=-1
-            )
-        if np.ndim(x) == 1:
-            return np.ravel(np.array(kind(x))) if callable(kind) else _formulas(kind, x)
-        if callable(kind) or x.ndim > 2 or len(x) < _WORTH_COMPILING:
-            return np.array([self.further(row) for row in x])
-        width, recurrence = _compiled_formulas(tuple(kind), x.shape[1])
-        return recurrence(np.zeros((len(x), width)), x[:, None], np.zeros(len(x)))[:, 0]
+        if self.quaternion:
+            return kinds.rigid_body_of_quaternion(self.frame.rotation(local), local[..., 10:])
+        return kinds.rigid_body(local)
 
     def lift(self, x: Signal) -> Signal:
         """z = the states, the constant 1 and the further observables; of one state, or of rows."""
-        further, states = self.further(x), self.standardised(x)
+        local = self.frame.local(x)
+        further, states = self.further(local), self.standardised(local)
         if self.mixing:
             further = (further - self.mixing[0]) @ self.mixing[1]
             further = encode(self.mixing[2:], further) if self.mixing[2:] else further
         return np.concatenate([states, np.ones((*states.shape[:-1], 1)), further], axis=-1)
 
     def drive(self, inputs: Signal) -> Signal:
-        return inputs - np.tile(self.input_mean, self.past_inputs + 1)
+        """Inputs side by side, less their mean."""
+        count = inputs.shape[-1] // max(len(self.input_mean), 1)
+        return inputs - np.tile(self.input_mean, count)
 
-    def change(self, z: Signal, inputs: Signal, rows: slice = slice(None)) -> Signal:
+    def change(self, z: Signal, u: Signal, past: Past, rows: slice = slice(None)) -> Signal:
         """The change of (x, z) in one step; of one sample, or of rows."""
-        weights, drive = self.weights[rows], self.drive(inputs)
-        if not self.bilinear:
-            return np.concatenate([z, drive], axis=-1) @ weights.T
-        # The weights take z first: all products of z and the inputs would be slow to form.
-        by_input = weights.reshape(len(weights), z.shape[-1], -1).transpose(1, 0, 2)
-        gains = (z @ by_input.reshape(z.shape[-1], -1)).reshape(*z.shape[:-1], len(weights), -1)
-        factors = np.concatenate([np.ones((*drive.shape[:-1], 1)), drive], axis=-1)
-        return gains @ factors if z.ndim == 1 else np.einsum("sij,sj->si", gains, factors)
+        weights, by_past = self._split_weights(rows)
+        drive = self.drive(np.concatenate([u, past.inputs], axis=-1))
+        if self.bilinear:
+            # The weights take z first: all products of z and the inputs would be slow to form.
+            by_input = weights.reshape(len(weights), z.shape[-1], -1).transpose(1, 0, 2)
+            gains = (z @ by_input.reshape(z.shape[-1], -1)).reshape(*z.shape[:-1], len(weights), -1)
+            factors = np.concatenate([np.ones((*drive.shape[:-1], 1)), drive], axis=-1)
+            change = (
+                gains @ factors if z.ndim == 1 else np.einsum("...ij,...j->...i", gains, factors)
+            )
+        else:
+            change = np.concatenate([z, drive], axis=-1) @ weights.T
+        return change + past.changes @ by_past.T if self.past_states else change
+
+    def _split_weights(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Those of z and the inputs, and those of the past changes."""
+        end = self.weights.shape[1] - self.past_states * len(self.state_mean)
+        return self.weights[rows, :end], self.weights[rows, end:]
 
     @property
     def A(self) -> np.ndarray:
-        """z⁺ = Az at the mean input."""
-        lifted = self.weights[len(self.state_mean) :]
-        part = (
-            lifted.reshape(len(lifted), len(lifted), -1)[..., 0]
-            if self.bilinear
-            else lifted[:, : len(lifted)]
+        """z⁺ = Az at the mean input. With `past_states`, the past changes follow z."""
+        count, (weights, by_past) = len(self.state_mean), self._split_weights()
+        size, remembered = len(weights) - count, by_past.shape[1]
+        by_z = (
+            weights.reshape(len(weights), size, -1)[..., 0] if self.bilinear else weights[:, :size]
         )
-        return np.asarray(np.eye(len(lifted)) + part)
+        changes = np.hstack([by_z, by_past])
+        lifted = np.eye(size, size + remembered) + changes[count:]
+        shifted = np.vstack([changes[:count], np.eye(remembered, size + remembered, size)])
+        return np.vstack([lifted, shifted[:remembered]])
 
     @property
     def eigenvalues(self) -> np.ndarray:
@@ -146,38 +161,86 @@ class KoopmanModel:
         return values[np.argsort(-abs(values))]
 
     def predict(
-        self, start: Any, inputs: Any, *, relift: bool = False, past: Any = None
+        self,
+        start: Any,
+        inputs: Any,
+        *,
+        relift: bool | None = None,
+        past: Any = None,
+        past_states: Any = None,
     ) -> np.ndarray:
         """The states from `start` on, one row more than `inputs`, which may be a number of steps.
 
-        It rolls the lifted state forward; with `relift` it lifts each predicted state anew. `past`
-        is the earlier inputs, newest first; by default the first input. A leading axis of `start`,
-        with the same on the others, predicts many at once.
+        It rolls the lifted state forward, or with `relift` lifts each predicted state anew; by
+        default as the fit chose. `past` is the earlier inputs, by default the first input, and
+        `past_states` the states before `start`, by default estimated from it; both are newest
+        first. A leading axis of `start`, with the same on the others, predicts many at once.
         """
-        width, x = len(self.input_mean), np.atleast_1d(np.asarray(start, float))
-        if x.shape[-1] != len(self.state_mean):
-            raise DiagramError(
-                f"the model has {len(self.state_mean)} states, and `start` {x.shape[-1]}"
-            )
+        count, width = len(self.state_mean), len(self.input_mean)
+        x = np.atleast_1d(np.asarray(start, float))
+        if x.shape[-1] != count:
+            raise DiagramError(f"the model has {count} states, and `start` {x.shape[-1]}")
+        if self.quaternion and not x[..., self.quaternion].any(axis=-1).all():
+            raise DiagramError("the quaternion of `start` is 0. Level is w = 1")
         lead = x.shape[:-1]
-        given = (
-            np.zeros((*lead, inputs, width))
-            if isinstance(inputs, int)
-            else np.asarray(inputs, float)
-        )
-        steps = np.moveaxis(given.reshape(*lead, given.shape[len(lead)], width), -2, 0)
-        earlier = (
-            np.tile(steps[0], self.past_inputs) if past is None else np.reshape(past, (*lead, -1))
-        )
-        z, states = self.lift(x), [x]
+        if isinstance(inputs, int):
+            inputs = np.zeros((*lead, inputs, width))
+        u = _rows("inputs", inputs, lead, None, width)
+        if not u.shape[-2]:
+            return x[..., None, :]
+        if past is None:
+            past = np.repeat(u[..., :1, :], self.past_inputs, axis=-2)
+        earlier = _rows("past", past, lead, self.past_inputs, width)
+        if past_states is not None:
+            past_states = _rows("past_states", past_states, lead, self.past_states, count)
         with np.errstate(all="ignore"):
-            for u in steps:
-                now = np.concatenate([u, earlier], axis=-1)
-                change = self.change(z, now)
-                x = x + change[..., : x.shape[-1]]
-                z = self.lift(x) if relift else z + change[..., x.shape[-1] :]
-                earlier = now[..., : earlier.shape[-1]]
-                states.append(x)
+            memory = self.remembered(x, earlier, past_states)
+            if self.corrections is not None and relift in (None, self.relift):
+                return self._corrected(x, u, memory, self.corrections)
+            return self.roll(x, u, memory, bool(self.relift if relift is None else relift))
+
+    def remembered(self, x: np.ndarray, inputs: np.ndarray, states: np.ndarray | None) -> Past:
+        """From the rows of inputs and of states before `x`, newest first."""
+        if states is None:
+            return Past(_in_a_row(inputs), self.usual_changes(x))
+        later = np.concatenate([x[..., None, :], states], axis=-2)[..., :-1, :]
+        return Past(_in_a_row(inputs), _in_a_row(self.frame.difference(later, states)))
+
+    def usual_changes(self, x: Signal) -> Signal:
+        return x[..., :0] if self.backcast is None else self.lift(x) @ self.backcast.T
+
+    def roll(self, x: np.ndarray, inputs: np.ndarray, past: Past, relift: bool) -> np.ndarray:
+        """The states from `x` on, by one step after another."""
+        count, z, states = x.shape[-1], self.lift(x), [x]
+        for u in np.moveaxis(inputs, -2, 0):
+            change = self.change(z, u, past, slice(count if relift else None))
+            x = self.frame.moved(x, change[..., :count])
+            z = self.lift(x) if relift else z + change[..., count:]
+            past = past.after(u, change[..., :count])
+            states.append(x)
+        return np.stack(states, axis=-2)
+
+    def known(self, x: np.ndarray, inputs: np.ndarray, past: Past) -> np.ndarray:
+        """All that a prediction starts from, with the inputs last and in the order of time."""
+        drive = self.drive(np.concatenate([past.inputs, _in_a_row(inputs)], axis=-1))
+        return np.concatenate([self.lift(x), past.changes, drive], axis=-1)
+
+    def _corrected(
+        self, x: np.ndarray, inputs: np.ndarray, past: Past, corrections: np.ndarray
+    ) -> np.ndarray:
+        """The corrections reach as far as they were fitted. There the prediction starts anew."""
+        states = [x]
+        for first in range(0, inputs.shape[-2], len(corrections)):
+            stretch = inputs[..., first : first + len(corrections), :]
+            known = self.known(states[-1], stretch, past)
+            gains = corrections[: stretch.shape[-2], :, : known.shape[-1]]
+            rolled = self.roll(states[-1], stretch, past, bool(self.relift))[..., 1:, :]
+            better = self.frame.moved(rolled, np.tensordot(known, gains, (-1, -1)))
+            for u, later in zip(
+                np.moveaxis(stretch, -2, 0), np.moveaxis(better, -2, 0), strict=True
+            ):
+                past = past.after(u, self.frame.difference(later, states[-1]))
+                states.append(later)
         return np.stack(states, axis=-2)
 
     def save(self, path: PathLike) -> None:
@@ -201,9 +264,30 @@ class KoopmanModel:
         try:
             settings.update(arrays)
             model = cls(**settings, mixing=mixing)
-            if not model.degree <= 10 or not model.past_inputs <= 100:
+            if model.degree > 10 or max(model.past_inputs, model.past_states) > MAX_PAST:
+                raise ValueError
+            if isinstance(model.observables, str) and model.observables not in kinds.KINDS:
                 raise ValueError
             model.predict(model.state_mean, 1)
-        except (TypeError, ValueError, IndexError, KeyError):
+            model.for_control.predict(model.state_mean, 1, relift=False)
+        except (AttributeError, TypeError, ValueError, IndexError, KeyError):
             raise DiagramError(f"'{path}' is no whole Koopman model. Fit it again") from None
         return model
+
+
+def _in_a_row(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(*rows.shape[:-2], rows.shape[-2] * rows.shape[-1])
+
+
+def _rows(
+    name: str, given: Any, lead: tuple[int, ...], count: int | None, width: int
+) -> np.ndarray:
+    """`given` as `count` rows for each start, or as many as it has."""
+    array = np.asarray(given, float)
+    try:
+        return array.reshape(*lead, array.shape[len(lead)] if count is None else count, width)
+    except (IndexError, ValueError):
+        wanted = ", ".join(map(str, (*lead, "steps" if count is None else count, width)))
+        raise DiagramError(
+            f"`{name}` should have the shape ({wanted}), not {array.shape}"
+        ) from None

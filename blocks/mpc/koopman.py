@@ -11,16 +11,17 @@ import numpy as np
 
 from ...engine import Signal
 from ..common import require
-from ..koopman import KoopmanModel
+from ..koopman import KoopmanModel, Past
 from .fitted import Fitted
 
 
 class KoopmanMPC(Fitted):
     """As `MPC`, for z[k+1] = a `model` from `learning.fit_koopman`, in the units of its data.
 
-    With `relift` each predicted state is lifted anew, which makes it a learned nonlinear model;
-    that is the default for a bilinear one. Without, the lifted state is rolled forward. P defaults
-    to Q, and `u_trim` to the model's own input at rest.
+    It predicts with the one-step fit, `model.for_control`. With `relift` each predicted state is
+    lifted anew, which makes it a learned nonlinear model. Without, the lifted state is rolled
+    forward. The default is the fit's choice. P defaults to Q, and `u_trim` to the model's own input
+    at rest.
     """
 
     model: Path | KoopmanModel
@@ -28,11 +29,13 @@ class KoopmanMPC(Fitted):
 
     @functools.cached_property
     def _fitted(self) -> Any:
-        return KoopmanModel.load(self.model) if isinstance(self.model, Path) else self.model
+        model = KoopmanModel.load(self.model) if isinstance(self.model, Path) else self.model
+        return model.for_control
 
     @property
     def _relifts(self) -> bool:
-        return bool(self._fitted.bilinear if self.relift is None else self.relift)
+        choices = self.relift, self._fitted.relift, self._fitted.bilinear
+        return bool(next(choice for choice in choices if choice is not None))
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -52,20 +55,58 @@ class KoopmanMPC(Fitted):
     def memory(self) -> int:
         return max(int(self._fitted.past_inputs), 1)
 
+    def own_state(self) -> dict[str, Signal]:
+        model, count = self._fitted, self.sizes[0]
+        own: dict[str, Signal] = {}
+        if model.past_states or model.quaternion:
+            own["last_state"] = model.state_mean
+            own["has_last"] = 0.0
+        if model.past_states:
+            own["changes"] = np.zeros(model.past_states * count)
+        return own
+
+    def next_own_state(self, state: Signal, x: Signal) -> dict[str, Signal]:
+        if not self.own_state():
+            return {}
+        own = {"last_state": self._continued(state, x), "has_last": 1.0}
+        if self._fitted.past_states:
+            own["changes"] = self._changes(state, x)
+        return own
+
+    def _continued(self, state: Signal, x: Signal) -> Signal:
+        """A sensor may flip the sign of its quaternion, which is no motion."""
+        if not self._fitted.quaternion:
+            return state
+        return np.where(x["has_last"] > 0, self._fitted.frame.near(state, x["last_state"]), state)
+
+    def _changes(self, state: Signal, x: Signal) -> Signal:
+        """The past changes that led to this state. At the first hit they are estimated."""
+        model = self._fitted
+        if not model.past_states:
+            return state[:0]
+        newest = model.frame.difference(state, x["last_state"])
+        seen = np.concatenate([newest, x["changes"][: -len(state)]])
+        return np.where(x["has_last"] > 0, seen, model.usual_changes(state))
+
     def lift(self, state: Signal, x: Signal) -> Signal:
+        state, inputs = self._continued(state, x), x["past"][: self._fitted.past_inputs].ravel()
         lifted = [] if self._relifts else self._fitted.lift(state)
-        return np.concatenate([state, lifted, x["past"][: self._fitted.past_inputs].ravel()])
+        return np.concatenate([state, lifted, self._changes(state, x), inputs])
 
     def advance(self, z: Signal, u: Signal) -> Signal:
         model, count = self._fitted, self.sizes[0]
-        end = len(z) - model.past_inputs * len(u)
-        inputs = np.concatenate([u, z[end:]])
+        inputs_at = len(z) - model.past_inputs * len(u)
+        changes_at = inputs_at - model.past_states * count
+        state, lifted = z[:count], z[count:changes_at]
+        past = Past(z[inputs_at:], z[changes_at:inputs_at])
         if self._relifts:
-            moved = z[:count] + model.change(model.lift(z[:count]), inputs, slice(count))
+            change = model.change(model.lift(state), u, past, slice(count))
         else:
-            moved = z[:end] + model.change(z[count:end], inputs)
-        return np.concatenate([moved, inputs[: len(inputs) - len(u)]])
+            change = model.change(lifted, u, past)
+        past = past.after(u, change[:count])
+        moved = model.frame.moved(state, change[:count])
+        return np.concatenate([moved, lifted + change[count:], past.changes, past.inputs])
 
     @property
     def _is_linear(self) -> bool:
-        return not (self._relifts or self._fitted.bilinear)
+        return self._fitted.frame.is_flat and not (self._relifts or self._fitted.bilinear)

@@ -1,1 +1,3 @@
 """Fitting Koopman models."""
+
+from .report import score_koopman as score_koopman

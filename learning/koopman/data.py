@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis.sweep import sweep
+from ...blocks.koopman_frame import Frame
+from ...blocks.nonlinear import wrapped
 from ...engine import Diagram, DiagramError
 
 
@@ -45,7 +47,6 @@ def _as_list(name: str, data: Any) -> list[np.ndarray]:
 
 
 def read_episodes(states: Any, inputs: Any) -> list[Episode]:
-    """Refuses data that cannot identify a model."""
     xs = _as_list("states", states)
     if len(xs) > 1 and isinstance(inputs, np.ndarray) and inputs.ndim == 2:
         inputs = inputs[..., None]  # A scalar signal of a sweep
@@ -56,7 +57,11 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
         raise DiagramError(
             "each episode needs a row of inputs for each row of states, or one fewer"
         )
-    episodes = [Episode(x, u[: len(x) - 1]) for x, u in zip(xs, us, strict=True)]
+    return [Episode(x, u[: len(x) - 1]) for x, u in zip(xs, us, strict=True)]
+
+
+def require_excitation(episodes: list[Episode]) -> None:
+    """Refuses data that cannot identify a model."""
     every_state, every_input = map(np.concatenate, zip(*episodes, strict=True))
     count = every_state.shape[1]
     if len(every_input) < 2:
@@ -72,7 +77,7 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     gram = known.T @ known / len(known)
     if len(known) <= 2 * len(gram):
         # Among so few samples, any input may seem to follow from the others.
-        return episodes
+        return
     for column in range(count, len(gram)):
         others = np.delete(np.arange(len(gram)), column)
         fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
@@ -81,25 +86,25 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
                 f"input {column - count} follows from the states and the other inputs, so its own "
                 "effect is unknown. Add noise to it while you record"
             )
-    return episodes
 
 
-def split(
-    episodes: list[Episode], share: float, shortest: int, seed: int
-) -> tuple[list[Episode], list[Episode]]:
-    """Those to fit and those to test. Of few episodes, the end of each is held out."""
-    if len(episodes) * share >= 1:
-        order = np.random.default_rng(seed).permutation(len(episodes))
-        count = int(len(episodes) * share)
-        return [episodes[i] for i in order[count:]], [episodes[i] for i in order[:count]]
-    training, held = [], []
-    for x, u in episodes:
-        cut = len(u) - int(share * len(u))
-        cut = cut if len(u) - cut > shortest else len(u)
-        training.append(Episode(x[: cut + 1], u[:cut]))
-        if cut < len(u):
-            held.append(Episode(x[cut:], u[cut:]))
-    return training, held
+def make_continuous(episodes: list[Episode], frame: Frame) -> None:
+    """Unwraps the angles, and gives each quaternion the length 1 and the sign of the one before."""
+    angles, quaternion = list(frame.angles), list(frame.quaternion)
+    for number, (x, _) in enumerate(episodes):
+        x[1:, angles] = x[0, angles] + np.cumsum(wrapped(np.diff(x[:, angles], axis=0)), axis=0)
+        if not quaternion:
+            continue
+        q = x[:, quaternion]
+        lengths = np.linalg.norm(q, axis=1, keepdims=True)
+        if abs(lengths - 1).max() > 0.1:
+            row = abs(lengths - 1).argmax()
+            raise DiagramError(
+                f"the quaternion has the length {lengths[row, 0]:.3g}, not 1, in row {row} of "
+                f"episode {number}. Check its columns, or cut the episode there"
+            )
+        flips = np.where(np.sum(q[1:] * q[:-1], axis=1) < 0, -1, 1)
+        x[:, quaternion] = q / lengths * np.cumprod(np.append(1, flips))[:, None]
 
 
 def from_diagram(
