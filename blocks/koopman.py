@@ -66,7 +66,7 @@ class KoopmanModel:
     backcast: np.ndarray | None = None
     """From z to the past changes that usually go with it, for when they are not known."""
     corrections: np.ndarray | None = None
-    """Of a multi-step fit: for each step ahead, from `known` to what the prediction misses."""
+    """For each step ahead: from `known`, or its first part, to what the prediction misses."""
     control_weights: np.ndarray | None = None
     """The weights with the whole effect of the inputs, if `weights` shrink it."""
 
@@ -232,7 +232,7 @@ class KoopmanModel:
         states = [x]
         for first in range(0, inputs.shape[-2], len(corrections)):
             stretch = inputs[..., first : first + len(corrections), :]
-            known = self.known(states[-1], stretch, past)
+            known = self.known(states[-1], stretch, past)[..., : corrections.shape[-1]]
             gains = corrections[: stretch.shape[-2], :, : known.shape[-1]]
             rolled = self.roll(states[-1], stretch, past, bool(self.relift))[..., 1:, :]
             better = self.frame.moved(rolled, np.tensordot(known, gains, (-1, -1)))

@@ -57,8 +57,11 @@ def koopman(
     past_inputs: Annotated[int, option("Earlier inputs that still act; by default 1.", "N")] = 1,
     past_states: Annotated[int, option("Earlier states that it uses; by default 0.", "N")] = 0,
     multi_step: Annotated[
-        bool, option("Minimise the error over the horizon, for prediction.", None, "--multi-step")
-    ] = False,
+        bool | None,
+        option(
+            "Minimise the error over the horizon, or of one step.", None, "--multi-step/--one-step"
+        ),
+    ] = None,
     horizon: Annotated[
         int, option("The steps ahead that it is judged by; by default 20.", "N")
     ] = 20,

@@ -16,7 +16,7 @@ from .lifting import checked_observables, mixing_of, shape_of
 from .multi_step import refine
 from .regression import MAX_REGRESSORS, Regression
 from .report import MAX_HORIZON, held_out_report, score_koopman
-from .selection import Validation, choose
+from .selection import Form, Validation, choose, shrink_inputs
 from .windows import Record, folds
 
 
@@ -32,7 +32,7 @@ def fit_koopman(
     relift: bool | None = None,
     past_inputs: int = 0,
     past_states: int = 0,
-    multi_step: bool = False,
+    multi_step: bool | None = None,
     integrators: Sequence[int] | None = None,
     angles: Sequence[int] | None = None,
     quaternion: Sequence[int] | None = None,
@@ -104,13 +104,14 @@ def fit_koopman(
         regressions = _regressions(model, record, len(model.lift(episodes[0].states[0])), bilinear)
     can_hold_out = (1 - held_out) * len(record.samples) >= regressions[0].size
     validation = Validation(record, folds(record.samples, held_out * can_hold_out), horizon)
-    least = 1e-6 if is_rigid else 1e-10
-    relifts = _relifts(bilinear, relift)
-    choice = choose(
-        regressions, validation, relifts, least if ridge is None else ridge, ridge is None
-    )
+    forms = [Form(regression, validation) for regression in regressions]
+    least = (1e-6 if is_rigid else 1e-10) if ridge is None else ridge
+    choice = choose(forms, _relifts(bilinear, relift), least, adds_ridge=ridge is None)
+    is_free = all(option is None for option in (bilinear, relift, ridge, multi_step))
     if multi_step:
-        choice = refine(choice, validation)
+        choice = refine(choice, validation, with_inputs=True)
+    elif is_free and choice.is_weak and validation.folds:
+        choice = refine(shrink_inputs(choice), validation, with_inputs=False)
 
     rest = _upright(np.zeros(size) if is_rigid else local.mean(axis=0), frame)
     model = dataclasses.replace(

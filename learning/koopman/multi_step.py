@@ -7,7 +7,6 @@ and the inputs up to that step. For a linear model this is the best linear predi
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,59 +14,68 @@ from scipy.linalg import solve_triangular
 from ...blocks.koopman import KoopmanModel
 from ...engine import DiagramError
 from .regression import MAX_REGRESSORS, Sums
-from .selection import Choice, Validation, best
+from .selection import Choice, Validation, plainest
 from .windows import Windows
 
-_RIDGES = (1e3, 1.0, 1e-2, 1e-4, 1e-6, 1e-9)
-_MOST_VALUES = 8_000_000
+_RIDGES = (1.0, 1e-2, 1e-4, 1e-6, 1e-9)
+_MOST_VALUES = 6_000_000
 """In all windows together, which bounds the time and the memory."""
+_FEWER_WITHOUT_INPUTS = 6
+"""Far fewer regressors need fewer windows."""
 
 
-def refine(choice: Choice, validation: Validation) -> Choice:
-    """The choice with corrections, whose ridge the folds choose."""
+def refine(choice: Choice, validation: Validation, with_inputs: bool) -> Choice:
+    """The choice with corrections, if they predict the folds better.
+
+    Corrections without the inputs leave the model's answer to an input as it is.
+    """
     record, steps, model = validation.record, validation.horizon, choice.model
+    if with_inputs and steps * len(model.input_mean) > MAX_REGRESSORS:
+        raise DiagramError(
+            f"the multi-step fit has over {MAX_REGRESSORS:,} regressors. Lower the horizon"
+        )
     most = _MOST_VALUES // (steps * len(model.state_mean))
-    by_fold = []
-    for held, fold_model in zip(validation.folds or [[]], choice.trial.models, strict=True):
-        rest = np.setdiff1d(record.samples, held)
-        by_fold.append(_corrected(fold_model, record.windows_within(rest, steps, most), _RIDGES))
-    trials = [
-        validation.trial(choice.trial.ridge, list(each)) for each in zip(*by_fold, strict=True)
-    ]
-    trial = best(trials)
-    ridge = next(ridge for ridge, each in zip(_RIDGES, trials, strict=True) if each is trial)
-    (model,) = _corrected(model, record.windows_within(record.samples, steps, most), [ridge])
-    return Choice(model, trial, choice.condition)
+    most = most if with_inputs else most // _FEWER_WITHOUT_INPUTS
+
+    def fit(model: KoopmanModel, samples: np.ndarray) -> _Corrections:
+        return _Corrections(model, record.windows_within(samples, steps, most), with_inputs)
+
+    rests = [np.setdiff1d(record.samples, fold) for fold in validation.folds] or [record.samples]
+    fits = [fit(*pair) for pair in zip(choice.trial.models, rests, strict=True)]
+    trials = [validation.trial(choice.trial.ridge, [f.solve(r) for f in fits]) for r in _RIDGES]
+    # One who asks for the least error gets it, however slight the gain.
+    chosen = (
+        plainest([choice.trial, *trials], 0.0) if with_inputs else plainest([choice.trial, *trials])
+    )
+    for ridge, trial in zip(_RIDGES, trials, strict=True):
+        if trial is chosen:
+            return Choice(fit(model, record.samples).solve(ridge), trial, choice.form)
+    return choice
 
 
-def _corrected(
-    model: KoopmanModel, windows: Windows, ridges: Sequence[float]
-) -> list[KoopmanModel]:
-    """A model for each ridge."""
-    count, steps, width = windows.inputs.shape
-    known = model.known(windows.start, windows.inputs, windows.past(model)) if count else None
-    if known is None or known.shape[1] > min(count, MAX_REGRESSORS):
-        raise DiagramError(
-            f"{count:,} windows of {steps} steps are too few for a multi-step fit, or it has over "
-            f"{MAX_REGRESSORS:,} regressors. Lower the horizon, or record more"
-        )
-    with np.errstate(all="ignore"):
-        misses = model.frame.difference(windows.truth, windows.predicted(model)).reshape(count, -1)
-    if not np.isfinite(misses).all():
-        raise DiagramError(
-            f"the one-step model diverges within {steps} steps, so it cannot be refined. Lower the "
-            "horizon, or leave the form, the ridge and re-lifting to the fit"
-        )
-    sums = Sums(known.T @ known, known.T @ misses)
-    gram, scale = sums.scaled()
-    # A step sees only the inputs before it, which are the first regressors. The Cholesky factor of
-    # those is a corner of the whole factor, so one serves all steps.
-    seen = len(gram) - width * np.repeat(np.arange(steps)[::-1], len(model.state_mean))
-    is_seen = np.arange(len(gram))[:, None] < seen
-    models = []
-    for ridge in ridges:
+class _Corrections:
+    """The normal equations of all steps ahead."""
+
+    def __init__(self, model: KoopmanModel, windows: Windows, with_inputs: bool) -> None:
+        self._model, (count, steps, width) = model, windows.inputs.shape
+        known = model.known(windows.start, windows.inputs, windows.past(model))
+        if not with_inputs:
+            known, width = known[:, : known.shape[1] - (steps + model.past_inputs) * width], 0
+        with np.errstate(all="ignore"):
+            misses = model.frame.difference(windows.truth, windows.predicted(model))
+        misses = misses.reshape(count, steps * len(model.state_mean))
+        # A prediction that diverged is beyond correction.
+        usable = np.isfinite(misses).all(axis=1)
+        self._sums = Sums(known[usable].T @ known[usable], known[usable].T @ misses[usable])
+        # A step sees only the inputs before it, which are the first regressors.
+        unseen = width * np.repeat(np.arange(steps)[::-1], len(model.state_mean))
+        self._is_seen = np.arange(known.shape[1])[:, None] < known.shape[1] - unseen
+
+    def solve(self, ridge: float) -> KoopmanModel:
+        gram, scale = self._sums.scaled()
+        # The Cholesky factor of the first regressors is a corner of the whole, so one serves all.
         factor = np.linalg.cholesky(gram + ridge * np.eye(len(gram)))
-        half = solve_triangular(factor, sums.moments / scale[:, None], lower=True)
-        gains = solve_triangular(factor.T, half * is_seen) / scale[:, None]
-        models.append(dataclasses.replace(model, corrections=gains.T.reshape(steps, -1, len(gram))))
-    return models
+        half = solve_triangular(factor, self._sums.moments / scale[:, None], lower=True)
+        gains = solve_triangular(factor.T, half * self._is_seen) / scale[:, None]
+        by_step = gains.T.reshape(-1, len(self._model.state_mean), len(gram))
+        return dataclasses.replace(self._model, corrections=by_step)

@@ -73,7 +73,7 @@ class Report:
         words = ["bilinear" if self.model.bilinear else "linear"]
         words.append("re-lifted" if self.model.relift else "rolled")
         if self.model.corrections is not None:
-            words.append(f"fitted over {len(self.model.corrections)} steps")
+            words.append(f"corrected over {len(self.model.corrections)} steps")
         text = f"The model is {', '.join(words)}."
         if self.ridge is None:
             return text
@@ -182,7 +182,8 @@ def _wrapped(paragraphs: Sequence[str]) -> str:
 def held_out_report(choice: Choice, validation: Validation) -> Report:
     pairs = list(zip(choice.trial.models, validation.windows, strict=True))
     report = _assess(choice.model, pairs if validation.folds else [], is_of_test=False)
-    return dataclasses.replace(report, ridge=choice.trial.ridge, condition=choice.condition)
+    condition = choice.form.sums.condition()
+    return dataclasses.replace(report, ridge=choice.trial.ridge, condition=condition)
 
 
 def score_koopman(

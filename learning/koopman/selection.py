@@ -10,17 +10,20 @@ import numpy as np
 
 from ...blocks.koopman import KoopmanModel
 from .regression import Regression, Ridge
-from .windows import Record, Windows, longest_run
+from .windows import Record, longest_run
 
-_NONLINEAR_RIDGES = (0.0, 1e-4, 1e-2, 1.0, 100.0)
-_INPUT_RIDGES = (0.1, 0.3, 1.0, 3.0)
+_NONLINEAR_RIDGES = (100.0, 1.0, 1e-2, 0.0, 1e-4)
+"""Plainest first. The last is too slight to make a model plainer, so it has to predict better."""
+_INPUT_RIDGES = (1.0, 0.3, 0.1)
 _WINDOWS_PER_FOLD = 200
-_WORTHWHILE = 0.97
-"""A candidate replaces a plainer one only with less than this share of its error."""
+_SLIGHT = 0.03
+"""A plainer candidate wins if its error is at most this share above the least."""
+_MARKED = 0.1
+"""The same for the form and for re-lifting, which can diverge outside the data."""
 _EXACT = 1e-7
 """Relative errors below this count as equal."""
-_CLEARLY_BETTER = 0.7
-"""Than holding the state, as a share of that error."""
+_WEAK = 0.7
+"""A model is weak if, for some state, it keeps this share of the error of holding that state."""
 
 
 class Trial(NamedTuple):
@@ -44,7 +47,7 @@ class Validation:
         self._holding = np.where(holding > 0, holding, np.inf)
 
     def trial(self, ridge: Ridge, models: list[KoopmanModel]) -> Trial:
-        pairs: Iterable[tuple[KoopmanModel, Windows]] = zip(models, self.windows, strict=True)
+        pairs = zip(models, self.windows, strict=True)
         with np.errstate(all="ignore"):
             errors = (
                 _rms(part.predicted(model) - part.truth for model, part in pairs) / self._holding
@@ -56,18 +59,14 @@ def _rms(misses: Iterable[np.ndarray]) -> np.ndarray:
     return np.asarray(np.sqrt(np.mean(np.concatenate(list(misses)) ** 2, axis=(0, 1))))
 
 
-def best(trials: Iterable[Trial]) -> Trial:
-    """Of trials that are given plainest first."""
-    remaining = iter(trials)
-    chosen = next(remaining)
-    for trial in remaining:
-        if trial.errors.mean() + _EXACT < _WORTHWHILE * chosen.errors.mean():
-            chosen = trial
-    return chosen
+def plainest(trials: Sequence[Trial], margin: float = _SLIGHT) -> Trial:
+    """The first of the trials whose error is within the margin of the least."""
+    enough = (1 + margin) * min(trial.errors.mean() for trial in trials) + _EXACT
+    return next(trial for trial in trials if trial.errors.mean() <= enough)
 
 
 class Form:
-    """A regression with the sums that its fits need."""
+    """A regression, linear or bilinear, with the sums that its fits need."""
 
     def __init__(self, regression: Regression, validation: Validation) -> None:
         self._regression, self._validation = regression, validation
@@ -75,16 +74,15 @@ class Form:
         rests = [self.sums.without(regression.sums(fold)) for fold in validation.folds]
         self._training = rests or [self.sums]
 
-    def trials(self, ridge: Ridge, relifts: Sequence[bool]) -> list[Trial]:
-        models = [self._regression.solve(sums, ridge) for sums in self._training]
-        return [
-            self._validation.trial(ridge, [dataclasses.replace(m, relift=relift) for m in models])
-            for relift in relifts
-        ]
-
-    def best(self, ridges: Sequence[Ridge], relifts: Sequence[bool]) -> Trial:
-        by_relift = zip(*(self.trials(ridge, relifts) for ridge in ridges), strict=True)
-        return best(best(trials) for trials in by_relift)
+    def trials(self, ridges: Sequence[Ridge], relifts: Sequence[bool]) -> list[Trial]:
+        """For each way of lifting, the trial of the ridge that suits it."""
+        found: dict[bool, list[Trial]] = {relift: [] for relift in relifts}
+        for ridge in ridges:
+            fits = [self._regression.solve(sums, ridge) for sums in self._training]
+            for relift in relifts:
+                models = [dataclasses.replace(fit, relift=relift) for fit in fits]
+                found[relift].append(self._validation.trial(ridge, models))
+        return [plainest(trials) for trials in found.values()]
 
     def fitted(self, trial: Trial) -> KoopmanModel:
         """That candidate, fitted to all the samples."""
@@ -95,27 +93,35 @@ class Form:
 class Choice(NamedTuple):
     model: KoopmanModel
     trial: Trial
-    condition: float
+    form: Form
+
+    @property
+    def is_weak(self) -> bool:
+        return bool(self.trial.errors.max() > _WEAK)
 
 
 def choose(
-    regressions: Sequence[Regression],
-    validation: Validation,
-    relifts: Sequence[bool],
-    ridge: float,
-    adds_ridge: bool,
+    forms: Sequence[Form], relifts: Sequence[bool], ridge: float, adds_ridge: bool
 ) -> Choice:
-    """The best of the regressions and ways of lifting, each given plainest first."""
+    """The best of the forms and of the ways of lifting, each given plainest first."""
     ridges = [Ridge(ridge, more) for more in (_NONLINEAR_RIDGES if adds_ridge else [0.0])]
-    forms = {each.model.bilinear: Form(each, validation) for each in regressions}
-    plain = best(form.best(ridges, relifts) for form in forms.values())
-    form, relift = forms[plain.models[0].bilinear], bool(plain.models[0].relift)
-    model, trial = form.fitted(plain), plain
-    if adds_ridge and len(model.input_mean) and plain.errors.max() > _CLEARLY_BETTER:
-        # A pilot's inputs mostly answer disturbances that are not logged, so a prediction gains by
-        # trusting them less. A controller's own inputs do act in full: it keeps the plain fit.
-        shrunk = [plain.ridge._replace(inputs=more) for more in _INPUT_RIDGES]
-        trial = best([plain, *(form.trials(each, [relift])[0] for each in shrunk)])
-    if trial is not plain:
-        model = dataclasses.replace(form.fitted(trial), control_weights=model.weights)
-    return Choice(model, trial, form.sums.condition())
+    pairs = [(trial, form) for form in forms for trial in form.trials(ridges, relifts)]
+    chosen = plainest([trial for trial, _ in pairs], _MARKED)
+    form = next(form for trial, form in pairs if trial is chosen)
+    return Choice(form.fitted(chosen), chosen, form)
+
+
+def shrink_inputs(choice: Choice) -> Choice:
+    """The choice with less effect of the inputs, if it then predicts better.
+
+    A pilot's inputs mostly answer disturbances that are not logged, so a prediction gains by
+    trusting them less. A controller's own inputs do act in full, so it keeps the plain weights.
+    """
+    model, plain, form = choice
+    # An input and its past values are nearly equal, and would share out one ridge among them.
+    ridges = [plain.ridge._replace(inputs=more * (model.past_inputs + 1)) for more in _INPUT_RIDGES]
+    (trial,) = form.trials(ridges, [bool(model.relift)])
+    if plainest([plain, trial], 0.0) is plain:
+        return choice
+    shrunk = dataclasses.replace(form.fitted(trial), control_weights=model.weights)
+    return Choice(shrunk, trial, form)
