@@ -26,7 +26,7 @@ lowest:
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
 		--extra cluster --extra learn pyproject.toml --output-file $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/pins.txt \
-		. control hypothesis jsonschema pytest pytest-qt stable-baselines3
+		. control daqp hypothesis jsonschema pytest pytest-qt stable-baselines3
 	$(LOWEST)/bin/pytest
 
 lint: .venv/installed

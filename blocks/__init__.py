@@ -5,12 +5,13 @@ from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
 from .arx.control import QuasiARXController
 from .arx.predictor import ARXPredictor
-from .control import LQR, PD, PID, KalmanFilter
+from .control import LQR, PD, PID
 from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
 from .environment import IMU, Wind
 from .filters import Butterworth, Derivative, LowPass, Statistic
 from .guidance import AttitudeError, SmoothPreview, ThrustAndAttitude, Trajectory, Waypoints
 from .integrators import DiscreteIntegrator, Integrator
+from .kalman import ExtendedKalmanFilter, KalmanFilter
 from .linear import DiscreteStateSpace, DiscreteTransferFunction, StateSpace, TransferFunction, c2d
 from .mpc import ARXMPC, MPC, HoverMPC, KoopmanMPC, NonlinearMPC
 from .nonlinear import (
@@ -69,6 +70,7 @@ __all__ = [
     "DiscreteStateSpace",
     "DiscreteTransferFunction",
     "Expression",
+    "ExtendedKalmanFilter",
     "Friction",
     "FromFile",
     "Gain",

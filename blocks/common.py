@@ -84,3 +84,8 @@ def shaped_like(signal: Signal, *parameters: Signal) -> Signal:
     return sum(
         (np.zeros(np.shape(value))[()] for value in parameters), np.zeros(np.shape(signal))[()]
     )
+
+
+def block_diagonal(first: Signal, second: Signal) -> Signal:
+    corner = np.zeros((len(first), len(second)))
+    return np.vstack([np.hstack([first, corner]), np.hstack([corner.T, second])])

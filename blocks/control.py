@@ -1,4 +1,4 @@
-"""Feedback controllers and the Kalman filter."""
+"""Feedback controllers."""
 
 from __future__ import annotations
 
@@ -11,23 +11,17 @@ from ..engine import (
     TOLERANCE,
     Array,
     Block,
-    ControlFlow,
     DiagramError,
     Limit,
     PositiveArray,
     Signal,
     Trait,
-    is_live,
     is_zero,
-    plain,
 )
 from .algebra import matrix_times
-from .common import Elementwise, pushes_past, require, require_ordered, scaled, vector
-from .linear import as_matrices, state_equation
+from .common import Elementwise, pushes_past, require, require_ordered, scaled
+from .linear import state_equation
 from .systems import regulator
-
-_MOST_UNROLLED = 40
-"""With a larger matrix, a loop over its rows compiles much more quickly."""
 
 
 class PID(Elementwise):
@@ -210,97 +204,3 @@ class LQR(Block):
 
     def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
         return matrix_times(self.gain, -state if reference is None else reference - state)
-
-
-class KalmanFilter(Block):
-    """The estimate of x in x[k+1] = Ax + Bu + w, measurement = Cx + v, given the measurement at k.
-
-    Q and R are the covariances of w and v for one sample, and `covariance` that of the error of
-    `initial`; a number or a flat list is a diagonal. Units are those of the model.
-    """
-
-    A: Array
-    C: Array
-    Q: Array
-    R: Array
-    B: Array | None = None
-    initial: Array = 0.0
-    covariance: Array = 1.0
-
-    inputs = ("measurement",)
-    optional_inputs = ("control",)
-    outputs = ("estimate", "covariance")
-    default_output = "estimate"
-    traits = Trait.STRICT_SHAPES | Trait.NEEDS_RATE
-
-    @property
-    def _model(self) -> Signal:
-        B = np.zeros(len(np.atleast_2d(self.A))) if self.B is None else self.B
-        return as_matrices(self.A, B, self.C)
-
-    def check_parameters(self) -> None:
-        measured, states = self._model.C.shape
-        require_weight(self, "Q", states)
-        require_weight(self, "covariance", states)
-        require_weight(self, "R", measured, definite=True)
-        fits = np.shape(self.initial) in ((), (states,))
-        require(fits, self, "initial", f"it should be a number, or one for each of {states} states")
-
-    def initial_state(self, measurement: Signal, control: Signal) -> Signal:
-        if (control is None) != (self.B is None):
-            raise ValueError("B and the input 'control' go together. Give both or neither")
-        states = len(self._model.A)
-        return {"mean": self.initial + np.zeros(states), "spread": square(self.covariance, states)}
-
-    def _corrected(self, x: Signal, measurement: Signal) -> tuple[Signal, Signal]:
-        """The mean and its covariance, after taking the measurements one at a time."""
-        C = self._model.C
-        table = self._independent(C, vector(measurement, len(C), "measurement"))
-
-        def take_one(k: Signal, mean: Signal, P: Signal) -> Signal:
-            row = table[k]
-            c, value, variance = row[:-2], row[-2], row[-1]
-            shared = c @ P
-            gain = shared / (shared @ c + variance)
-            # Joseph's form keeps the covariance symmetric and positive.
-            kept = P - np.outer(shared, gain)
-            P = kept + np.outer(gain, variance * gain - c @ kept)
-            return (mean + gain * (value - c @ mean), P), ()
-
-        flow = ControlFlow() if C.size <= _MOST_UNROLLED else self.context.flow
-        mean, spread = flow.scan(take_one, len(C), x["mean"], x["spread"])
-        return mean, spread
-
-    def _independent(self, C: Signal, measured: Signal) -> Signal:
-        """Combinations of the rows of [C | measured] with independent noise, and its variance."""
-        rows = np.column_stack([C, measured])
-        if np.ndim(self.R) < 2:
-            return np.column_stack([rows, self.R + np.zeros(len(rows))])
-        if not is_live(self.R):
-            # Apart, so that the product with a fixed C is folded.
-            whitened = self._whitening @ C, self._whitening @ measured
-            return np.column_stack([*whitened, np.ones(len(rows))])
-        size = len(rows)
-
-        def eliminate(k: Signal, table: Signal) -> Signal:
-            row = table[k]
-            # What is left of R stays symmetric, so its row serves as its column.
-            below = np.where(np.arange(size) > k, row[:size], 0.0)
-            return (table - np.outer(below / row[k], row),), ()
-
-        flow = ControlFlow() if np.size(self.R) <= _MOST_UNROLLED else self.context.flow
-        (table,) = flow.scan(eliminate, size, np.column_stack([self.R, rows]))
-        return np.column_stack([table[:, size:], np.diagonal(table)])
-
-    @functools.cached_property
-    def _whitening(self) -> Signal:
-        return np.linalg.inv(np.linalg.cholesky(plain(self.R)))
-
-    def output(self, t: Signal, x: Signal, measurement: Signal, control: Signal = None) -> Signal:
-        mean, spread = self._corrected(x, measurement)
-        return (mean[0], spread[0, 0]) if len(mean) == 1 else (mean, spread)
-
-    def update(self, t: Signal, x: Signal, measurement: Signal, control: Signal = None) -> Signal:
-        (A, B, _, _), (mean, spread) = self._model, self._corrected(x, measurement)
-        driven = 0.0 if control is None else matrix_times(B, control)
-        return {"mean": A @ mean + driven, "spread": A @ spread @ A.T + square(self.Q, len(A))}

@@ -44,6 +44,9 @@ def check(
     rows = [(i.name, type(i.block).__name__, rate_of(model, i)) for i in instances]
     print_table([("Block", "Type", "Rate"), *rows])
     print_loops(simulation.traced.loops)
+    for instance in instances:
+        if advice := instance.block.advice():
+            print(f"\nAdvice for '{instance.name}': {advice}.")
     if is_part or simulation.settings.last_tick == ENDLESS:
         print(f"\nGive {'--step and ' if is_part else ''}--stop to measure the numerical error.")
         return

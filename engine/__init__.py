@@ -75,7 +75,7 @@ from .model.settings import DEFAULTS, ENDLESS, MAX_TICKS, Settings, read_option,
 from .model.signals import Port, Wire, block_of, names_in
 from .model.timing import FINE_STEP, TOLERANCE, Clock, format_time, parse_time
 from .model.variables import Role, VariableKey
-from .numerics import history
+from .numerics import active_set, history
 from .numerics.control_flow import ControlFlow
 from .numerics.feedback import closed_loop, connected
 from .numerics.solvers import SOLVERS

@@ -15,7 +15,7 @@ from ..arx.model import ARXModel
 from ..common import require
 from ..control import square
 from .fitted import Fitted
-from .predictive import Share
+from .parameters import Share, Wires
 
 _Model = Path | SkipJsonSchema[InstanceOf[ARXModel]]
 _CHANGE_COST = 0.1
@@ -35,7 +35,10 @@ class ARXMPC(Fitted):
     R_change: Array | None = None
     disturbance_gain: Share = 0.2
 
-    inputs = ("measurement",)
+    optional_inputs = ("measurement", "reference", *Fitted.optional_inputs[3:])
+
+    def filters(self, wires: Wires) -> bool:
+        return self.measurement_noise is not None
 
     @functools.cached_property
     def _models(self) -> list[Any]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from .horizon import Linear
 from .predictive import Predictive
 
 
@@ -14,11 +13,11 @@ class Fitted(Predictive, listed=False):
     def _is_linear(self) -> bool:
         raise NotImplementedError
 
-    def linear_model(self) -> tuple[Any, Any, Any] | None:
+    def linear_model(self) -> Linear | None:
         if not self._is_linear:
             return None
-        size, inputs = len(self.initial_state()["expected"]), self.sizes[1]
+        size, inputs = self.lifted_size, self.sizes[1]
         points = np.eye(size + inputs + 1, size + inputs)
         *moved, c = (np.asarray(self.advance(point[:size], point[size:])) for point in points)
         AB = (np.array(moved) - c).T
-        return AB[:, :size], AB[:, size:], c
+        return Linear(AB[:, :size], AB[:, size:], c, np.zeros((size, 0)))

@@ -1,14 +1,16 @@
-"""Predicts over the horizon, and condenses that into the terms of a QP in the unknowns v."""
+"""Predicts over the horizon, as a function of the unknowns v of the QP."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine import Context, Signal, is_live, is_zero
-from ..control import square
+from ...engine import Context, Signal
+
+Advance = Callable[[Signal, Signal, Signal], Signal]
+"""The next z, from z, the input and the number of the step."""
 
 
 class Prediction(NamedTuple):
@@ -32,13 +34,6 @@ class Prediction(NamedTuple):
         before = np.vstack([previous, values[:-1]]), np.concatenate([0 * slopes[:1], slopes[:-1]])
         return Prediction(values - before[0], slopes - before[1])
 
-    def bounded(self, low: Signal, high: Signal) -> tuple[Signal, ...]:
-        """The constraints on the elements that have a bound: rows, and their two ends."""
-        pairs = enumerate(zip(low, high, strict=True))
-        which = [i for i, ends in pairs if is_live(ends) or np.isfinite(ends).any()]
-        rows = self.slopes[:, which].reshape(len(self.values) * len(which), self.slopes.shape[-1])
-        return rows, *(np.ravel((end - self.values)[:, which]) for end in (low, high))
-
 
 def selection(horizon: int, moves: int, inputs: int) -> Any:
     """For each step, the matrix that picks its input from the unknowns. The last move is held."""
@@ -46,65 +41,64 @@ def selection(horizon: int, moves: int, inputs: int) -> Any:
     return picks[np.minimum(np.arange(horizon), moves - 1)]
 
 
-def condense(model: tuple[Any, ...], feedback: Any, picks: Any, count: int) -> tuple[Any, Any]:
-    """A linear model's inputs and first `count` states at each step, by (v, z, disturbance, 1)."""
-    (A, B, c), (_, width, unknowns) = map(np.asarray, model), picks.shape
-    basis = np.eye(unknowns + 2 * len(A) + 1)
-    v, z, disturbance, one = np.split(basis, np.cumsum([unknowns, len(A), len(A)]))
-    push = disturbance + np.outer(c, one)
+class Linear(NamedTuple):
+    """z⁺ = Az + Bu + c + Ed. `gain` is a feedback that keeps the predictions of z small."""
+
+    A: Any
+    B: Any
+    c: Any
+    E: Any
+    gain: Any = 0.0
+
+
+def condense(model: Linear, picks: Any, observed: Any) -> tuple[Any, Any]:
+    """The inputs and `observed` · z at each step, by (v, z, disturbance, each step's d, 1)."""
+    (A, B, c, E, gain), (steps, width, unknowns) = map(np.asarray, model), picks.shape
+    sizes = [unknowns, len(A), len(A), steps * E.shape[1], 1]
+    v, z, disturbance, measured, one = np.split(np.eye(sum(sizes)), np.cumsum(sizes[:-1]))
+    push, gain = disturbance + np.outer(c, one), np.zeros(B.T.shape) + gain
     inputs: list[Any] = []
-    gain, states = np.zeros(B.T.shape) + feedback, []
-    for k, pick in enumerate(np.asarray(picks)):
-        inputs.append(pick @ v - gain @ z if k < unknowns // width else inputs[-1])
-        z = A @ z + B @ inputs[-1] + push
-        states.append(z[:count])
-    return np.array(inputs), np.array(states)
+    outputs = []
+    for k, d in enumerate(np.split(measured, steps)):
+        is_free = k < unknowns // width
+        inputs.append(v[k * width :][:width] - gain @ z if is_free else inputs[-1])
+        z = A @ z + B @ inputs[-1] + E @ d + push
+        outputs.append(np.asarray(observed) @ z)
+    return np.array(inputs), np.array(outputs)
 
 
-def from_condensed(maps: Any, z: Signal, disturbance: Signal) -> Prediction:
-    known = np.concatenate([z, disturbance, [1.0]])
+def from_condensed(maps: Any, known: Signal) -> Prediction:
     return Prediction(maps[..., -len(known) :] @ known, maps[..., : -len(known)])
 
 
 def along(
-    context: Context, advance: Callable[..., Signal], inputs: Prediction, z: Signal, count: int
+    context: Context, advance: Advance, inputs: Prediction, z: Signal, count: int
 ) -> Prediction:
     """The first `count` states, with the model linearised along the values of `inputs`."""
-    size = len(z)
 
     def step(k: Signal, z: Signal, slopes: Signal) -> Signal:
-        u, pick = inputs.values[k], inputs.slopes[k]
-        z, jacobian = context.jacobian(lambda zu: advance(zu[:size], zu[size:]), np.append(z, u))
-        # An infinite slope, as of sqrt at 0, says nothing about a step of any size.
-        jacobian = np.where(np.isfinite(jacobian), jacobian, 0.0)
-        slopes = jacobian @ np.vstack([slopes, pick])
+        z, jacobian = _linearised(context, advance, k, z, inputs.values[k])
+        slopes = jacobian @ np.vstack([slopes, inputs.slopes[k]])
         return (z, slopes), (z[:count], slopes[:count])
 
     steps, _, unknowns = inputs.slopes.shape
-    return Prediction(*context.scan(step, steps, z, np.zeros((size, unknowns)))[-2:])
+    return Prediction(*context.scan(step, steps, z, np.zeros((len(z), unknowns)))[-2:])
 
 
-def cost(terms: Iterable[tuple[Signal, Prediction]]) -> tuple[Signal, Signal]:
-    """H and g of ½ vᵀHv + gᵀv, from weights and the errors that they weigh."""
-    H: Signal = 0.0
-    g: Signal = 0.0
-    for weight, (errors, slopes) in terms:
-        if len(errors) and not is_zero(weight):
-            turned, size = np.moveaxis(slopes, -1, 0), errors.shape[1]
-            weighted = (turned.reshape(-1, size) @ square(weight, size)).reshape(len(turned), -1)
-            H = H + weighted @ slopes.reshape(errors.size, -1)
-            g = g + weighted @ errors.ravel()
-    return H, g
+def stages_along(context: Context, advance: Advance, inputs: Signal, z: Signal) -> Signal:
+    """The same model as [A B] and c for each step, in z⁺ = Az + Bu + c."""
+
+    def step(k: Signal, z: Signal) -> Signal:
+        following, jacobian = _linearised(context, advance, k, z, inputs[k])
+        return (following,), (jacobian, following - jacobian @ np.append(z, inputs[k]))
+
+    return context.scan(step, len(inputs), z)[1:]
 
 
-def free_optimum(context: Context, H: Signal, g: Signal) -> Signal:
-    if not is_live(H):
-        return np.linalg.solve(H, -g)
-    size = len(H)
-
-    def eliminate(k: Signal, table: Signal) -> Signal:
-        # Gauss-Jordan. H is positive definite, so it needs no pivoting.
-        row, column, pivot = table[k], table[:, k], table[k, k]
-        return (table - np.outer(column - (np.arange(size) == k), row / pivot),), ()
-
-    return context.scan(eliminate, size, np.column_stack([H, -g]))[0][:, -1]
+def _linearised(context: Context, advance: Advance, k: Signal, z: Signal, u: Signal) -> Signal:
+    size = len(z)
+    following, jacobian = context.jacobian(
+        lambda zu: advance(zu[:size], zu[size:], k), np.append(z, u)
+    )
+    # An infinite slope, as of sqrt at 0, says nothing about a step of any size.
+    return following, np.where(np.isfinite(jacobian), jacobian, 0.0)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
+from pydantic import Field
 
 from ...engine import Signal
 from ..common import require
+from ..sampling import Substeps, one_sample
 from .predictive import Predictive
 
 
@@ -16,13 +17,20 @@ class NonlinearMPC(Predictive):
     """As `MPC`, for x[k+1] = model(x, u), a function of two vectors in plain NumPy.
 
     It is linearised along the previous plan at each hit. P defaults to Q. `angles` lists the states
-    that wrap around, in rad. For YAML, subclass it and define `advance(self, x, u)`.
+    that wrap around, in rad. With `continuous` the model gives x′, and a hit takes `substeps` steps
+    of RK4. With a number of measured `disturbances`, it is model(x, u, d). For YAML, subclass it
+    and define `advance(self, x, u)`.
     """
 
     states: int
     controls: int = 1
     model: Callable[..., Any] | None = None
     angles: tuple[int, ...] = ()
+    continuous: bool = False
+    substeps: Substeps = 4
+    disturbances: Annotated[int, Field(ge=0)] = 0
+
+    optional_inputs = (*Predictive.optional_inputs, "disturbance")
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -40,8 +48,12 @@ class NonlinearMPC(Predictive):
     def angle_states(self) -> Collection[int]:
         return self.angles
 
-    def advance(self, z: Signal, u: Signal) -> Signal:
-        following = np.ravel(np.array(self.model and self.model(z, u)))
-        if len(following) != self.states:
-            raise ValueError(f"the model returns {len(following)} values for {self.states} states")
-        return following
+    def disturbance_count(self) -> int:
+        return self.disturbances
+
+    def advance(self, z: Signal, u: Signal, *measured: Signal) -> Signal:
+        return self.model and self.model(z, u, *measured)
+
+    def next_z(self, z: Signal, u: Signal, measured: Signal) -> Signal:
+        others = (u, measured) if self.disturbances else (u,)
+        return one_sample(self, lambda state: self.advance(state, *others), z)

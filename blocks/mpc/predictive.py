@@ -1,104 +1,74 @@
-"""What every model predictive controller shares: its parameters, and what it does at a hit."""
+"""What every model predictive controller does at a hit."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from ...engine import (
-    TOLERANCE,
-    Array,
-    Block,
-    DiagramError,
-    Limit,
-    NonNegativeArray,
-    Positive,
-    Signal,
-    Trait,
-    format_time,
-    is_live,
-    is_zero,
-    plain,
-)
-from ..common import require, require_length, require_ordered, vector
-from ..control import require_weight, square
+from ...engine import Signal, is_live, is_zero
+from ..common import block_diagonal, vector
+from ..kalman import corrected
 from ..nonlinear import wrapped
-from .horizon import Prediction, along, condense, cost, free_optimum, from_condensed, selection
-from .qp import Solver
+from . import dense, estimation, integral, sparse
+from .horizon import Linear, Prediction, along, condense, from_condensed, selection, stages_along
+from .parameters import Parameters, Wires
+from .problem import INFEASIBLE, Problem, Solution, limited, raise_failure
+from .stagewise import Stages
 
-MAX_UNKNOWNS = 1000
-Share = Annotated[float, Field(ge=0, le=1)]
+Parts = dict[str, Signal]
+PROCESS_SHARE = 0.1
+"""The default noise of the process, over that of the measurement."""
 
 
-class Predictive(Block, listed=False):
+class Belief(NamedTuple):
+    """What the controller makes of its measurement."""
+
+    state: Signal
+    disturbance: Signal
+    """What is added to z on each step."""
+    bias: Signal
+    """What is added to the tracked outputs."""
+    spread: Signal = None
+    """The filter's covariance, if there is one."""
+    estimate: estimation.Estimate | None = None
+
+
+class Predictive(Parameters, listed=False):
     """A subclass gives `sizes` and `advance`, and may give `lift` and `linear_model`.
 
     The model's own state z starts with the plant's state, and ends with `memory` past inputs.
     """
 
-    Q: Array = 1.0
-    R: Array = 1.0
-    P: Array | None = None
-    horizon: Annotated[int, Field(ge=1, le=1000)] = 20
-    control_horizon: Annotated[int, Field(ge=1)] | None = None
-    u_min: Limit | None = None
-    u_max: Limit | None = None
-    x_min: Limit | None = None
-    x_max: Limit | None = None
-    slack_weight: Positive | None = 1e4
-    R_change: Array = 0.0
-    u_rate: Limit | None = None
-    u_trim: Array | None = None
-    disturbance_gain: Share = 0.0
-    integral_gain: NonNegativeArray = 0.0
-    solver: Literal["osqp", "daqp"] = "osqp"
-
-    inputs = ("state",)
-    optional_inputs = ("reference",)
-    outputs = ("control", "status", "slack")
-    default_output = "control"
-    traits = Trait.NEEDS_RATE
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        """How many states and inputs the plant has."""
-        raise NotImplementedError
-
     def advance(self, z: Signal, u: Signal) -> Signal:
         raise NotImplementedError
+
+    def next_z(self, z: Signal, u: Signal, measured: Signal) -> Signal:
+        """The same under the measured disturbances."""
+        return self.advance(z, u)
 
     def lift(self, state: Signal, x: Signal) -> Signal:
         """z, from the plant's state and the block's. `x["past"]` is the inputs, newest first."""
         return state
 
-    def linear_model(self) -> tuple[Any, Any, Any] | None:
-        """A, B and c, if z⁺ = Az + Bu + c. All that they decide is then computed once."""
+    def linear_model(self) -> Linear | None:
+        """If there is one, all that it decides is computed once."""
         return None
 
-    def feedback(self) -> Any:
-        """For a linear model: a gain that keeps the predictions of an unstable one small."""
-        return 0.0
+    def disturbance_count(self) -> int:
+        return 0
 
-    def targets(self, reference: Signal, disturbance: Signal, x: Signal) -> tuple[Signal, Signal]:
-        """The states and the inputs that the cost pulls towards."""
-        return reference, x["resting"]
+    def observed(self) -> Any:
+        """From z to the outputs that are weighed or limited. The tracked ones come first."""
+        return np.eye(self.sizes[0], self.lifted_size)
 
-    def terminal_weight(self) -> Any:
-        return self.Q
-
-    def change_weight(self) -> Any:
-        return self.R_change
-
-    def own_state(self) -> dict[str, Signal]:
+    def own_state(self) -> Parts:
         """Further parts of the block's state, at the start."""
         return {}
 
-    def next_own_state(self, state: Signal, x: Signal) -> dict[str, Signal]:
+    def next_own_state(self, state: Signal, x: Signal) -> Parts:
         return {}
 
     def resting_input(self) -> Any:
@@ -110,86 +80,101 @@ class Predictive(Block, listed=False):
     def memory(self) -> int:
         return 1
 
-    def structural_fields(self) -> Collection[str]:
-        return ("Q", "R", "P", "R_change", "slack_weight")
+    def filters(self, wires: Wires) -> bool:
+        """Whether it estimates the state."""
+        return wires.measurement is not None
 
-    def check_parameters(self) -> None:
-        states, inputs = self.sizes
-        for field, size in (("Q", states), ("R", inputs), ("R_change", inputs), ("P", states)):
-            if getattr(self, field) is not None:
-                require_weight(self, field, size)
-        both = square(self.R, inputs) + square(self.change_weight(), inputs)
-        require(
-            np.linalg.eigvalsh(both)[0] > 0,
-            self,
-            "R",
-            "give each input a weight, here or in R_change",
-        )
-        for size, fields in (
-            (inputs, "u_min u_max u_rate u_trim"),
-            (states, "x_min x_max integral_gain"),
-        ):
-            given = [field for field in fields.split() if getattr(self, field) is not None]
-            require_length(self, size, *given, or_scalar=True)
-            if len(bounds := [field for field in given if field[2:] in ("min", "max")]) == 2:
-                require_ordered(self, *bounds)
-        require(self.u_rate is None or self.u_rate > 0, self, "u_rate", "it should be above 0")
-        require(
-            self._moves <= self.horizon, self, "control_horizon", "it should not exceed horizon"
-        )
-        too_long = f"the QP would have over {MAX_UNKNOWNS} unknowns. Lower control_horizon"
-        require(self._moves * inputs <= MAX_UNKNOWNS, self, "horizon", too_long)
-
-    def require_sample_time(self, fitted: float | None, within: float = 2 * TOLERANCE) -> None:
-        if (
-            fitted
-            and self.sample_time
-            and not math.isclose(fitted, self.sample_time, rel_tol=within)
-        ):
-            raise DiagramError(
-                f"its model is for a sample time of {format_time(fitted)}, not "
-                f"{format_time(self.sample_time)}. Use that, or make the model again",
-                "sample_time",
-            )
-
-    @property
-    def _moves(self) -> int:
-        return self.control_horizon or self.horizon
-
-    @property
-    def _reach(self) -> Signal:
-        """How far each input can move in one hit."""
-        rate = np.inf if self.u_rate is None else self.u_rate
-        return np.zeros(self.sizes[1]) + rate * self.sample_time
-
-    def _allowed(self, previous: Signal) -> tuple[Signal, Signal]:
-        """The lowest and the highest next input."""
-        low, high = self._limits("u")
-        return np.clip(previous - self._reach, low, high), np.clip(
-            previous + self._reach, low, high
+    @functools.cached_property
+    def lifted_size(self) -> int:
+        past = np.zeros((self.memory(), self.sizes[1]))
+        return len(
+            self.lift(np.ones(self.sizes[0]), self.own_state() | {"past": past, "started": 0.0})
         )
 
-    def _limits(self, kind: str) -> tuple[Signal, Signal]:
-        low, high = getattr(self, f"{kind}_min"), getattr(self, f"{kind}_max")
-        zeros = np.zeros(self.sizes[kind == "u"])
-        return zeros + (-np.inf if low is None else low), zeros + (np.inf if high is None else high)
-
-    def initial_state(self) -> Signal:
-        states, inputs = self.sizes
-        resting = np.zeros(inputs) + (self.resting_input() if self.u_trim is None else self.u_trim)
-        start = np.clip(resting, *self._limits("u"))
+    def initial_state(self, *inputs: Signal) -> Signal:
+        wires = self.wires(inputs)
+        resting = np.zeros(self.sizes[1]) + (
+            self.resting_input() if self.u_trim is None else self.u_trim
+        )
+        low, high = self.limits(Wires(), "u")
+        start = np.clip(resting, low[0], high[0])
         plan, past = (np.tile(start, (count, 1)) for count in (self.horizon, self.memory()))
         x = self.own_state() | {"plan": plan, "past": past, "resting": resting, "started": 0.0}
-        lifted = np.zeros(len(self.lift(np.ones(states), x)))
-        estimator = {"expects": 0.0, "expected": lifted, "disturbance": lifted}
-        return x | estimator | {"integral": np.zeros(states)}
+        x |= {"integral": np.zeros(self.tracked), "expects": 0.0}
+        return x | self.first_belief(wires, resting)
 
-    def output(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
-        _, control, status, slack = self._decide(x, state, reference)
-        return control[0] if len(control) == 1 else control, status, slack
+    def first_belief(self, wires: Wires, resting: Signal) -> Parts:
+        x = {"expected": np.zeros(self.lifted_size), "estimate": estimation.start(self.lifted_size)}
+        if not self.filters(wires):
+            return x
+        return x | {"mean": np.zeros(2 * self.sizes[0]), "spread": self._first_spread()}
 
-    def update(self, t: Signal, x: Signal, state: Signal, reference: Signal = None) -> Signal:
-        return self._decide(x, state, reference)[0]
+    def _first_spread(self) -> Signal:
+        """The filter estimates the state, and after it the disturbance on each of its elements."""
+        unknown = np.append(self.variances(), np.zeros(self.sizes[0]))
+        return 100 * np.diag(unknown) + 4 * self._drift(1.0)
+
+    def _drift(self, trust: Signal) -> Signal:
+        """A disturbance may change quickly only while the measurements clearly show that."""
+        noise, share = (
+            self.process_covariance(),
+            self.disturbance_gain * trust + np.zeros(self.sizes[0]),
+        )
+        return block_diagonal(noise, np.outer(share, share) * noise)
+
+    def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
+        return self._decide(x, self.wires(inputs))[1]
+
+    def update(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
+        return self._decide(x, self.wires(inputs))[0]
+
+    def _decide(self, x: Signal, wires: Wires) -> tuple[Parts, tuple[Signal, ...]]:
+        """The block's next state, and its outputs."""
+        belief, measured = self.believe(x, wires), self._measured(wires)
+        wanted = self._near(self.rows(wires.reference, self.tracked, "reference"), belief.state)
+        aim = (
+            wanted
+            if is_zero(self.integral_gain) and is_live(belief.state)
+            else wanted + x["integral"]
+        )
+        z, problem = self.lift(belief.state, x), self.problem(x, wires, belief, aim, measured)
+        solution = self._solve(problem, x["plan"], z, belief.disturbance, measured)
+        has_failed, present = solution.outcome >= INFEASIBLE, self.observed() @ z
+        if self.on_failure == "stop":
+            self.context.flow.call(raise_failure, solution.outcome)
+            plan, prediction = solution.plan, solution.prediction
+        else:
+            plan = np.where(has_failed, x["plan"], solution.plan)
+            prediction = np.where(has_failed, present, solution.prediction)
+        low, high = _allowed(problem)
+        control = np.clip(plan[0], low, high)
+        plan = np.vstack([control, plan[1:]])
+
+        following = self.next_own_state(belief.state, x) | self.next_belief(
+            x, wires, belief, control, measured[0]
+        )
+        if not is_zero(self.integral_gain):
+            error = wanted[0] - (present[: self.tracked] + belief.bias)
+            growth = self._growth(error, problem, solution, integral.at_ends(control, low, high))
+            following["integral"] = x["integral"] + np.where(has_failed, 0.0, growth)
+        if self.on_failure == "continue":
+            # A measurement of NaN must leave no trace.
+            following = {key: np.where(np.isfinite(v), v, x[key]) for key, v in following.items()}
+        following |= {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
+        if self._linear is None or self.on_failure == "continue":
+            following["plan"] = np.vstack([plan[1:], plan[-1]])
+        status, slack = np.minimum(solution.outcome, INFEASIBLE), _slack(problem, prediction)
+        shown = plan, prediction[:, : self.tracked] + belief.bias, belief.state
+        return following, (_single(control), status, slack, *map(_single, shown))
+
+    def _measured(self, wires: Wires) -> Signal:
+        count = self.disturbance_count()
+        if not count and wires.disturbance is not None:
+            raise ValueError(
+                "input 'disturbance' is wired, but the model has none. "
+                "Give `E`, or for a NonlinearMPC `disturbances`"
+            )
+        return self.rows(wires.disturbance, count, "disturbance") if count else np.zeros((1, 0))
 
     def _near(self, angles: Signal, others: Signal) -> Signal:
         """`angles`, with whole turns added to those that are angles so as to be near `others`."""
@@ -198,133 +183,172 @@ class Predictive(Block, listed=False):
             near[..., i] = others[i] + wrapped(angles[..., i] - others[i])
         return near
 
-    def _decide(self, x: Signal, state: Signal, reference: Signal) -> tuple[Signal, ...]:
-        """The block's next state, and its outputs."""
-        count = self.sizes[0]
-        if np.size(state) != count:
-            raise ValueError(f"input '{self.inputs[0]}' should have {count} elements")
-        state = np.ravel(state)
-        wanted = self._near(self._preview(reference), state)
-        # The interpreter cannot tell a gain that is always 0 from one that was set to 0.
-        estimates, integrates = (
-            not (is_live(state) and is_zero(gain))
-            for gain in (self.disturbance_gain, self.integral_gain)
-        )
-        disturbance = np.zeros(len(x["expected"]))
-        if estimates:
-            # It covers all of z, so that at rest the model predicts rest.
-            seen = self.lift(self._near(state, x["expected"]), x)
-            surprise = x["expects"] * (seen - x["expected"])
-            disturbance = x["disturbance"] + self.disturbance_gain * (surprise - x["disturbance"])
-        aim = wanted + x["integral"] if integrates else wanted
-        z, previous = self.lift(state, x), x["past"][0]
-        inputs, states = self._predict(x["plan"], z, disturbance)
-        targets = self.targets(aim, disturbance, x)
-        v, status, slack = self._solve(inputs, states, *targets, previous)
-        plan = inputs.at(v)
-        control = np.clip(plan[0], *self._allowed(previous))
-        following = {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
-        following |= self.next_own_state(state, x)
-        if self._condensed is None:
-            following["plan"] = np.vstack([plan[1:], plan[-1]])
-        if estimates:
-            # At rest the cost of the input then vanishes, and leaves no offset.
-            resting = x["resting"] + 0.1 * self.disturbance_gain * (control - x["resting"])
-            following |= {"disturbance": disturbance, "resting": resting}
-            following["expected"] = self.advance(z, control)
+    def sensed(self, wires: Wires) -> Signal:
+        """The input `state` or `measurement`."""
+        if (wires.state is None) == (wires.measurement is None):
+            ports = [port for port in ("state", "measurement") if port in self.optional_inputs]
+            raise ValueError(f"wire one input to {' or '.join(map(repr, ports))}")
+        port = "measurement" if wires.state is None else "state"
+        count = self.tracked if wires.state is None else self.sizes[0]
+        if np.size(getattr(wires, port)) != count:
+            raise ValueError(f"input '{port}' should have {count} elements")
+        return np.ravel(getattr(wires, port))
+
+    def estimates(self, sensed: Signal) -> bool:
+        """The interpreter cannot tell a gain that is always 0 from one that was set to 0."""
+        return not (is_live(sensed) and is_zero(self.disturbance_gain))
+
+    def variances(self) -> Signal:
+        noise = 1.0 if self.measurement_noise is None else self.measurement_noise
+        return (noise + np.zeros(self.tracked)) ** 2
+
+    def process_covariance(self) -> Signal:
+        if self.process_noise is None:
+            return np.diag(PROCESS_SHARE**2 * self.variances())
+        return np.diag((self.process_noise + np.zeros(self.sizes[0])) ** 2)
+
+    def believe(self, x: Signal, wires: Wires) -> Belief:
+        state, count = self.sensed(wires), self.sizes[0]
+        belief = Belief(state, np.zeros(self.lifted_size), np.zeros(self.tracked))
+        if self.filters(wires):
+            mean = np.where(x["started"], x["mean"], np.append(state, np.zeros(count)))
+            seen = np.eye(count, 2 * count), self._near(state, mean), self.variances()
+            mean, spread = corrected(self.context.flow, mean, x["spread"], *seen)
+            belief = belief._replace(state=mean[:count], spread=spread)
+        if not self.estimates(state):
+            return belief
+        # It covers all of z, so that at rest the model predicts rest.
+        surprise = self.lift(self._near(state, x["expected"]), x) - x["expected"]
+        estimate = estimation.of_one_step(x["estimate"], surprise, self.disturbance_gain)
+        estimate = estimation.Estimate(*np.where(x["expects"], np.array(estimate), 0.0))
+        disturbance = estimate.value
+        if self.filters(wires):
+            disturbance = np.append((self.disturbance_gain > 0) * mean[count:], disturbance[count:])
+        return belief._replace(disturbance=disturbance, estimate=estimate)
+
+    def next_belief(
+        self, x: Signal, wires: Wires, belief: Belief, u: Signal, measured: Signal
+    ) -> Parts:
+        following, count = {}, self.sizes[0]
+
+        def moved(state: Signal) -> Signal:
+            return self.next_z(self.lift(state, x), u, measured)
+
+        if belief.spread is not None:
+            expected, slopes = self.context.jacobian(moved, belief.state)
+            A = np.eye(2 * count) + np.eye(2 * count, k=count)
+            A[:count, :count] = np.where(np.isfinite(slopes[:count]), slopes[:count], 0.0)
+            disturbance = belief.disturbance[:count]
+            following["mean"] = np.append(expected[:count] + disturbance, disturbance)
+            trust = 0.0 if belief.estimate is None else belief.estimate.trust[:count]
+            following["spread"] = A @ belief.spread @ A.T + self._drift(trust)
+        if belief.estimate is not None:
+            following |= {
+                "expected": moved(self.sensed(wires)),
+                "estimate": np.array(belief.estimate),
+            }
             following["expects"] = 1.0 * (self.disturbance_gain > 0)
-        if not is_zero(self.integral_gain):
-            growth = self.integral_gain * self.sample_time * (wanted[0] - state)
-            pauses = self._winds_up(growth, states, v, control, previous)
-            following["integral"] = x["integral"] + np.where(pauses, 0.0, growth)
-        return following, control, status, slack
+            # At rest the cost of the input then vanishes, and leaves no offset.
+            following["resting"] = x["resting"] + 0.1 * self.disturbance_gain * (u - x["resting"])
+        return following
 
-    def _winds_up(
-        self, growth: Signal, states: Prediction, v: Signal, control: Signal, previous: Signal
+    def problem(
+        self, x: Signal, wires: Wires, belief: Belief, aim: Signal, measured: Signal
+    ) -> Problem:
+        (u_low, u_high), (low, high) = self.limits(wires, "u"), self.limits(wires, "x")
+        reach = np.zeros(self.sizes[1]) + (
+            np.inf if self.u_rate is None else self.u_rate * self.sample_time
+        )
+        previous = x["past"][0]
+        if self.u_rate is not None:
+            # A limit that has jumped counts for more than the rate.
+            previous = np.clip(previous, u_low[0] - reach, u_high[0] + reach)
+        Q = self.weight(wires, "Q")
+        return Problem(
+            Q=Q,
+            P=self.weight(wires, "P", Q),
+            R=self.weight(wires, "R"),
+            R_change=self.weight(wires, "R_change", self.change_weight()),
+            wanted=aim,
+            resting=x["resting"][None],
+            previous=previous,
+            reach=reach,
+            u_low=u_low,
+            u_high=u_high,
+            low=low,
+            high=high,
+        )
+
+    def _growth(
+        self, error: Signal, problem: Problem, solution: Solution, ends: tuple[Signal, Signal]
     ) -> Signal:
-        """Whether moving the reference would ask for more than a limit gives.
+        """That of the integral. It pauses while an output is at a limit."""
+        count, gain = self.tracked, vector(self.integral_gain, self.tracked, "integral_gain")
+        weight = problem.Q[:count, :count] * np.outer(gain > 0, gain > 0)
+        growth = integral.achievable(
+            gain * self.sample_time * error, weight, solution.effect[:count], *ends
+        )
+        is_bound = np.any(
+            np.logical_or(*integral.at_ends(solution.prediction, problem.low, problem.high))
+        )
+        return np.where(is_bound | (gain == 0), 0.0, growth)
 
-        Not just whether one binds: a wrong model can hold an input at its limit for ever.
-        """
-        effect = np.sum(states.slopes[..., : len(control)], axis=0)
-        push = growth @ square(self.Q, len(growth)) @ effect
-        at_low, at_high = _at_ends(control, *self._allowed(previous))
-        is_bound = np.any(np.logical_or(*_at_ends(states.at(v), *self._limits("x"))))
-        return is_bound | np.any((at_low & (push < 0)) | (at_high & (push > 0)))
-
-    def _preview(self, reference: Signal) -> Signal:
-        """One row, or a row for each predicted step."""
-        count = self.sizes[0]
-        if np.ndim(reference) < 2 and (count > 1 or np.size(reference) == 1):
-            return vector(0.0 if reference is None else reference, count, "reference")[None]
-        rows = np.reshape(reference, (len(reference), -1))
-        if rows.shape[1] != count:
-            raise ValueError(
-                f"input 'reference' should have {count} columns, and a row for each step"
-            )
-        return rows[np.minimum(np.arange(self.horizon), len(rows) - 1)]
+    @functools.cached_property
+    def _linear(self) -> Linear | None:
+        return self.linear_model()
 
     @functools.cached_property
     def _selection(self) -> Any:
-        return selection(self.horizon, self._moves, self.sizes[1])
+        return selection(self.horizon, self.moves, self.sizes[1])
 
     @functools.cached_property
-    def _condensed(self) -> tuple[Any, Any] | None:
-        model = self.linear_model()
-        return model and condense(model, self.feedback(), self._selection, self.sizes[0])
-
-    def _predict(
-        self, plan: Signal, z: Signal, disturbance: Signal
-    ) -> tuple[Prediction, Prediction]:
-        """The inputs and the states. A nonlinear model is linearised along the previous plan."""
-        if self._condensed is not None:
-            inputs, states = (from_condensed(maps, z, disturbance) for maps in self._condensed)
-            return inputs, states
-        inputs = Prediction(
-            plan[np.minimum(np.arange(self.horizon), self._moves - 1)], self._selection
-        )
-
-        def advance(z: Signal, u: Signal) -> Signal:
-            return self.advance(z, u) + disturbance
-
-        return inputs, along(self.context, advance, inputs, z, self.sizes[0])
+    def _condensed(self) -> tuple[Any, Any]:
+        assert self._linear
+        return condense(self._linear, self._selection, self.observed())
 
     def _solve(
-        self,
-        inputs: Prediction,
-        states: Prediction,
-        wanted: Signal,
-        resting: Signal,
-        previous: Signal,
-    ) -> tuple[Signal, Signal, Signal]:
-        """The unknowns, whether a constraint binds, and the slack."""
-        errors, changes, moves = states.minus(wanted), inputs.changes(previous), slice(self._moves)
-        terms = (
-            (self.Q, errors.part(slice(-1))),
-            (self.terminal_weight() if self.P is None else self.P, errors.part(slice(-1, None))),
-            (self.R, inputs.minus(resting)),
-            (self.change_weight(), changes),
-        )
-        H, g = cost(terms)
-        v = free_optimum(self.context, H, g)
-        groups = [
-            inputs.part(moves).bounded(*self._limits("u")),
-            changes.part(moves).bounded(-self._reach, self._reach),
-            states.bounded(*self._limits("x")),
-        ]
-        rows, lower, upper = (np.concatenate(parts) for parts in zip(*groups, strict=True))
-        if not len(rows):
-            return v, 0.0, 0.0
-        binds = ~np.all((rows @ v >= lower) & (rows @ v <= upper))
-        varying = (H, rows) if is_live((H, rows)) else ()
-        soft = len(groups[-1][0]) if self.slack_weight else 0
-        solver = Solver(
-            self.solver, soft, self.slack_weight or 1.0, () if varying else plain((H, rows))
-        )
-        best = self.context.call(solver, (len(v) + 1,), g, lower, upper, *varying, when=binds)
-        return np.where(binds, best[:-1], v), 1.0 * binds, np.where(binds, best[-1], 0.0)
+        self, problem: Problem, plan: Signal, z: Signal, disturbance: Signal, measured: Signal
+    ) -> Solution:
+        """A nonlinear model is linearised along the previous `plan`."""
+        plan = plan[np.minimum(np.arange(self.horizon), self.moves - 1)]
+        each_step = np.broadcast_to(measured, (self.horizon, measured.shape[1]))
+
+        def advance(z: Signal, u: Signal, k: Signal) -> Signal:
+            return self.next_z(z, u, measured[k if len(measured) > 1 else 0]) + disturbance
+
+        options = self.moves, self.slack_weight, self.max_iterations
+        if self.solver == "osqp":
+            if model := self._linear:
+                jacobians = np.hstack([model.A, model.B])[None]
+                offsets = each_step @ model.E.T + (model.c + disturbance)
+            else:
+                jacobians, offsets = stages_along(self.context, advance, plan, z)
+            stages = Stages(jacobians, offsets, self.observed(), z)
+            return sparse.solve(self.context, sparse.Solver(*options), problem, stages)
+        if self._linear:
+            known = np.concatenate([z, disturbance, each_step.ravel(), [1.0]])
+            inputs, outputs = (from_condensed(maps, known) for maps in self._condensed)
+        else:
+            inputs = Prediction(plan, self._selection)
+            outputs = along(self.context, advance, inputs, z, self.sizes[0])
+        return dense.solve(self.context, dense.Options(*options), problem, inputs, outputs)
 
 
-def _at_ends(values: Signal, low: Signal, high: Signal) -> tuple[Signal, Signal]:
-    margin = 1e-6 * abs(values) + 1e-9
-    return values - margin <= low, values + margin >= high
+def _allowed(problem: Problem) -> tuple[Signal, Signal]:
+    """The lowest and the highest next input."""
+    limits = problem.u_low[0], problem.u_high[0]
+    return np.clip(problem.previous - problem.reach, *limits), np.clip(
+        problem.previous + problem.reach, *limits
+    )
+
+
+def _slack(problem: Problem, prediction: Signal) -> Signal:
+    if not (which := limited(problem.low, problem.high)):
+        return 0.0
+    values, low, high = (each[:, which] for each in (prediction, problem.low, problem.high))
+    return np.max(np.maximum(np.maximum(low - values, values - high), 0.0))
+
+
+def _single(signal: Signal) -> Signal:
+    """Without a last axis of one element."""
+    return signal[..., 0][()] if signal.shape[-1] == 1 else signal

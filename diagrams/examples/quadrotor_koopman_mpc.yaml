@@ -6,6 +6,9 @@ stop: 20 s
 parameters:
   tilt_limit: {value: 0.785, range: [0.1, 1.1]}
   yaw: {value: 0, range: [-3.14, 3.14]}
+  # 1 gives the sensors a noise of 2 cm, 3 cm/s, 3 mrad and 10 mrad/s
+  noise: {value: 0, range: [0, 2]}
+  spreads: [0.02, 0.02, 0.02, 0.03, 0.03, 0.03, 0.003, 0.003, 0.003, 0.01, 0.01, 0.01]
 
 blocks:
   reference: {type: Trajectory, shape: figure8, size: 2, period: 5 s, center: [0, 0, 1], yaw: $yaw, preview: 20}
@@ -23,12 +26,16 @@ blocks:
     x_min: [-.inf, -.inf, -.inf, -.inf, -.inf, -.inf, -$tilt_limit, -$tilt_limit, -.inf, -.inf, -.inf, -.inf]
     x_max: [.inf, .inf, .inf, .inf, .inf, .inf, $tilt_limit, $tilt_limit, .inf, .inf, .inf, .inf]
     disturbance_gain: 0.3
+    measurement_noise: $noise * $spreads
+    process_noise: [1e-4, 1e-4, 1e-4, 0.01, 0.01, 0.01, 0.001, 0.001, 0.001, 0.02, 0.02, 0.02]
     sample_time: 50 ms
-    inputs: {state: state, reference: smoothed}
+    inputs: {measurement: measured, reference: smoothed}
   mixer: {type: Mixer, inputs: ["mpc[0]", "mpc[1:4]"]}
   rotors: {type: Rotors, initial: 495.2, inputs: mixer}
   plant: {type: Quadrotor, mass: 1.2, inertia: [0.013, 0.013, 0.024], inputs: [rotors.thrust, rotors.torque]}
   state: {type: Mux, inputs: [plant.position, plant.velocity, plant.attitude, plant.rates]}
+  sensor_noise: {type: Noise, std: $noise * $spreads, sample_time: 50 ms}
+  measured: {type: Sum, inputs: [state, sensor_noise]}
 
   position: {type: Scope, inputs: [reference.position, plant.position]}
   attitude: {type: Scope, inputs: plant.attitude}

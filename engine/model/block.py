@@ -58,6 +58,8 @@ class Block(Traceable):
     inputs: Any = ("u",)
     optional_inputs: Any = ()
     """Ports after `inputs` that may stay unwired, and are then None."""
+    alternative_inputs: ClassVar[Sequence[str]] = ()
+    """Ports that stand in place of each other, so that rewiring one unwires the others."""
     outputs: Any = ("y",)
     default_output: ClassVar[str | None] = None
     """The output that the block's bare name means, if it has several."""
@@ -99,6 +101,10 @@ class Block(Traceable):
 
     def check_export(self) -> None:
         """Raise ValueError if the block is not ready to be exported as C."""
+
+    def advice(self) -> str | None:
+        """What `blockloop check` should suggest for these parameters."""
+        return None
 
     def own_poles(self) -> Any:
         """The poles of the block's continuous dynamics, which the solver must keep stable."""

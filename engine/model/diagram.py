@@ -197,8 +197,12 @@ class Diagram:
     def replace(self, name: str, block: Block | Diagram | None = None, inputs: Any = None) -> None:
         """Give a name another block, or other inputs. A mapping rewires only its own ports."""
         old, scratch = self._entry(name), Diagram()
-        if inputs is None or isinstance(inputs, Mapping):
-            inputs = old.inputs if inputs is None else old.wires() | dict(inputs)
+        if inputs is None:
+            inputs = old.inputs
+        elif isinstance(inputs, Mapping):
+            either = old.block.alternative_inputs
+            dropped = either if any(port in inputs for port in either) else ()
+            inputs = {p: wire for p, wire in old.wires().items() if p not in dropped} | dict(inputs)
         scratch.add(name, old.block if block is None else block, inputs)
         self.entries[name] = scratch.entries[name]
 

@@ -76,6 +76,13 @@ class ControlFlow:
         """`function(self, *values)`, which returns a tuple. Equal calls share their code."""
         return tuple(function(self, *values))
 
+    def method(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
+        """As `call`, for a numerical method. It is traced once for equal shapes and constants.
+
+        The function reads nothing but its arguments, and cannot fail.
+        """
+        return tuple(function(ControlFlow(), *values))
+
     def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function(self, *values)` for many calls with the same shapes. It is traced only once.
 

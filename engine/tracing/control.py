@@ -6,9 +6,10 @@ failure or 0, and the failure is raised once the operation is over.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,11 @@ from ..numerics.control_flow import DEFAULT_LIMIT, MAX_PASSES, ControlFlow, Scan
 from .branches import all_branches, refuse_mappings
 from .python import PythonNumber
 from .refusals import Untraceable, is_as_on_numbers
-from .traced import BOOL, INT, DType, Traced, Tracer, dtype_of, is_live
+from .traced import BOOL, INT, DType, Traced, Tracer, dtype_of, is_live, plain
 
 MAX_COLLECTED = 30_000_000
+LEAST_LOOPED = 8
+"""In a method short arrays stay loops too, so that its code is small at any size."""
 
 
 class _Value(NamedTuple):
@@ -158,6 +161,13 @@ class TracedFlow(ControlFlow):
         faults.report(int(code))
         return tuple(self._wrapped(_shaped_as(results, found)))
 
+    def method(self, function: Callable[..., Sequence[Any]], *values: Any) -> tuple[Any, ...]:
+        forms = tuple(map(Form.of, values))
+        call, shapes = traced_method(function, self.tracer.dispatch, forms)
+        given = [self.tracer.refs(value) for value in values if is_live(value)]
+        results = control.add(self.graph, Op.CALL, call, arrays.packed(self.graph, given))
+        return tuple(map(self.tracer.wrap, map(np.reshape, results, shapes)))
+
     def shared(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
         def traced(*shapes: tuple[int, ...]) -> Call:
@@ -178,7 +188,7 @@ class TracedFlow(ControlFlow):
         return call
 
     def table(self, values: Any) -> Any:
-        return self.tracer.array(values)
+        return values if is_live(values) else self.tracer.array(values)
 
     def _loop(
         self, limit: int, goes_on: Ref, start: list[_Value], one_pass: Callable[..., _Pass]
@@ -236,6 +246,44 @@ class TracedFlow(ControlFlow):
 
     def _wrapped(self, values: list[_Value]) -> list[Any]:
         return [self.tracer.wrap(value.refs.copy(), value.dtype) for value in values]
+
+
+class Form(NamedTuple):
+    """An operand of a method, with its bytes if it is a constant."""
+
+    shape: tuple[int, ...]
+    constant: bytes | None = None
+
+    @classmethod
+    def of(cls, value: Any) -> Form:
+        constant = None if is_live(value) else np.asarray(plain(value), dtype=float).tobytes()
+        return cls(np.shape(value), constant)
+
+
+@functools.lru_cache(maxsize=16)
+def traced_method(
+    function: Callable[..., Sequence[Any]], dispatch: Callable[..., Any], forms: tuple[Form, ...]
+) -> tuple[Call, tuple[tuple[int, ...], ...]]:
+    """A call that takes the operands which are no constants, and the shapes of its results."""
+
+    def operands(given: Iterable[Any]) -> list[Any]:
+        flat = iter(given)
+        return [
+            np.reshape(next(flat) if constant is None else np.frombuffer(constant), shape)[()]
+            for shape, constant in forms
+        ]
+
+    tracer = Tracer(dispatch)
+    tracer.graph.large = LEAST_LOOPED
+    sizes = [math.prod(form.shape) for form in forms if form.constant is None]
+    with control.placeholders(tracer.graph, sizes) as arguments:
+        returned = function(TracedFlow(tracer), *operands(map(tracer.wrap, arguments)))
+        results = list(map(tracer.refs, returned))
+        body = control.function_of(tracer.graph, arguments, results)
+    body = dataclasses.replace(
+        body, equivalent=lambda flat: function(ControlFlow(), *operands(flat))
+    )
+    return Call(body, function.__name__), tuple(refs.shape for refs in results)
 
 
 class _Faults:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,10 @@ from ..ir import arrays, control
 from ..ir.functions import Call
 from ..ir.graph import Graph, Refs
 from ..ir.ops import Op
-from .control import TracedFlow
+from .control import Form, traced_method
 from .traced import Tracer
 
 Shapes = tuple[tuple[int, ...], ...]
-LEAST_LOOPED = 8
-"""Short arrays stay loops too, so that a method's code is small at any size."""
 
 
 class Method(NamedTuple):
@@ -46,12 +43,7 @@ def call_method(
 @functools.lru_cache(maxsize=16)
 def _traced(method: Method, dispatch: Callable[..., Any], shapes: Shapes) -> tuple[Call, Shapes]:
     """The method for operands of these shapes, and the shapes of its results."""
-    tracer = Tracer(dispatch)
-    tracer.graph.large = LEAST_LOOPED
-    with control.placeholders(tracer.graph, list(map(math.prod, shapes))) as arguments:
-        operands = [tracer.wrap(refs) for refs in map(np.reshape, arguments, shapes)]
-        results = list(map(tracer.refs, method.function(TracedFlow(tracer), *operands)))
-        function = control.function_of(tracer.graph, arguments, results)
+    call, results = traced_method(method.function, dispatch, tuple(map(Form, shapes)))
 
     def equivalent(flat: Sequence[np.ndarray]) -> Sequence[Any]:
         return method.equivalent(*map(np.reshape, flat, shapes))
@@ -60,7 +52,7 @@ def _traced(method: Method, dispatch: Callable[..., Any], shapes: Shapes) -> tup
         identity = graph.lift(np.eye(shapes[0][0]))
         return call_method(method, dispatch, graph, [matrix.reshape(identity.shape), identity])[0]
 
-    function = dataclasses.replace(function, equivalent=equivalent)
+    function = dataclasses.replace(call.function, equivalent=equivalent)
     if method.is_solve:
         function = dataclasses.replace(function, invert=invert)
-    return Call(function, method.function.__name__), tuple(refs.shape for refs in results)
+    return Call(function, method.function.__name__), results

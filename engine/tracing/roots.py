@@ -20,9 +20,9 @@ from ..ir.rewrite import Rewriter, inline
 from ..ir.symbolic import Symbolic
 from ..numerics import roots
 from ..numerics.control_flow import ControlFlow
-from .control import TracedFlow
+from .control import LEAST_LOOPED, TracedFlow
 from .dispatch import dispatch
-from .methods import LEAST_LOOPED, Method, call_method
+from .methods import Method, call_method
 from .traced import Tracer
 
 _MOST_PASSED = 32

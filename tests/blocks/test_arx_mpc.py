@@ -78,7 +78,7 @@ def test_a_diagram_with_a_model_in_memory_says_how_to_save_it(tmp_path):
         bl.save(diagram(u=(b.ARXMPC(MODEL, sample_time=1), 0)), tmp_path / "loop.yaml")
 
 
-@pytest.mark.parametrize("solver", ["osqp", "daqp"])
+@pytest.mark.parametrize("solver", ["active_set", "osqp"])
 def test_noise_behind_a_dead_time_does_not_ratchet_a_soft_limit_up(solver):
     model = fit_arx(U[:, 0], scipy.signal.lfilter([0] * 6 + [0.2], [1, -0.8], U[:, 0]), 1, 1, 6)
     mpc = b.ARXMPC(model, x_max=1, sample_time=1, solver=solver)

@@ -27,7 +27,7 @@ def test_without_an_active_constraint_it_is_the_lqr(A, horizon):
     assert not result["mpc.status"].any()
 
 
-@pytest.mark.parametrize("solver", ["osqp", "daqp"])
+@pytest.mark.parametrize("solver", ["active_set", "osqp"])
 @pytest.mark.parametrize("weight", [None, 50])
 def test_it_solves_the_problem_that_was_meant(solver, weight):
     wanted, Q = np.column_stack([np.linspace(1, -1, 8), np.zeros(8)]), np.array([[9, 1], [1, 0.5]])
@@ -42,25 +42,27 @@ def test_it_solves_the_problem_that_was_meant(solver, weight):
         u, x = rollout(v)
         e = x - wanted
         effort = 0.1 * u @ u + 0.5 * np.sum(np.diff(u, prepend=0) ** 2)
-        return np.sum(e[:-1] @ Q * e[:-1]) + 4 * e[-1] @ e[-1] + effort + (weight or 0) * v[5] ** 2
+        return np.sum(e[:-1] @ Q * e[:-1]) + 4 * e[-1] @ e[-1] + effort
 
     def room(v):
         u, x = rollout(v)
-        return np.r_[x[:, 1] + 0.6 + bool(weight) * v[5], 3 + u, 2.8 + np.diff(u, prepend=0)]
+        return np.r_[x[:, 1] + 0.6, 3 + u, 2.8 + np.diff(u, prepend=0)]
 
     best = scipy.optimize.minimize(
-        cost, np.zeros(6), constraints={"type": "ineq", "fun": room}, tol=1e-13
+        cost, np.zeros(5), constraints={"type": "ineq", "fun": room}, tol=1e-13
     ).x
     limits = {"x_min": [-np.inf, -0.6], "u_min": -3, "u_rate": 28, "slack_weight": weight}
     mpc = b.MPC(A, B, Q, 0.1, 4, 8, 5, R_change=0.5, solver=solver, **limits, **RATE)
     result = run(loop(mpc, wanted, stop=0, start=(2, -0.3)))
-    close([result["mpc"][0], result["mpc.slack"][0]], [best[0], best[5] * bool(weight)], atol=1e-5)
+    close([result["mpc"][0], result["mpc.slack"][0]], [best[0], 0], atol=1e-5)
+    close(result["mpc.plan"][0], rollout(best)[0], atol=1e-4)
+    close(result["mpc.prediction"][0], rollout(best)[1], atol=1e-4)
     assert result["mpc.status"][0] == 1
 
 
 def test_the_solvers_agree_and_the_limits_hold_alone_and_in_a_sweep():
     d = bl.load("crane_mpc")
-    result, other = (bl.simulate(d, {"mpc.solver": solver}) for solver in ("osqp", "daqp"))
+    result, other = (bl.simulate(d, {"mpc.solver": solver}) for solver in ("active_set", "osqp"))
     close(result.rows, other.rows, atol=1e-5)
     assert abs(result["mpc"]).max() <= 1
     assert abs(np.diff(result["mpc"])).max() <= 0.3 + 1e-12
@@ -72,7 +74,7 @@ def test_the_solvers_agree_and_the_limits_hold_alone_and_in_a_sweep():
     )
 
 
-@pytest.mark.parametrize("solver", ["osqp", "daqp"])
+@pytest.mark.parametrize("solver", ["active_set", "osqp"])
 def test_an_infeasible_problem_fails_the_run(solver):
     mpc = b.MPC(A, B, u_min=-1, u_max=1, x_max=[3, 9], slack_weight=None, solver=solver, **RATE)
     with pytest.raises(bl.SimulationError, match=r"'mpc' at t = 0\.\d s: .*infeasible") as failure:
@@ -161,8 +163,8 @@ def test_other_refusals():
         b.MPC(control.ss(A, B, np.eye(2), 0, 0.2), **RATE)
     with pytest.raises(bl.DiagramError, match="sample time of 50 ms"):
         bl.simulate(bl.load("quadrotor_koopman_mpc"), {"mpc.sample_time": 0.1})
-    with pytest.raises(bl.DiagramError, match="'mpc': it calls Python or a solver"):
-        bl.linearize(bl.load("crane_mpc"), "ref", "crane")
+    with pytest.raises(bl.DiagramError, match="wire one input to 'state' or 'measurement'"):
+        bl.Simulation(diagram(mpc=(b.MPC(A, B, **RATE), {"reference": 0})))
 
 
 @pytest.mark.parametrize(
@@ -171,7 +173,7 @@ def test_other_refusals():
 def test_the_quadrotors_follow_the_eight_and_keep_their_tilt_on_a_step(name, error):
     result = bl.simulate(bl.load(name), {"yaw": 3.1})
     assert abs(result["plant.position"] - result["reference.position"])[8000:].max() < error
-    step = {"reference.shape": "step", "reference.size": 7, "tilt_limit": 0.2, "mpc.solver": "daqp"}
+    step = {"reference.shape": "step", "reference.size": 7, "tilt_limit": 0.2}
     result = bl.simulate(bl.load(name), step)
     close(result["plant.position"][-1], [7, 0, 1], atol=1e-3)
     assert abs(result["plant.attitude[0:2]"]).max() < 0.2 + np.radians(3)
@@ -198,7 +200,6 @@ def test_a_linear_plant_has_no_offset_wherever_it_starts():
 def test_integral_action_draws_an_input_back_from_its_limit_and_does_not_wind_up():
     # The model lacks the push, so it plans to go on raising an input that is already enough.
     mpc = b.MPC(0.9, 1, R=0.01, u_min=0, u_max=1.4, u_rate=0.5, integral_gain=0.3, **RATE)
-    mpc = mpc.with_parameters(solver="daqp")
     d = diagram(0.1, 200, mpc=(mpc, ["x", 20]), u=(b.Sum(), ["mpc", 1]))
     d.add("x", b.DiscreteStateSpace(0.9, 1, 1, initial=20, **RATE), "u")
     assert bl.simulate(d)["x"][-1] == pytest.approx(20, abs=1e-3)

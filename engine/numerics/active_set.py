@@ -1,0 +1,205 @@
+"""Quadratic programs, by the dual active-set method of Goldfarb and Idnani (1983).
+
+It starts at the free optimum, and takes in the most violated constraint, one at a time. On the way
+it drops each active one whose multiplier falls to 0. The active set has a fixed number of *slots*,
+and is kept with its pseudo-inverse, so that a pass is a few products of fixed shapes.
+
+No solve depends on an earlier one.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .accuracy import larger, smaller
+from .control_flow import ControlFlow
+from .records import either, repeat
+
+SOLVED, INFEASIBLE, UNFINISHED = range(3)
+
+
+class _Violated(NamedTuple):
+    """One side of a constraint, as normal · (y, s) ≤ its bound."""
+
+    normal: Any
+    excess: Any
+    multiplier: Any = 0.0
+
+
+class _State(NamedTuple):
+    point: Any
+    """y, and then s."""
+    normals: Any
+    """A row for each slot."""
+    inverse: Any
+    """A column for each slot. Its product with that slot's normal is 1, and with the others 0."""
+    multipliers: Any
+    is_active: Any
+    violated: _Violated
+    tolerance: Any
+    outcome: Any
+    passes: Any = 0.0
+
+
+class _Update(NamedTuple):
+    """The inverse loses the outer product of `left` and `right`."""
+
+    left: Any
+    right: Any
+    violated: _Violated
+
+
+def whitening(flow: ControlFlow, matrix: Any) -> tuple[Any]:
+    """W with W · matrix · Wᵀ = I. It has a NaN unless the matrix is positive definite."""
+    size = len(matrix)
+
+    def eliminate(k: Any, table: Any) -> Any:
+        row = table[k] * (1 / np.sqrt(table[k, k]))
+        # What is left of the matrix stays symmetric, so its row serves as its column.
+        return (table - np.outer(row[:size], row),), (row[size:],)
+
+    return (flow.scan(eliminate, size, np.hstack([matrix, np.eye(size)]))[1],)
+
+
+def whitening_of_numbers(matrix: np.ndarray) -> np.ndarray:
+    """The same from LAPACK."""
+    try:
+        return np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def enough_passes(unknowns: int) -> int:
+    """Hard problems take about three for each unknown."""
+    return 10 * unknowns + 50
+
+
+def nearest_point(
+    flow: ControlFlow, normals: Any, give: Any, lower: Any, upper: Any, price: Any, limit: Any
+) -> tuple[Any, Any]:
+    """The y that minimises ½ |y|² + ½ |s|² + price · worst · Σ s, and the outcome.
+
+        lower − s @ give ≤ y @ normals ≤ upper + s @ give,    s ≥ 0
+
+    Each constraint is a column, at most about 1 long, and `worst` is their largest violation at 0.
+    With a high price, a slack s stays exactly 0 if it can. It makes at most `limit` passes.
+    """
+    search = _Search(flow, normals, give, lower, upper)
+
+    def goes_on(state: _State) -> Any:
+        return (state.outcome == UNFINISHED) & (state.passes < limit)
+
+    with np.errstate(all="ignore"):
+        last = repeat(flow, goes_on, search.one_pass, search.start(price), int(limit))
+    return last.point[: len(normals)], last.outcome
+
+
+class _Search:
+    def __init__(self, flow: ControlFlow, normals: Any, give: Any, lower: Any, upper: Any) -> None:
+        self.flow, self.unknowns, slacks = flow, len(normals), len(give)
+        self.slots = np.arange(self.unknowns + slacks, dtype=float)
+        # One more constraint keeps each slack from going below 0.
+        self.normals = np.hstack([normals, np.zeros((self.unknowns, slacks))])
+        self.give = np.hstack([give, np.eye(slacks)])
+        self.rows = flow.table(np.vstack([self.normals, self.give]).T)
+        self.lower = np.concatenate([lower, np.full(slacks, -np.inf)])
+        self.upper = np.concatenate([upper, np.zeros(slacks)])
+        self.worst = np.max(larger(lower, -upper))
+        is_float32 = self.worst + 1e-10 * self.worst == self.worst
+        self.precision = np.where(is_float32, 1e-5, 1e-10)
+
+    def start(self, price: Any) -> _State:
+        """The slacks are held at 0, against their price."""
+        is_slack, origin = 1.0 * (self.slots >= self.unknowns), np.zeros(len(self.slots))
+        return _State(
+            point=origin,
+            normals=-np.diag(is_slack),
+            inverse=-np.diag(is_slack),
+            multipliers=is_slack * (price * self.worst),
+            is_active=is_slack,
+            violated=self._most_violated(origin),
+            tolerance=self.precision * self.worst,
+            outcome=np.where(self.worst > 0, float(UNFINISHED), SOLVED),
+        )
+
+    def _most_violated(self, point: Any) -> _Violated:
+        values = point[: self.unknowns] @ self.normals
+        above, below = values - self.upper, self.lower - values
+        excesses = larger(above, below)
+        if len(self.give):
+            excesses = excesses - point[self.unknowns :] @ self.give
+        excess = np.max(excesses)
+        chosen = _last(excesses == excess)
+        side = np.where(_at(above, chosen) > _at(below, chosen), 1.0, -1.0)
+        signs = np.where(self.slots < self.unknowns, side, -1.0)
+        return _Violated(signs * _at(self.rows, chosen), excess)
+
+    def _split(self, state: _State, normal: Any) -> tuple[Any, Any]:
+        """A normal as shares of the active ones, and a rest that is orthogonal to them."""
+        shares = (normal @ state.inverse) * state.is_active
+        rest = normal - shares @ state.normals
+        # A second round removes the errors that the inverse has gathered.
+        more = (rest @ state.inverse) * state.is_active
+        return shares + more, rest - more @ state.normals
+
+    def one_pass(self, state: _State) -> _State:
+        """Raise the violated constraint's multiplier, until it is met or another one is dropped."""
+        normal, excess, multiplier = state.violated
+        shares, rest = self._split(state, normal)
+        square, noise = rest @ rest, self.precision * (1 + np.max(abs(shares)))
+        can_move = (square > noise * noise) & (np.min(state.is_active) == 0)
+        to_meet = np.where(can_move, excess / square, np.inf)
+        room = np.where(shares > 0.1 * noise, larger(state.multipliers, 0.0) / shares, np.inf)
+        to_drop = np.min(room)
+        is_stuck = ~can_move & (to_drop == np.inf)
+        adds, drops = can_move & (to_meet <= to_drop), to_drop < to_meet
+        length = np.where(is_stuck, 0.0, smaller(to_meet, to_drop))
+        move = np.where(can_move, length, 0.0)
+        point, multiplier = state.point - move * rest, multiplier + length
+        slot = _last(np.where(drops, room == to_drop, state.is_active == 0))
+        is_slot = 1.0 * (self.slots == slot)
+
+        def without_slot() -> _Update:
+            column = np.take(
+                state.inverse, (slot + len(rest) * self.slots).astype(int), mode="clip"
+            )
+            violated = _Violated(normal, excess - move * square, multiplier)
+            return _Update(column * (1 / (column @ column)), column @ state.inverse, violated)
+
+        def with_normal() -> _Update:
+            left = rest * np.where(adds, 1 / square, 0.0)
+            return _Update(left, shares - is_slot, self._most_violated(point))
+
+        left, right, violated = either(self.flow, drops, without_slot, with_normal)
+        normals = state.normals
+        normals[slot] = np.where(adds, normal, _at(normals, slot))
+        multipliers = state.multipliers - length * shares
+        size = self.worst + np.max(abs(point))
+        # Limits that only just leave a point free, as they do after a plan that met them exactly,
+        # may contradict each other by the errors of that plan.
+        is_infeasible = is_stuck & (excess > np.sqrt(self.precision) * size)
+        tolerance = np.where(is_stuck, 2 * excess, larger(self.precision * size, state.tolerance))
+        outcome = np.where(~drops & (violated.excess <= tolerance), SOLVED, UNFINISHED)
+        return _State(
+            point=point,
+            normals=normals,
+            inverse=state.inverse - np.outer(left, right),
+            multipliers=np.where(is_slot * adds, multiplier, multipliers),
+            is_active=state.is_active + is_slot * (1.0 * adds - drops),
+            violated=violated,
+            tolerance=tolerance,
+            outcome=1.0 * np.where(is_infeasible, INFEASIBLE, outcome),
+            passes=state.passes + 1,
+        )
+
+
+def _last(mask: Any) -> Any:
+    """The position of the last element that holds, or else 0."""
+    return np.max(np.where(mask, np.arange(len(mask), dtype=float), 0.0)).astype(int)
+
+
+def _at(table: Any, index: Any) -> Any:
+    """`table[index]`, for an index that needs no check."""
+    return np.take(table, index, axis=0, mode="clip")
