@@ -112,15 +112,18 @@ class Predictive(Parameters, listed=False):
     def _first_spread(self) -> Signal:
         """The filter estimates the state, and after it the disturbance on each of its elements."""
         unknown = np.append(self.variances(), np.zeros(self.sizes[0]))
-        return 100 * np.diag(unknown) + 4 * self._drift(1.0)
+        return 100 * np.diag(unknown) + 4 * self._drift(None)
 
-    def _drift(self, trust: Signal) -> Signal:
+    def _drift(self, estimate: estimation.Estimate | None) -> Signal:
         """A disturbance may change quickly only while the measurements clearly show that."""
-        noise, share = (
-            self.process_covariance(),
-            self.disturbance_gain * trust + np.zeros(self.sizes[0]),
+        noise, count = self.process_covariance(), self.sizes[0]
+        trust, error = (
+            (1.0, 0.0) if estimate is None else (estimate.trust[:count], estimate.error[:count])
         )
-        return block_diagonal(noise, np.outer(share, share) * noise)
+        change = (self.disturbance_gain * trust) ** 2 * (
+            np.diagonal(noise) + (trust * error) ** 2
+        )
+        return block_diagonal(noise, np.diag(change))
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
         return self._decide(x, self.wires(inputs))[1]
@@ -240,8 +243,7 @@ class Predictive(Parameters, listed=False):
             A[:count, :count] = np.where(np.isfinite(slopes[:count]), slopes[:count], 0.0)
             disturbance = belief.disturbance[:count]
             following["mean"] = np.append(expected[:count] + disturbance, disturbance)
-            trust = 0.0 if belief.estimate is None else belief.estimate.trust[:count]
-            following["spread"] = A @ belief.spread @ A.T + self._drift(trust)
+            following["spread"] = A @ belief.spread @ A.T + self._drift(belief.estimate)
         if belief.estimate is not None:
             following |= {
                 "expected": moved(self.sensed(wires)),

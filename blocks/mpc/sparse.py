@@ -26,7 +26,7 @@ from .problem import (
     Solution,
     is_past,
 )
-from .stagewise import Form, Stages, form_of
+from .stagewise import Form, Scaled, Stages, form_of
 
 _HIGHEST_PRICE = 1000.0
 """ADMM slows down with the price of a slack."""
@@ -87,13 +87,14 @@ class Solver:
         worst = np.maximum(lower, -upper).max(initial=0)
         if worst < 1e-300:
             return 0.0, BOUND
-        rows = scipy.sparse.diags_array(1 / lengths) @ form.rows[kept]
+        scaled = form.scaled
+        rows = scipy.sparse.diags_array(1 / lengths) @ form.rows[kept] @ scaled.units
         limits = rows, lower / worst, upper / worst
-        move, outcome = self._run(form.hessian, np.zeros(form.size), form.dynamics, *limits)
+        move, outcome = self._run(scaled.hessian, np.zeros(form.size), scaled.dynamics, *limits)
         if outcome != BOUND and self.slack_weight:
             price = min(self.slack_weight, _HIGHEST_PRICE)
-            move, outcome = self._run(*_softened(form, price, form.output_of[kept], *limits))
-        return (worst * move[: form.size] if outcome == BOUND else 0.0), outcome
+            move, outcome = self._run(*_softened(scaled, price, form.output_of[kept], *limits))
+        return (scaled.units @ (worst * move[: form.size]) if outcome == BOUND else 0.0), outcome
 
     def _run(
         self, H: Any, g: Any, dynamics: Any, rows: Any, lower: Any, upper: Any
@@ -116,7 +117,9 @@ class Solver:
         return None, INFEASIBLE if "infeasible" in status else UNFINISHED
 
 
-def _softened(form: Form, price: float, output_of: Any, rows: Any, lower: Any, upper: Any) -> Any:
+def _softened(
+    scaled: Scaled, price: float, output_of: Any, rows: Any, lower: Any, upper: Any
+) -> Any:
     """The arguments of `_run`, with a slack for each limited output after the other unknowns."""
     import scipy.sparse
 
@@ -127,10 +130,10 @@ def _softened(form: Form, price: float, output_of: Any, rows: Any, lower: Any, u
     )
     never, none = np.full(len(lower), np.inf), np.zeros(len(outputs))
     return (
-        scipy.sparse.block_diag([form.hessian, slacks]),
-        np.append(np.zeros(form.size), none + price),
+        scipy.sparse.block_diag([scaled.hessian, slacks]),
+        np.append(np.zeros(rows.shape[1]), none + price),
         scipy.sparse.hstack(
-            [form.dynamics, scipy.sparse.csr_array((form.dynamics.shape[0], len(outputs)))]
+            [scaled.dynamics, scipy.sparse.csr_array((scaled.dynamics.shape[0], len(outputs)))]
         ),
         scipy.sparse.block_array([[rows, give], [rows, -give], [None, slacks]]),
         np.concatenate([lower, -never, none]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,14 @@ class Stages(NamedTuple):
     offsets: Signal
     observed: Signal
     start: Signal
+
+
+class Scaled(NamedTuple):
+    """The QP in unknowns w of like sizes, with v = units · w."""
+
+    units: Any
+    hessian: Any
+    dynamics: Any
 
 
 def form_of(moves: int, stages: Stages, problem: Problem) -> Form:
@@ -126,19 +135,31 @@ class Form:
 
     @functools.cached_property
     def lengths(self) -> Any:
-        """How far a move that costs ½ can take each row's element, at the best of a few steps."""
+        """Of the rows."""
+        counts = self.steps, self.moves, self.steps
+        return self._lengths(self.rows, counts, (self._width, self._width, len(self._observed)))
+
+    @functools.cached_property
+    def scaled(self) -> Scaled:
+        from scipy import sparse
+
+        counts, widths = (self.steps, self.moves), (self._observed.shape[1], self._width)
+        lengths = self._lengths(sparse.eye_array(self.size, format="csr"), counts, widths)
+        lengths = np.maximum(lengths, 1e-12 * lengths.max())
+        units, by_row = map(sparse.diags_array, (lengths, 1 / lengths[: self.dynamics.shape[0]]))
+        return Scaled(units, units @ self.hessian @ units, by_row @ self.dynamics @ units)
+
+    def _lengths(self, rows: Any, counts: Sequence[int], widths: Sequence[int]) -> Any:
+        """How far a move that costs ½ can take an element, at the best of a few of its steps.
+
+        The rows come in groups, each with a count of steps and a width.
+        """
         found, first = [], 0
-        for steps, width in (
-            (self.steps, self._width),
-            (self.moves, self._width),
-            (self.steps, len(self._observed)),
-        ):
+        for steps, width in zip(counts, widths, strict=True):
             sampled = np.linspace(0, steps - 1, _SAMPLED_STEPS).astype(int)
-            rows = self.rows[
-                first + (sampled[:, None] * width + np.arange(width)).ravel()
-            ].toarray()
-            moves = self._solve(np.pad(rows, ((0, 0), (0, self.dynamics.shape[0]))).T)[: self.size]
-            squares = np.sum(rows * moves.T, axis=1).reshape(-1, width).max(axis=0)
+            some = rows[first + (sampled[:, None] * width + np.arange(width)).ravel()].toarray()
+            moves = self._solve(np.pad(some, ((0, 0), (0, self.dynamics.shape[0]))).T)[: self.size]
+            squares = np.sum(some * moves.T, axis=1).reshape(-1, width).max(axis=0)
             found.append(np.tile(np.sqrt(np.maximum(squares, 1e-300)), steps))
             first += steps * width
         return np.concatenate(found)

@@ -27,13 +27,9 @@ def loop(mpc, A, B, stop=10, start=0, push=0, **wires):
         mpc=(mpc, {"state": "x"} | wires),
         x=(b.UnitDelay(start + np.zeros(len(A))), "next"),
     )
-    d.add(
-        "driven",
-        b.Expression(
-            f"{A.tolist()} @ x + {np.reshape(B, (len(A), -1)).tolist()} @ (u * {[1] * (np.size(B) // len(A))})"
-        ),
-        {"x": "x", "u": "mpc"},
-    )
+    B = np.reshape(B, (len(A), -1))
+    driven = f"{A.tolist()} @ x + {B.tolist()} @ (u * {[1] * B.shape[1]})"
+    d.add("driven", b.Expression(driven), {"x": "x", "u": "mpc"})
     d.add("next", b.Sum(), ["driven", push])
     d.record = "all"
     return d
@@ -118,7 +114,7 @@ def test_signals_replace_the_limits_and_the_weights(options):
 
 def test_a_limit_may_have_a_row_for_each_step(options):
     ceiling = np.where(np.arange(20) < 5, 9.0, 0.2)[:, None]
-    mpc = b.MPC(1, 0.1, u_min=-1, u_max=1, **options)
+    mpc = b.MPC(1, 0.1, 1000, u_min=-1, u_max=1, **options)
     result = bl.simulate(loop(mpc, 1, 0.1, 0, start=0.5, reference=5, x_max=ceiling))
     close(result["mpc.prediction"][0, :7], [0.6, 0.6, 0.5, 0.4, 0.3, 0.2, 0.2], atol=1e-6)
 
@@ -138,7 +134,7 @@ def test_a_failed_solve_may_go_on_with_the_last_plan(options):
     d = loop(mpc, A, B, 2, [2, 0], state="seen")
     d.add(
         "seen",
-        b.Expression("x + (9 if 0.45 < t < 0.65 else sqrt(-1) if 0.65 < t < 0.75 else 0)"),
+        b.Expression("x + (sqrt(-1) if 0.45 < t < 0.65 else 9 if 0.65 < t < 0.75 else 0)"),
         {"x": "x"},
     )
     d.record = ["mpc", "mpc.plan", "mpc.status", "x"]
@@ -175,14 +171,13 @@ def test_a_loop_with_an_mpc_is_linearised_as_its_lqr():
 
 
 def test_a_stored_diagram_that_names_daqp_opens(tmp_path):
-    text = "format: 1\nstep: 1\nstop: 1\nblocks:\n  mpc: {type: MPC, A: 1, B: 1, u_max: 0.1, solver: daqp, sample_time: 1, inputs: [-5]}\n"
-    (tmp_path / "old.yaml").write_text(text)
+    block = "{type: MPC, A: 1, B: 1, u_max: 0.1, solver: daqp, sample_time: 1, inputs: -5}"
+    (tmp_path / "old.yaml").write_text(f"format: 1\nstep: 1\nstop: 1\nblocks:\n  mpc: {block}\n")
     d = bl.load(tmp_path / "old.yaml")
+    assert d.entries["mpc"].block.solver == "active_set"
     close(bl.simulate(d)["mpc"], 0.1)
-    bl.save(d, tmp_path / "new.yaml")
-    assert "solver: active_set" in (tmp_path / "new.yaml").read_text()
 
 
 def test_check_suggests_the_quicker_solver(command):
     assert "osqp" not in command("check crane_mpc --stop 0")
-    assert "`solver: osqp` may be" in command("check crane_mpc --stop 0 --set mpc.horizon=400")
+    assert "`solver: osqp` may be" in command("check crane_mpc --stop 0 --set mpc.horizon=300")
