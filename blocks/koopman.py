@@ -85,6 +85,11 @@ class KoopmanModel:
             self, weights=weights, control_weights=None, corrections=None, report=None
         )
 
+    @property
+    def constant(self) -> int:
+        """Where the constant 1 is in z."""
+        return len(self.standardised(self.state_mean))
+
     def standardised(self, local: Signal) -> Signal:
         """The states that are not pure integrators. A quaternion enters as its rotation matrix."""
         left_out = self.integrators + self.quaternion
@@ -173,8 +178,9 @@ class KoopmanModel:
 
         It rolls the lifted state forward, or with `relift` lifts each predicted state anew; by
         default as the fit chose. `past` is the earlier inputs, by default the first input, and
-        `past_states` the states before `start`, by default estimated from it; both are newest
-        first. A leading axis of `start`, with the same on the others, predicts many at once.
+        `past_states` the states before `start`, by default estimated from it. Both are newest
+        first, and a row of NaN takes the default. A leading axis of `start`, with the same on the
+        others, predicts many at once.
         """
         count, width = len(self.state_mean), len(self.input_mean)
         x = np.atleast_1d(np.asarray(start, float))
@@ -188,23 +194,22 @@ class KoopmanModel:
         u = _rows("inputs", inputs, lead, None, width)
         if not u.shape[-2]:
             return x[..., None, :]
-        if past is None:
-            past = np.repeat(u[..., :1, :], self.past_inputs, axis=-2)
         earlier = _rows("past", past, lead, self.past_inputs, width)
-        if past_states is not None:
-            past_states = _rows("past_states", past_states, lead, self.past_states, count)
+        earlier = np.where(np.isnan(earlier), u[..., :1, :], earlier)
+        before = _rows("past_states", past_states, lead, self.past_states, count)
         with np.errstate(all="ignore"):
-            memory = self.remembered(x, earlier, past_states)
+            memory = self.remembered(x, earlier, before)
             if self.corrections is not None and relift in (None, self.relift):
                 return self._corrected(x, u, memory, self.corrections)
             return self.roll(x, u, memory, bool(self.relift if relift is None else relift))
 
-    def remembered(self, x: np.ndarray, inputs: np.ndarray, states: np.ndarray | None) -> Past:
+    def remembered(self, x: np.ndarray, inputs: np.ndarray, states: np.ndarray) -> Past:
         """From the rows of inputs and of states before `x`, newest first."""
-        if states is None:
-            return Past(_in_a_row(inputs), self.usual_changes(x))
         later = np.concatenate([x[..., None, :], states], axis=-2)[..., :-1, :]
-        return Past(_in_a_row(inputs), _in_a_row(self.frame.difference(later, states)))
+        changes = _in_a_row(self.frame.difference(later, states))
+        if np.isnan(changes).any():
+            changes = np.where(np.isnan(changes), self.usual_changes(x), changes)
+        return Past(_in_a_row(inputs), changes)
 
     def usual_changes(self, x: Signal) -> Signal:
         return x[..., :0] if self.backcast is None else self.lift(x) @ self.backcast.T
@@ -282,7 +287,9 @@ def _in_a_row(rows: np.ndarray) -> np.ndarray:
 def _rows(
     name: str, given: Any, lead: tuple[int, ...], count: int | None, width: int
 ) -> np.ndarray:
-    """`given` as `count` rows for each start, or as many as it has."""
+    """`given` as `count` rows for each start, or as many as it has. None is rows of NaN."""
+    if given is None and count is not None:
+        return np.full((*lead, count, width), np.nan)
     array = np.asarray(given, float)
     try:
         return array.reshape(*lead, array.shape[len(lead)] if count is None else count, width)

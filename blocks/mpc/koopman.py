@@ -13,6 +13,8 @@ from ...engine import Signal
 from ..common import require
 from ..koopman import KoopmanModel, Past
 from .fitted import Fitted
+from .parameters import Wires
+from .predictive import Parts
 
 
 class KoopmanMPC(Fitted):
@@ -55,29 +57,17 @@ class KoopmanMPC(Fitted):
     def memory(self) -> int:
         return max(int(self._fitted.past_inputs), 1)
 
-    def own_state(self) -> dict[str, Signal]:
-        model, count = self._fitted, self.sizes[0]
-        own: dict[str, Signal] = {}
+    def own_state(self) -> Parts:
+        model, own = self._fitted, {}
         if model.past_states or model.quaternion:
             own["last_state"] = model.state_mean
-            own["has_last"] = 0.0
         if model.past_states:
-            own["changes"] = np.zeros(model.past_states * count)
+            own["changes"] = np.zeros(model.past_states * self.sizes[0])
         return own
 
-    def next_own_state(self, state: Signal, x: Signal) -> dict[str, Signal]:
-        if not self.own_state():
-            return {}
-        own = {"last_state": self._continued(state, x), "has_last": 1.0}
-        if self._fitted.past_states:
-            own["changes"] = self._changes(state, x)
-        return own
-
-    def _continued(self, state: Signal, x: Signal) -> Signal:
-        """A sensor may flip the sign of its quaternion, which is no motion."""
-        if not self._fitted.quaternion:
-            return state
-        return np.where(x["has_last"] > 0, self._fitted.frame.near(state, x["last_state"]), state)
+    def next_own_state(self, state: Signal, x: Signal) -> Parts:
+        following = {"last_state": state, "changes": self._changes(state, x)}
+        return {key: following[key] for key in self.own_state()}
 
     def _changes(self, state: Signal, x: Signal) -> Signal:
         """The past changes that led to this state. At the first hit they are estimated."""
@@ -86,11 +76,23 @@ class KoopmanMPC(Fitted):
             return state[:0]
         newest = model.frame.difference(state, x["last_state"])
         seen = np.concatenate([newest, x["changes"][: -len(state)]])
-        return np.where(x["has_last"] > 0, seen, model.usual_changes(state))
+        return np.where(x["started"], seen, model.usual_changes(state))
+
+    def _decide(self, x: Signal, wires: Wires) -> tuple[Parts, tuple[Signal, ...]]:
+        """A sensor may flip the sign of its quaternion, which is no motion."""
+        if self._fitted.quaternion:
+            continued = self._fitted.frame.near(self.sensed(wires), x["last_state"])
+            wires = wires._replace(**{"measurement" if wires.state is None else "state": continued})
+        return super()._decide(x, wires)
+
+    def _near(self, angles: Signal, others: Signal) -> Signal:
+        """A quaternion takes its nearer sign too, so that the vehicle turns the short way."""
+        near = super()._near(angles, others)
+        return self._fitted.frame.near(near, others) if self._fitted.quaternion else near
 
     def lift(self, state: Signal, x: Signal) -> Signal:
-        state, inputs = self._continued(state, x), x["past"][: self._fitted.past_inputs].ravel()
         lifted = [] if self._relifts else self._fitted.lift(state)
+        inputs = x["past"][: self._fitted.past_inputs].ravel()
         return np.concatenate([state, lifted, self._changes(state, x), inputs])
 
     def advance(self, z: Signal, u: Signal) -> Signal:

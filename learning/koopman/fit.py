@@ -19,6 +19,9 @@ from .report import MAX_HORIZON, held_out_report, score_koopman
 from .selection import Form, Validation, choose, shrink_inputs
 from .windows import Record, folds
 
+_QUICK_TO_SOLVE = 1500
+"""Regressors. Each fold solves for them once with each ridge."""
+
 
 def fit_koopman(
     states: Any,
@@ -103,7 +106,9 @@ def fit_koopman(
     with np.errstate(all="ignore"):
         regressions = _regressions(model, record, len(model.lift(episodes[0].states[0])), bilinear)
     can_hold_out = (1 - held_out) * len(record.samples) >= regressions[0].size
-    validation = Validation(record, folds(record.samples, held_out * can_hold_out), horizon)
+    most_folds = 5 if regressions[-1].size <= _QUICK_TO_SOLVE else 1
+    held = folds(record.samples, held_out * can_hold_out, most_folds)
+    validation = Validation(record, held, horizon)
     forms = [Form(regression, validation) for regression in regressions]
     least = (1e-6 if is_rigid else 1e-10) if ridge is None else ridge
     choice = choose(forms, _relifts(bilinear, relift), least, adds_ridge=ridge is None)

@@ -23,7 +23,7 @@ class Ridge(NamedTuple):
 
     everything: float
     nonlinear: float = 0.0
-    """More on the further observables and the bilinear terms. It pulls towards a linear model."""
+    """More on the further observables and the bilinear terms. Infinity leaves them out."""
     inputs: float = 0.0
     """More on all that holds an input."""
 
@@ -33,6 +33,9 @@ class Sums(NamedTuple):
 
     gram: np.ndarray
     moments: np.ndarray
+
+    def plus(self, other: Sums) -> Sums:
+        return Sums(self.gram + other.gram, self.moments + other.moments)
 
     def without(self, part: Sums) -> Sums:
         return Sums(self.gram - part.gram, self.moments - part.moments)
@@ -54,7 +57,7 @@ class Regression:
     def __init__(self, model: KoopmanModel, record: Record, lifted: int) -> None:
         """`lifted` is the length of z."""
         self.model, self._record = model, record
-        constant = len(model.standardised(model.state_mean))
+        constant = model.constant
         driving = len(model.input_mean) * (model.past_inputs + 1)
         remembered = len(model.state_mean) * model.past_states
         # Each regressor is an element of z times a factor: 1, which is number 0, or an input.
@@ -101,9 +104,15 @@ class Regression:
     def solve(self, sums: Sums, ridge: Ridge) -> KoopmanModel:
         gram, scale = sums.scaled()
         penalty = max(ridge.everything, _ROUNDING) + ridge.inputs * self._has_input
-        gram += np.diag(penalty + ridge.nonlinear * self._is_nonlinear)
-        moments = sums.moments / scale[:, None]
+        penalty = penalty + np.where(self._is_nonlinear, ridge.nonlinear, 0.0)
         # An observable that the ridge suppresses should die out, and not stay as it is.
-        moments[self._own_weights] -= ridge.nonlinear * scale[self._own_weights[0]]
-        weights = np.linalg.solve(gram, moments) / scale[:, None]
+        weights, moments = np.zeros(sums.moments.shape), sums.moments / scale[:, None]
+        if math.isinf(ridge.nonlinear):
+            weights[self._own_weights] = -1
+        else:
+            moments[self._own_weights] -= ridge.nonlinear * scale[self._own_weights[0]]
+        used = np.flatnonzero(np.isfinite(penalty))
+        gram = gram[np.ix_(used, used)]
+        gram[np.diag_indices_from(gram)] += penalty[used]
+        weights[used] = np.linalg.solve(gram, moments[used]) / scale[used, None]
         return dataclasses.replace(self.model, weights=np.ascontiguousarray(weights.T))

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...blocks.koopman import KoopmanModel
-from .regression import Regression, Ridge
+from .regression import Regression, Ridge, Sums
 from .windows import Record, longest_run
 
-_NONLINEAR_RIDGES = (100.0, 1.0, 1e-2, 0.0, 1e-4)
+_NONLINEAR_RIDGES = (np.inf, 1.0, 1e-2, 0.0, 1e-4)
 """Plainest first. The last is too slight to make a model plainer, so it has to predict better."""
 _INPUT_RIDGES = (1.0, 0.3, 0.1)
 _WINDOWS_PER_FOLD = 200
-_SLIGHT = 0.03
+SLIGHT = 0.03
 """A plainer candidate wins if its error is at most this share above the least."""
 _MARKED = 0.1
 """The same for the form and for re-lifting, which can diverge outside the data."""
@@ -59,7 +60,7 @@ def _rms(misses: Iterable[np.ndarray]) -> np.ndarray:
     return np.asarray(np.sqrt(np.mean(np.concatenate(list(misses)) ** 2, axis=(0, 1))))
 
 
-def plainest(trials: Sequence[Trial], margin: float = _SLIGHT) -> Trial:
+def plainest(trials: Sequence[Trial], margin: float = SLIGHT) -> Trial:
     """The first of the trials whose error is within the margin of the least."""
     enough = (1 + margin) * min(trial.errors.mean() for trial in trials) + _EXACT
     return next(trial for trial in trials if trial.errors.mean() <= enough)
@@ -70,15 +71,19 @@ class Form:
 
     def __init__(self, regression: Regression, validation: Validation) -> None:
         self._regression, self._validation = regression, validation
-        self.sums = regression.sums(validation.record.samples)
-        rests = [self.sums.without(regression.sums(fold)) for fold in validation.folds]
-        self._training = rests or [self.sums]
+        self._held = [regression.sums(fold) for fold in validation.folds]
+        never_held = np.setdiff1d(validation.record.samples, np.hstack([[], *validation.folds]))
+        self.sums = functools.reduce(Sums.plus, self._held, regression.sums(never_held))
+
+    def _training(self) -> Iterable[Sums]:
+        """Made one at a time, because each is as large as the square of the regressors."""
+        return map(self.sums.without, self._held) if self._held else [self.sums]
 
     def trials(self, ridges: Sequence[Ridge], relifts: Sequence[bool]) -> list[Trial]:
         """For each way of lifting, the trial of the ridge that suits it."""
         found: dict[bool, list[Trial]] = {relift: [] for relift in relifts}
         for ridge in ridges:
-            fits = [self._regression.solve(sums, ridge) for sums in self._training]
+            fits = [self._regression.solve(sums, ridge) for sums in self._training()]
             for relift in relifts:
                 models = [dataclasses.replace(fit, relift=relift) for fit in fits]
                 found[relift].append(self._validation.trial(ridge, models))
@@ -123,5 +128,10 @@ def shrink_inputs(choice: Choice) -> Choice:
     (trial,) = form.trials(ridges, [bool(model.relift)])
     if plainest([plain, trial], 0.0) is plain:
         return choice
-    shrunk = dataclasses.replace(form.fitted(trial), control_weights=model.weights)
-    return Choice(shrunk, trial, form)
+    shrunk, *of_folds = (
+        dataclasses.replace(fit, control_weights=whole.weights)
+        for fit, whole in zip(
+            [form.fitted(trial), *trial.models], [model, *plain.models], strict=True
+        )
+    )
+    return Choice(shrunk, trial._replace(models=of_folds), form)

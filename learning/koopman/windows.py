@@ -9,8 +9,6 @@ import numpy as np
 from ...blocks.koopman import KoopmanModel, Past
 from .data import Episode
 
-_MOST_FOLDS = 5
-
 
 class Windows(NamedTuple):
     """The first axis of each is the windows. Earlier samples are newest first."""
@@ -61,12 +59,12 @@ class Record:
         return self.windows(starts[picks.astype(int)], steps)
 
 
-def folds(samples: np.ndarray, share: float) -> list[np.ndarray]:
-    """Stretches to hold out in turn, each about that share of the samples."""
+def folds(samples: np.ndarray, share: float, most: int) -> list[np.ndarray]:
+    """Up to `most` stretches to hold out in turn, each about that share of the samples."""
     size = share * len(samples)
     if size < 1:
         return []
-    ends = (np.arange(min(int(1 / share), _MOST_FOLDS) + 1) * size).round().astype(int)
+    ends = (np.arange(min(int(1 / share), most) + 1) * size).round().astype(int)
     # An episode has its own trim and weather. Cut in two, it would tell the fit about the test.
     breaks = np.concatenate([[0], _breaks(samples), [len(samples)]])
     nearest = breaks[abs(breaks - ends[:, None]).argmin(axis=1)]
