@@ -15,7 +15,7 @@ from .windows import Record, longest_run
 
 _NONLINEAR_RIDGES = (np.inf, 1.0, 1e-2, 0.0, 1e-4)
 """Plainest first. The last is too slight to make a model plainer, so it has to predict better."""
-_INPUT_RIDGES = (1.0, 0.3, 0.1)
+_INPUT_RIDGES = (10.0, 3.0, 1.0, 0.3, 0.1)
 _WINDOWS_PER_FOLD = 200
 SLIGHT = 0.03
 """A plainer candidate wins if its error is at most this share above the least."""
@@ -123,8 +123,7 @@ def shrink_inputs(choice: Choice) -> Choice:
     trusting them less. A controller's own inputs do act in full, so it keeps the plain weights.
     """
     model, plain, form = choice
-    # An input and its past values are nearly equal, and would share out one ridge among them.
-    ridges = [plain.ridge._replace(inputs=more * (model.past_inputs + 1)) for more in _INPUT_RIDGES]
+    ridges = [plain.ridge._replace(inputs=more) for more in _INPUT_RIDGES]
     (trial,) = form.trials(ridges, [bool(model.relift)])
     if plainest([plain, trial], 0.0) is plain:
         return choice
