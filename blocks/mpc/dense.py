@@ -61,10 +61,12 @@ def solve(
         (problem.R, inputs.minus(problem.resting)),
         (problem.R_change, inputs.changes(problem.previous)),
     )
-    H, g = _cost(terms)
+    H, g = _cost(context, terms)
     W = _whitening(context.flow, H)
     free = -((W @ g) @ W)
-    inputs, outputs = (Prediction(each.at(free), each.slopes) for each in (inputs, outputs))
+    inputs, outputs = (
+        Prediction(each.at(context, free), each.slopes) for each in (inputs, outputs)
+    )
     moves, reach = inputs.part(slice(options.moves)), problem.reach[None]
     u_low, u_high = problem.u_low, problem.u_high
     # The input that is held must keep the limits of the later steps too.
@@ -80,7 +82,7 @@ def solve(
     def constrained() -> tuple[Signal, Signal, Signal]:
         y, outcome = _nearest(context.flow, options, W, groups)
         move = y @ W
-        return inputs.at(move), outputs.at(move), outcome
+        return inputs.at(context, move), outputs.at(context, move), outcome
 
     is_finite = np.max(abs(free)) < np.inf
     for each, _ in groups:
@@ -93,16 +95,14 @@ def solve(
     return Solution(found[0], found[1], effect, found[2])
 
 
-def _cost(terms: Iterable[tuple[Signal, Prediction]]) -> tuple[Signal, Signal]:
+def _cost(context: Context, terms: Iterable[tuple[Signal, Prediction]]) -> tuple[Signal, Signal]:
     """H and g of ½ vᵀHv + gᵀv, from weights and the errors that they weigh."""
     H: Signal = 0.0
     g: Signal = 0.0
-    for weight, (errors, slopes) in terms:
-        if len(errors) and not is_zero(weight):
-            turned, size = np.moveaxis(slopes, -1, 0), errors.shape[1]
-            weighted = (turned.reshape(-1, size) @ weight).reshape(len(turned), -1)
-            H = H + weighted @ slopes.reshape(errors.size, -1)
-            g = g + weighted @ errors.ravel()
+    for weight, errors in terms:
+        if len(errors.values) and not is_zero(weight):
+            hessian, gradient = errors.weighed(context, weight)
+            H, g = H + hessian, g + gradient
     return H, g
 
 
@@ -117,7 +117,8 @@ def _nearest(
 ) -> tuple[Signal, Signal]:
     """y, and the outcome."""
     slacks = sum(each.values.shape[1] for each, is_soft in groups if is_soft)
-    parts, is_hopeless = [], np.False_
+    parts = []
+    is_hopeless: Signal = np.False_
     for (values, slopes, low, high), is_soft in groups:
         normals = W @ slopes.reshape(values.size, -1).T
         lengths = np.sqrt(np.ones(len(W)) @ (normals * normals)).reshape(values.shape)
@@ -132,12 +133,11 @@ def _nearest(
         else:
             give = np.zeros((slacks, values.size))
             is_hopeless = is_hopeless | np.any(~is_reached & is_past(values, low, high))
-        parts.append((normals * scale.ravel(), give, lower.ravel(), upper.ravel()))
-    constraints = [np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)]
+        parts.append((normals, scale.ravel(), give, lower.ravel(), upper.ravel()))
+    joined = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    constraints = active_set.Constraints(*joined)
     limit = options.max_iterations or active_set.enough_passes(len(W) + slacks)
-    y, outcome = flow.method(
-        active_set.nearest_point, *constraints, options.slack_weight or 0.0, limit
-    )
+    y, outcome = active_set.solve(flow, constraints, options.slack_weight or 0.0, limit)
     is_infeasible = is_hopeless | (outcome == active_set.INFEASIBLE)
     return y, np.where(
         is_infeasible, INFEASIBLE, np.where(outcome == active_set.SOLVED, float(BOUND), UNFINISHED)

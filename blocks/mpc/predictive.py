@@ -13,7 +13,16 @@ from ..common import block_diagonal, vector
 from ..kalman import corrected
 from ..nonlinear import wrapped
 from . import dense, estimation, integral, sparse
-from .horizon import Linear, Prediction, along, condense, from_condensed, selection, stages_along
+from .horizon import (
+    Linear,
+    Nonlinear,
+    Prediction,
+    along,
+    condense,
+    from_condensed,
+    selection,
+    stages_along,
+)
 from .parameters import Parameters, Wires
 from .problem import INFEASIBLE, Problem, Solution, limited, raise_failure
 from .stagewise import Stages
@@ -101,6 +110,8 @@ class Predictive(Parameters, listed=False):
         plan, past = (np.tile(start, (count, 1)) for count in (self.horizon, self.memory()))
         x = self.own_state() | {"plan": plan, "past": past, "resting": resting, "started": 0.0}
         x |= {"integral": np.zeros(self.tracked), "expects": 0.0}
+        if self._linear is None:
+            x |= {"path": np.zeros((self.horizon, self.sizes[0])), "has_path": 0.0}
         return x | self.first_belief(wires, resting)
 
     def first_belief(self, wires: Wires, resting: Signal) -> Parts:
@@ -120,9 +131,7 @@ class Predictive(Parameters, listed=False):
         trust, error = (
             (1.0, 0.0) if estimate is None else (estimate.trust[:count], estimate.error[:count])
         )
-        change = (self.disturbance_gain * trust) ** 2 * (
-            np.diagonal(noise) + (trust * error) ** 2
-        )
+        change = (self.disturbance_gain * trust) ** 2 * (np.diagonal(noise) + (trust * error) ** 2)
         return block_diagonal(noise, np.diag(change))
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
@@ -141,7 +150,7 @@ class Predictive(Parameters, listed=False):
             else wanted + x["integral"]
         )
         z, problem = self.lift(belief.state, x), self.problem(x, wires, belief, aim, measured)
-        solution = self._solve(problem, x["plan"], z, belief.disturbance, measured)
+        solution = self._solve(problem, x, z, belief.disturbance, measured)
         has_failed, present = solution.outcome >= INFEASIBLE, self.observed() @ z
         if self.on_failure == "stop":
             self.context.flow.call(raise_failure, solution.outcome)
@@ -166,6 +175,9 @@ class Predictive(Parameters, listed=False):
         following |= {"past": np.vstack([control, x["past"][:-1]]), "started": 1.0}
         if self._linear is None or self.on_failure == "continue":
             following["plan"] = np.vstack([plan[1:], plan[-1]])
+        if self._linear is None:
+            following["path"] = np.where(has_failed, 0.0, prediction)
+            following["has_path"] = np.where(has_failed, 0.0, 1.0)
         status, slack = np.minimum(solution.outcome, INFEASIBLE), _slack(problem, prediction)
         shown = plan, prediction[:, : self.tracked] + belief.bias, belief.state
         return following, (_single(control), status, slack, *map(_single, shown))
@@ -232,7 +244,8 @@ class Predictive(Parameters, listed=False):
     def next_belief(
         self, x: Signal, wires: Wires, belief: Belief, u: Signal, measured: Signal
     ) -> Parts:
-        following, count = {}, self.sizes[0]
+        following: Parts = {}
+        count = self.sizes[0]
 
         def moved(state: Signal) -> Signal:
             return self.next_z(self.lift(state, x), u, measured)
@@ -309,14 +322,18 @@ class Predictive(Parameters, listed=False):
         return condense(self._linear, self._selection, self.observed())
 
     def _solve(
-        self, problem: Problem, plan: Signal, z: Signal, disturbance: Signal, measured: Signal
+        self, problem: Problem, x: Signal, z: Signal, disturbance: Signal, measured: Signal
     ) -> Solution:
-        """A nonlinear model is linearised along the previous `plan`."""
-        plan = plan[np.minimum(np.arange(self.horizon), self.moves - 1)]
+        plan = x["plan"][np.minimum(np.arange(self.horizon), self.moves - 1)]
         each_step = np.broadcast_to(measured, (self.horizon, measured.shape[1]))
 
         def advance(z: Signal, u: Signal, k: Signal) -> Signal:
             return self.next_z(z, u, measured[k if len(measured) > 1 else 0]) + disturbance
+
+        def nonlinear() -> Nonlinear:
+            # An angle that has wrapped around takes the whole path with it.
+            turns = self._near(x["path"][0], z) - x["path"][0]
+            return Nonlinear(advance, x["path"] + turns, x["has_path"] > 0)
 
         options = self.moves, self.slack_weight, self.max_iterations
         if self.solver == "osqp":
@@ -324,7 +341,7 @@ class Predictive(Parameters, listed=False):
                 jacobians = np.hstack([model.A, model.B])[None]
                 offsets = each_step @ model.E.T + (model.c + disturbance)
             else:
-                jacobians, offsets = stages_along(self.context, advance, plan, z)
+                jacobians, offsets = stages_along(self.context, nonlinear(), plan, z)
             stages = Stages(jacobians, offsets, self.observed(), z)
             return sparse.solve(self.context, sparse.Solver(*options), problem, stages)
         if self._linear:
@@ -332,16 +349,15 @@ class Predictive(Parameters, listed=False):
             inputs, outputs = (from_condensed(maps, known) for maps in self._condensed)
         else:
             inputs = Prediction(plan, self._selection)
-            outputs = along(self.context, advance, inputs, z, self.sizes[0])
+            outputs = along(self.context, nonlinear(), inputs, z)
         return dense.solve(self.context, dense.Options(*options), problem, inputs, outputs)
 
 
 def _allowed(problem: Problem) -> tuple[Signal, Signal]:
     """The lowest and the highest next input."""
     limits = problem.u_low[0], problem.u_high[0]
-    return np.clip(problem.previous - problem.reach, *limits), np.clip(
-        problem.previous + problem.reach, *limits
-    )
+    lowest, highest = problem.previous - problem.reach, problem.previous + problem.reach
+    return np.clip(lowest, *limits), np.clip(highest, *limits)
 
 
 def _slack(problem: Problem, prediction: Signal) -> Signal:

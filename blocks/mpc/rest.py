@@ -63,13 +63,14 @@ class Rest(NamedTuple):
         which = [i for i in limited(low, high) if shares[i] > 1e-9]
         if not which:
             return unchanged
-        normals, inputs = self.moves[:, first:][:, which] / lengths[which], rest[first:][which]
+        normals, inputs = self.moves[:, first:][:, which], rest[first:][which]
         lower, upper = ((end[-1, which] - inputs) / lengths[which] for end in (low, high))
 
         def moved() -> Signal:
-            limits = normals, np.zeros((0, len(which))), lower, upper
+            give = np.zeros((0, len(which)))
+            limits = active_set.Constraints(normals, 1 / lengths[which], give, lower, upper)
             passes = active_set.enough_passes(len(normals))
-            y, outcome = context.flow.method(active_set.nearest_point, *limits, 0.0, passes)
+            y, outcome = active_set.solve(context.flow, limits, 0.0, passes)
             return np.where(outcome == active_set.SOLVED, y @ self.moves, 0.0)
 
         return context.cond(np.any((lower > 0) | (upper < 0)), moved, lambda: unchanged)

@@ -20,6 +20,19 @@ from .records import either, repeat
 SOLVED, INFEASIBLE, UNFINISHED = range(3)
 
 
+class Constraints(NamedTuple):
+    """lower − s @ give ≤ (y @ normals) · scales ≤ upper + s @ give, with slacks s ≥ 0.
+
+    Each is a column, which its scale makes at most about 1 long.
+    """
+
+    normals: Any
+    scales: Any
+    give: Any
+    lower: Any
+    upper: Any
+
+
 class _Violated(NamedTuple):
     """One side of a constraint, as normal · (y, s) ≤ its bound."""
 
@@ -53,14 +66,14 @@ class _Update(NamedTuple):
 
 def whitening(flow: ControlFlow, matrix: Any) -> tuple[Any]:
     """W with W · matrix · Wᵀ = I. It has a NaN unless the matrix is positive definite."""
-    size = len(matrix)
 
-    def eliminate(k: Any, table: Any) -> Any:
-        row = table[k] * (1 / np.sqrt(table[k, k]))
+    def eliminate(k: Any, left: Any, right: Any) -> Any:
+        scale = 1 / np.sqrt(left[k, k])
         # What is left of the matrix stays symmetric, so its row serves as its column.
-        return (table - np.outer(row[:size], row),), (row[size:],)
+        column, row = left[k] * scale, right[k] * scale
+        return (left - np.outer(column, column), right - np.outer(column, row)), (row,)
 
-    return (flow.scan(eliminate, size, np.hstack([matrix, np.eye(size)]))[1],)
+    return (flow.scan(eliminate, len(matrix), matrix, np.eye(len(matrix)))[-1],)
 
 
 def whitening_of_numbers(matrix: np.ndarray) -> np.ndarray:
@@ -77,33 +90,41 @@ def enough_passes(unknowns: int) -> int:
 
 
 def nearest_point(
-    flow: ControlFlow, normals: Any, give: Any, lower: Any, upper: Any, price: Any, limit: Any
+    flow: ControlFlow, constraints: Constraints, price: Any, limit: Any
 ) -> tuple[Any, Any]:
     """The y that minimises ½ |y|² + ½ |s|² + price · worst · Σ s, and the outcome.
 
-        lower − s @ give ≤ y @ normals ≤ upper + s @ give,    s ≥ 0
-
-    Each constraint is a column, at most about 1 long, and `worst` is their largest violation at 0.
-    With a high price, a slack s stays exactly 0 if it can. It makes at most `limit` passes.
+    `worst` is the largest violation at 0. With a high price, a slack stays exactly 0 if it can.
+    It makes at most `limit` passes.
     """
-    search = _Search(flow, normals, give, lower, upper)
+    search = _Search(flow, constraints)
 
     def goes_on(state: _State) -> Any:
         return (state.outcome == UNFINISHED) & (state.passes < limit)
 
     with np.errstate(all="ignore"):
         last = repeat(flow, goes_on, search.one_pass, search.start(price), int(limit))
-    return last.point[: len(normals)], last.outcome
+    return last.point[: search.unknowns], last.outcome
+
+
+def solve(flow: ControlFlow, constraints: Constraints, price: float, limit: int) -> Any:
+    """`nearest_point`, traced once for all QPs of the same shapes and constants."""
+    return flow.method(_of_parts, price, limit, *constraints)
+
+
+def _of_parts(flow: ControlFlow, price: Any, limit: Any, *parts: Any) -> tuple[Any, Any]:
+    return nearest_point(flow, Constraints(*parts), price, limit)
 
 
 class _Search:
-    def __init__(self, flow: ControlFlow, normals: Any, give: Any, lower: Any, upper: Any) -> None:
+    def __init__(self, flow: ControlFlow, constraints: Constraints) -> None:
+        normals, scales, give, lower, upper = constraints
         self.flow, self.unknowns, slacks = flow, len(normals), len(give)
         self.slots = np.arange(self.unknowns + slacks, dtype=float)
-        # One more constraint keeps each slack from going below 0.
-        self.normals = np.hstack([normals, np.zeros((self.unknowns, slacks))])
-        self.give = np.hstack([give, np.eye(slacks)])
-        self.rows = flow.table(np.vstack([self.normals, self.give]).T)
+        # One more constraint keeps each slack from going below 0. Its normal is 0 but for that.
+        self.normals = flow.table(normals)
+        self.scales = flow.table(np.append(scales, np.zeros(slacks)))
+        self.give = flow.table(np.hstack([give, np.eye(slacks)]))
         self.lower = np.concatenate([lower, np.full(slacks, -np.inf)])
         self.upper = np.concatenate([upper, np.zeros(slacks)])
         self.worst = np.max(larger(lower, -upper))
@@ -125,16 +146,19 @@ class _Search:
         )
 
     def _most_violated(self, point: Any) -> _Violated:
-        values = point[: self.unknowns] @ self.normals
+        y, s = point[: self.unknowns], point[self.unknowns :]
+        values = np.append(y @ self.normals, np.zeros(len(s))) * self.scales
         above, below = values - self.upper, self.lower - values
         excesses = larger(above, below)
-        if len(self.give):
-            excesses = excesses - point[self.unknowns :] @ self.give
+        if len(s):
+            excesses = excesses - s @ self.give
         excess = np.max(excesses)
         chosen = _last(excesses == excess)
         side = np.where(_at(above, chosen) > _at(below, chosen), 1.0, -1.0)
-        signs = np.where(self.slots < self.unknowns, side, -1.0)
-        return _Violated(signs * _at(self.rows, chosen), excess)
+        normal = side * _at(self.scales, chosen) * _column(self.normals, chosen)
+        return _Violated(
+            np.append(normal, -_column(self.give, chosen)) if len(s) else normal, excess
+        )
 
     def _split(self, state: _State, normal: Any) -> tuple[Any, Any]:
         """A normal as shares of the active ones, and a rest that is orthogonal to them."""
@@ -162,9 +186,7 @@ class _Search:
         is_slot = 1.0 * (self.slots == slot)
 
         def without_slot() -> _Update:
-            column = np.take(
-                state.inverse, (slot + len(rest) * self.slots).astype(int), mode="clip"
-            )
+            column = _column(state.inverse, slot)
             violated = _Violated(normal, excess - move * square, multiplier)
             return _Update(column * (1 / (column @ column)), column @ state.inverse, violated)
 
@@ -203,3 +225,9 @@ def _last(mask: Any) -> Any:
 def _at(table: Any, index: Any) -> Any:
     """`table[index]`, for an index that needs no check."""
     return np.take(table, index, axis=0, mode="clip")
+
+
+def _column(table: Any, index: Any) -> Any:
+    """`table[:, index]`, with no turned copy of the table."""
+    rows, columns = table.shape
+    return np.take(table, index + columns * np.arange(rows), mode="clip")

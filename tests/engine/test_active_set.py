@@ -16,7 +16,8 @@ SHAPES = {
 
 def nearest(rows, lower, upper, give=None, price=0.0, limit=1000):
     give = np.zeros((0, len(rows))) if give is None else give
-    return active_set.nearest_point(ControlFlow(), rows.T, give, lower, upper, price, limit)
+    constraints = active_set.Constraints(rows.T, np.ones(len(rows)), give, lower, upper)
+    return active_set.nearest_point(ControlFlow(), constraints, price, limit)
 
 
 def problems(shape, count=120):

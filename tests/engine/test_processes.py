@@ -16,7 +16,6 @@ from helpers import close, diagram
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.blocks.mpc import qp
 from blockloop.engine.backend.llvm import executable, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
@@ -32,7 +31,15 @@ def lag_is_right():
 
 @functools.cache
 def crane():
-    return bl.load("crane_mpc")
+    d = bl.load("crane_mpc")
+    d.replace("mpc", d.entries["mpc"].block.with_parameters(solver="osqp"))
+    return d
+
+
+def limited_input():
+    """The free optimum is far above 0.1."""
+    mpc = b.MPC(1, 1, horizon=1, u_max=0.1, solver="osqp", sample_time=1)
+    return bl.simulate(diagram(1, 0, mpc=(mpc, -5)))["mpc.control"][0]
 
 
 def installed_handler():
@@ -84,10 +91,10 @@ def test_a_solve_is_repeated_if_the_program_carries_on_after_ctrl_c(ctrl_c_insid
     presses = []
     before = signal.signal(signal.SIGINT, lambda *_: presses.append(1))
     try:
-        nearest = qp._nearest(np.eye(2), np.array([1.0, -1]), np.array([2.0, 1]))
+        control = limited_input()
     finally:
         signal.signal(signal.SIGINT, before)
-    close(nearest, [1, 0], atol=1e-9)
+    close(control, 0.1, atol=1e-9)
     assert presses == [1]
 
 
@@ -166,7 +173,7 @@ def test_a_child_runs_though_another_thread_was_at_work(monkeypatch, owner, name
         return original(*args, **kwargs)
 
     def job():
-        return lag_is_right() and qp._nearest(np.eye(1), np.ones(1), np.ones(1))[0] > 0.99
+        return lag_is_right() and limited_input() > 0.099
 
     monkeypatch.setattr(owner, name, linger)
     (thread := threading.Thread(target=job)).start()
