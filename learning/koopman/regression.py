@@ -106,7 +106,8 @@ class Regression:
 
     def solve(self, sums: Sums, ridge: Ridge) -> KoopmanModel:
         gram, scale = sums.scaled()
-        penalty = max(ridge.everything, _ROUNDING) + np.where(self._is_nonlinear, ridge.nonlinear, 0)
+        penalty = np.where(self._is_nonlinear, ridge.nonlinear, 0.0)
+        penalty += max(ridge.everything, _ROUNDING)
         if ridge.inputs:
             term = self._input_term
             gram[(term == term[:, None]) & (term > 0)] += ridge.inputs
