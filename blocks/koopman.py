@@ -67,12 +67,19 @@ class KoopmanModel:
     """From z to the past changes that usually go with it, for when they are not known."""
     corrections: np.ndarray | None = None
     """For each step ahead: from `known`, or its first part, to what the prediction misses."""
+    input_share: float = 1.0
+    """How much of the inputs' fitted effect `weights` keep."""
     control_weights: np.ndarray | None = None
-    """The weights with the whole effect of the inputs, if `weights` shrink it."""
+    """The weights with the whole effect, if that share is below 1."""
 
     @property
     def frame(self) -> Frame:
         return Frame(self.angles, self.quaternion, self.heading_frame)
+
+    @property
+    def is_refined(self) -> bool:
+        """Whether `predict` differs from the plain one-step fit."""
+        return self.corrections is not None or self.control_weights is not None
 
     @property
     def for_control(self) -> KoopmanModel:
@@ -82,7 +89,12 @@ class KoopmanModel:
         """
         weights = self.weights if self.control_weights is None else self.control_weights
         return dataclasses.replace(
-            self, weights=weights, control_weights=None, corrections=None, report=None
+            self,
+            weights=weights,
+            input_share=1.0,
+            control_weights=None,
+            corrections=None,
+            report=None,
         )
 
     @property

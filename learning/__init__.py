@@ -13,6 +13,7 @@ from .arx.fit import load_arx as load_arx
 from .arx.kernels import fit_kernel as fit_kernel
 from .koopman.fit import fit_koopman as fit_koopman
 from .koopman.fit import load_koopman as load_koopman
+from .koopman.report import score_koopman as score_koopman
 from .samples import read_samples as read_samples
 
 if TYPE_CHECKING:

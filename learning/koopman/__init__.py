@@ -1,3 +1,1 @@
 """Fitting Koopman models."""
-
-from .report import score_koopman as score_koopman

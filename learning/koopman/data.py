@@ -60,34 +60,6 @@ def read_episodes(states: Any, inputs: Any) -> list[Episode]:
     return [Episode(x, u[: len(x) - 1]) for x, u in zip(xs, us, strict=True)]
 
 
-def require_excitation(episodes: list[Episode]) -> None:
-    """Refuses data that cannot identify a model."""
-    every_state, every_input = map(np.concatenate, zip(*episodes, strict=True))
-    count = every_state.shape[1]
-    if len(every_input) < 2:
-        raise DiagramError("there are too few samples. Record more")
-    is_still = np.ptp(every_input, axis=0) <= 1e-12 * abs(every_input).max(axis=0)
-    if is_still.any():
-        still = np.argmax(is_still)
-        raise DiagramError(
-            f"input {still} never moves, so its effect is unknown. Excite it, or leave it out"
-        )
-    known = np.column_stack([np.concatenate([x[:-1] for x, _ in episodes]), every_input])
-    known = (known - known.mean(axis=0)) / np.maximum(known.std(axis=0), 1e-300)
-    gram = known.T @ known / len(known)
-    if len(known) <= 2 * len(gram):
-        # Among so few samples, any input may seem to follow from the others.
-        return
-    for column in range(count, len(gram)):
-        others = np.delete(np.arange(len(gram)), column)
-        fit = np.linalg.lstsq(gram[np.ix_(others, others)], gram[others, column])[0]
-        if gram[column, others] @ fit > 1 - 1e-10:
-            raise DiagramError(
-                f"input {column - count} follows from the states and the other inputs, so its own "
-                "effect is unknown. Add noise to it while you record"
-            )
-
-
 def make_continuous(episodes: list[Episode], frame: Frame) -> None:
     """Unwraps the angles, and gives each quaternion the length 1 and the sign of the one before."""
     angles, quaternion = list(frame.angles), list(frame.quaternion)

@@ -11,7 +11,8 @@ import numpy as np
 from ...blocks.koopman import MAX_PAST, KoopmanModel, Past
 from ...blocks.koopman_frame import YAW, Frame
 from ...engine import DiagramError, read_seconds, shown, whole_number
-from .data import make_continuous, read_episodes, require_excitation
+from .data import make_continuous, read_episodes
+from .excitation import excitation, require_excitation
 from .lifting import checked_observables, mixing_of, shape_of
 from .multi_step import refine
 from .regression import MAX_REGRESSORS, Regression
@@ -116,14 +117,14 @@ def fit_koopman(
     if multi_step:
         choice = refine(choice, validation, with_inputs=True)
     elif is_free and choice.is_weak and validation.folds:
-        choice = refine(shrink_inputs(choice), validation, with_inputs=False)
+        choice = refine(shrink_inputs(choice, validation), validation, with_inputs=False)
 
     rest = _upright(np.zeros(size) if is_rigid else local.mean(axis=0), frame)
     model = dataclasses.replace(
         choice.model,
         trim=_trim(choice.model.for_control, rest),
         backcast=_backcast(model, record) if past_states else None,
-        report=held_out_report(choice, validation),
+        report=held_out_report(choice, validation, excitation(episodes)),
     )
     if test is None:
         return model

@@ -24,8 +24,6 @@ class Ridge(NamedTuple):
     everything: float
     nonlinear: float = 0.0
     """More on the further observables and the bilinear terms. Infinity leaves them out."""
-    inputs: float = 0.0
-    """More on the lasting effect of each input: the sum of its weights, present and past."""
 
 
 class Sums(NamedTuple):
@@ -69,10 +67,7 @@ class Regression:
         is_nonlinear = (element > constant) | ((element < constant) & (factor > 0))
         self._is_nonlinear = np.pad(is_nonlinear, (0, remembered))
         self.size = len(self._is_nonlinear)
-        width = max(len(model.input_mean), 1)
-        term = np.where(factor > 0, 1 + element * width + (factor - 1) % width, 0)
-        self._input_term = np.pad(term, (0, remembered))
-        """The same for regressors that differ only in the age of their input, and 0 without one."""
+        self._has_input = np.pad(factor > 0, (0, remembered))
         columns = np.flatnonzero((element > constant) & (factor == 0))
         self._own_weights = columns, len(model.state_mean) + element[columns]
         """Where each further observable acts on itself."""
@@ -104,13 +99,12 @@ class Regression:
         changes = np.hstack([model.frame.difference(later, now), following - z])
         return np.hstack([*terms, past.changes]), changes
 
-    def solve(self, sums: Sums, ridge: Ridge) -> KoopmanModel:
+    def solve(self, sums: Sums, ridge: Ridge, with_inputs: bool = True) -> KoopmanModel:
         gram, scale = sums.scaled()
         penalty = np.where(self._is_nonlinear, ridge.nonlinear, 0.0)
         penalty += max(ridge.everything, _ROUNDING)
-        if ridge.inputs:
-            term = self._input_term
-            gram[(term == term[:, None]) & (term > 0)] += ridge.inputs
+        if not with_inputs:
+            penalty[self._has_input] = np.inf
         # An observable that the ridge suppresses should die out, and not stay as it is.
         weights, moments = np.zeros(sums.moments.shape), sums.moments / scale[:, None]
         if math.isinf(ridge.nonlinear):

@@ -22,6 +22,9 @@ _MOST_VALUES = 10_000_000
 """In the windows of a test. Beyond that, not every sample starts one."""
 _DIVERGED = 10
 """An error of this many times the state's whole range."""
+_ROUNDING = 1e-12
+_LITTLE_EXCITATION = 0.2
+"""On simulated flights, models of logs below this share answered an input far too weakly."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +32,13 @@ class Report:
     """Each error is the RMS of each state after 1, 2, ... steps, or empty if nothing was tested."""
 
     model: KoopmanModel = dataclasses.field(repr=False)
-    eigenvalues: np.ndarray
     error: np.ndarray
     """Of `predict` with its defaults."""
     hold: np.ndarray
     """Of the baseline, which predicts that the state stays as it is."""
     rolled: np.ndarray
     relifted: np.ndarray
+    for_control: np.ndarray
     windows: int
     diverged: int
     """In how many of the windows `predict` does."""
@@ -44,24 +47,34 @@ class Report:
     ridge: Ridge | None = None
     condition: float | None = None
     """Of the regressors, each scaled to unit RMS. Like the ridge, only a fit knows it."""
+    excitation: np.ndarray | None = None
+    """The share of each input that does not follow from the rest of the fit's data."""
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        return self.model.eigenvalues
 
     @property
     def worse(self) -> list[int]:
         """The states that it predicts worse than the baseline, over all steps or at the last."""
+        return self._worse(self.error)
+
+    def _worse(self, error: np.ndarray) -> list[int]:
         if not self.windows:
             return []
-        is_better = (self.error <= self.hold + 1e-12)[-1]
-        is_better &= self.error.sum(axis=0) <= self.hold.sum(axis=0) + 1e-12
+        is_better = error[-1] <= self.hold[-1] + _ROUNDING
+        is_better &= error.mean(axis=0) <= self.hold.mean(axis=0) + _ROUNDING
         return [int(i) for i in np.flatnonzero(~is_better)]
 
     def text(self, names: Sequence[str] = ()) -> str:
         labels = self._labels(names)
-        parts = [_wrapped([self._form(), self._stability()])]
+        parts = [_wrapped([self._form(), _stability(self.model)])]
         if self.windows:
             parts += [self._table(labels), _wrapped(self._verdict(labels))]
         else:
             parts.append("No data was held out, so its error is not known.")
-        return "\n\n".join([*parts, *filter(None, [_wrapped(self._for_control())])])
+        parts.append(_wrapped(self._on_control(labels) + self._on_excitation()))
+        return "\n\n".join(part for part in parts if part)
 
     def __str__(self) -> str:
         return self.text()
@@ -77,34 +90,25 @@ class Report:
         text = f"The model is {', '.join(words)}."
         if self.ridge is None:
             return text
-        more = {"the nonlinear terms": self.ridge.nonlinear, "the inputs": self.ridge.inputs}
-        added = "".join(f", {value:g} on {terms}" for terms, value in more.items() if value)
-        return (
-            f"{text} Ridge {self.ridge.everything:g}{added}. Condition number {self.condition:.2g}."
-        )
-
-    def _stability(self) -> str:
-        sizes = abs(np.delete(self.eigenvalues, abs(self.eigenvalues - 1).argmin()))
-        outside = (sizes > 1 + 1e-6).sum()
-        text = (
-            f"{len(sizes)} eigenvalues besides the constant's 1, the largest of size "
-            f"{sizes[0]:.4g}; {outside} outside the unit circle."
-        )
-        if not outside:
-            return text
-        doubling = math.log(2) / math.log(sizes[0])
-        return f"{text} Rolled forward it is unstable: a mode doubles in {doubling:,.1f} steps."
+        text += f" Ridge {self.ridge.everything:g}"
+        if math.isinf(self.ridge.nonlinear):
+            text += ", with no nonlinear terms"
+        elif self.ridge.nonlinear:
+            text += f", and {self.ridge.nonlinear:g} on the nonlinear terms"
+        return f"{text}. Condition number {self.condition:.2g}."
 
     def _table(self, labels: Sequence[str]) -> str:
         steps = len(self.error)
-        columns = {
-            "1 step": self.error[0],
-            f"{steps} steps": self.error[-1],
-            "hold state": self.hold[-1],
-            "if rolled" if self.model.relift else "if re-lifted": self._other[-1],
-        }
-        if steps == 1:
-            del columns["1 steps"]
+        columns = {"1 step": self.error[0]}
+        if steps > 1:
+            columns[f"{steps} steps"] = self.error[-1]
+        columns["hold state"] = self.hold[-1]
+        if self.model.is_refined:
+            columns["for control"] = self.for_control[-1]
+        elif self.model.relift:
+            columns["if rolled"] = self.rolled[-1]
+        else:
+            columns["if re-lifted"] = self.relifted[-1]
         title = "Test RMS error" if self.is_of_test else "Held-out RMS error"
         width = max(len(title), *map(len, labels))
         lines = [title.ljust(width) + "".join(head.rjust(14) for head in columns)]
@@ -112,11 +116,6 @@ class Report:
             cells = [f"{error:.3g}" if error < np.inf else "diverges" for error in errors]
             lines.append(label.ljust(width) + "".join(cell.rjust(14) for cell in cells))
         return "\n".join(lines)
-
-    @property
-    def _other(self) -> np.ndarray:
-        """The error with the way of lifting that the model does not use."""
-        return self.rolled if self.model.relift else self.relifted
 
     def _verdict(self, labels: Sequence[str]) -> list[str]:
         lines = []
@@ -129,16 +128,31 @@ class Report:
             f"It beats holding the state, for every state, on {self.windows:,} windows."
         ]
 
-    def _for_control(self) -> list[str]:
+    def _on_control(self, labels: Sequence[str]) -> list[str]:
+        if not self.model.is_refined:
+            return []
         lines = []
-        if self.model.control_weights is not None:
+        if self.model.input_share < 1:
             lines.append(
-                "It predicts better with the inputs' effect shrunk, a sign of closed-loop logs. "
-                "For control, record with more noise added to the inputs."
+                f"It keeps only {100 * self.model.input_share:g} % of the inputs' effect, because "
+                "that predicts these logs better. So it cannot tell what other inputs would do."
             )
-        if self.model.control_weights is not None or self.model.corrections is not None:
-            lines.append("KoopmanMPC uses the plain one-step fit, model.for_control.")
+        lines.append("KoopmanMPC uses the plain one-step fit, model.for_control.")
+        if worse := self._worse(self.for_control):
+            names = ", ".join(labels[i] for i in worse)
+            lines[-1] += f" That is worse than holding the state for {names}."
         return lines
+
+    def _on_excitation(self) -> list[str]:
+        if self.excitation is None or not (self.excitation < _LITTLE_EXCITATION).any():
+            return []
+        least = self.excitation.argmin()
+        return [
+            f"Only {100 * self.excitation[least]:.1f} % of input {least} does not follow from the "
+            "rest of the log. If a controller set it, the model may have learned that controller, "
+            "and answer an input with the wrong size or sign. For control, add noise to the inputs "
+            "while you record."
+        ]
 
     def plot(self, names: Sequence[str] = (), managed: bool = True) -> Any:
         """A figure of the eigenvalues, and of the error against the steps ahead."""
@@ -175,15 +189,29 @@ class Report:
         return figure
 
 
+def _stability(model: KoopmanModel) -> str:
+    values = model.eigenvalues
+    sizes = abs(np.delete(values, abs(values - 1).argmin()))
+    outside = (sizes > 1 + 1e-6).sum()
+    text = (
+        f"{len(sizes)} eigenvalues besides the constant's 1, the largest of size "
+        f"{sizes[0]:.4g}; {outside} outside the unit circle."
+    )
+    if not outside:
+        return text
+    doubling = math.log(2) / math.log(sizes[0])
+    return f"{text} Rolled forward it is unstable: a mode doubles in {doubling:,.1f} steps."
+
+
 def _wrapped(paragraphs: Sequence[str]) -> str:
     return "\n".join(textwrap.fill(text, 100, break_on_hyphens=False) for text in paragraphs)
 
 
-def held_out_report(choice: Choice, validation: Validation) -> Report:
+def held_out_report(choice: Choice, validation: Validation, excitation: np.ndarray) -> Report:
     pairs = list(zip(choice.trial.models, validation.windows, strict=True))
     report = _assess(choice.model, pairs if validation.folds else [], is_of_test=False)
-    condition = choice.form.sums.condition()
-    return dataclasses.replace(report, ridge=choice.trial.ridge, condition=condition)
+    ridge, condition = choice.trial.ridge, choice.form.sums.condition()
+    return dataclasses.replace(report, ridge=ridge, condition=condition, excitation=excitation)
 
 
 def score_koopman(
@@ -206,9 +234,11 @@ def score_koopman(
         raise DiagramError("the test data is too short to predict a step. Give longer episodes")
     windows = record.windows_within(record.samples, steps, _MOST_VALUES // (steps * sizes[0]) + 1)
     report = _assess(model, [(model, windows)], is_of_test=True)
-    if model.report is None:
+    if (fit := model.report) is None:
         return report
-    return dataclasses.replace(report, ridge=model.report.ridge, condition=model.report.condition)
+    return dataclasses.replace(
+        report, ridge=fit.ridge, condition=fit.condition, excitation=fit.excitation
+    )
 
 
 def _assess(
@@ -217,20 +247,34 @@ def _assess(
     """Each pair is a fit of the model, and windows that it has not seen."""
     if not pairs:
         empty = np.zeros((0, len(model.state_mean)))
-        return Report(model, model.eigenvalues, empty, empty, empty, empty, 0, 0, is_of_test)
+        return Report(model, empty, empty, empty, empty, empty, 0, 0, is_of_test)
     truth = np.concatenate([part.truth for _, part in pairs])
     start = np.concatenate([part.start for _, part in pairs])[:, None]
-    with np.errstate(all="ignore"):
-        rolled, relifted = (
-            np.concatenate([part.predicted(fit, relift) for fit, part in pairs]) - truth
-            for relift in (False, True)
-        )
-        misses = relifted if model.relift else rolled
-        errors = [np.sqrt(np.mean(e**2, axis=0)) for e in (misses, start - truth, rolled, relifted)]
+    rolled, relifted = (
+        np.concatenate([part.predicted(fit, relift) for fit, part in pairs])
+        for relift in (False, True)
+    )
+    predicted = plain = relifted if model.relift else rolled
+    if model.is_refined:
+        plain = np.concatenate([part.predicted(fit.for_control) for fit, part in pairs])
     # The spread of the fit's data counts too, because a state may rest throughout a test.
     bound = _DIVERGED * np.maximum(np.ptp(truth, axis=(0, 1)), model.state_scale)
-    diverged = int(np.sum(~np.all(abs(misses) <= bound, axis=(1, 2))))
-    error, hold, rolled, relifted = (np.where(np.isnan(e), np.inf, e) for e in errors)
+    is_bounded = np.all(abs(predicted - truth) <= bound, axis=(1, 2))
     return Report(
-        model, model.eigenvalues, error, hold, rolled, relifted, len(truth), diverged, is_of_test
+        model,
+        error=_rms(predicted - truth),
+        hold=_rms(start - truth),
+        rolled=_rms(rolled - truth),
+        relifted=_rms(relifted - truth),
+        for_control=_rms(plain - truth),
+        windows=len(truth),
+        diverged=int(np.sum(~is_bounded)),
+        is_of_test=is_of_test,
     )
+
+
+def _rms(misses: np.ndarray) -> np.ndarray:
+    """Over the windows, and infinite if one of them is not finite."""
+    with np.errstate(all="ignore"):
+        rms = np.sqrt(np.mean(misses**2, axis=0))
+    return np.where(np.isnan(rms), np.inf, rms)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from .windows import Record, longest_run
 
 _NONLINEAR_RIDGES = (np.inf, 1.0, 1e-2, 0.0, 1e-4)
 """Plainest first. The last is too slight to make a model plainer, so it has to predict better."""
-_INPUT_RIDGES = (10.0, 3.0, 1.0, 0.3, 0.1)
+_INPUT_SHARES = (0.7, 0.5, 0.3, 0.2, 0.1)
 _WINDOWS_PER_FOLD = 200
 SLIGHT = 0.03
 """A plainer candidate wins if its error is at most this share above the least."""
@@ -33,7 +34,7 @@ class Trial(NamedTuple):
     ridge: Ridge
     models: list[KoopmanModel]
     errors: np.ndarray
-    """The RMS error of each state over all steps, as a share of that of holding it."""
+    """The mean error of each state over all steps, as a share of that of holding it."""
 
 
 class Validation:
@@ -44,20 +45,22 @@ class Validation:
         tested = folds or [record.samples]
         self.horizon = min(horizon, *map(longest_run, tested))
         self.windows = [record.windows_within(f, self.horizon, _WINDOWS_PER_FOLD) for f in tested]
-        holding = _rms(part.truth - part.start[:, None] for part in self.windows)
+        holding = _mean_error(part.truth - part.start[:, None] for part in self.windows)
         self._holding = np.where(holding > 0, holding, np.inf)
 
     def trial(self, ridge: Ridge, models: list[KoopmanModel]) -> Trial:
         pairs = zip(models, self.windows, strict=True)
         with np.errstate(all="ignore"):
             errors = (
-                _rms(part.predicted(model) - part.truth for model, part in pairs) / self._holding
+                _mean_error(part.predicted(model) - part.truth for model, part in pairs)
+                / self._holding
             )
         return Trial(ridge, models, np.where(np.isnan(errors), np.inf, errors))
 
 
-def _rms(misses: Iterable[np.ndarray]) -> np.ndarray:
-    return np.asarray(np.sqrt(np.mean(np.concatenate(list(misses)) ** 2, axis=(0, 1))))
+def _mean_error(misses: Iterable[np.ndarray]) -> np.ndarray:
+    """Not the RMS, which a few gusts and glitches of a real log would dominate."""
+    return np.asarray(np.mean(abs(np.concatenate(list(misses))), axis=(0, 1)))
 
 
 def plainest(trials: Sequence[Trial], margin: float = SLIGHT) -> Trial:
@@ -89,6 +92,11 @@ class Form:
                 found[relift].append(self._validation.trial(ridge, models))
         return [plainest(trials) for trials in found.values()]
 
+    def without_inputs(self, ridge: Ridge) -> list[KoopmanModel]:
+        """Fits in which the inputs have no effect: to all the samples, then without each fold."""
+        every = itertools.chain([self.sums], self._training())
+        return [self._regression.solve(sums, ridge, with_inputs=False) for sums in every]
+
     def fitted(self, trial: Trial) -> KoopmanModel:
         """That candidate, fitted to all the samples."""
         model = self._regression.solve(self.sums, trial.ridge)
@@ -116,21 +124,27 @@ def choose(
     return Choice(form.fitted(chosen), chosen, form)
 
 
-def shrink_inputs(choice: Choice) -> Choice:
+def shrink_inputs(choice: Choice, validation: Validation) -> Choice:
     """The choice with less effect of the inputs, if it then predicts better.
 
     A pilot's inputs mostly answer disturbances that are not logged, so a prediction gains by
-    trusting them less. A controller's own inputs do act in full, so it keeps the plain weights.
+    trusting them less. The fit is blended with one that has no inputs. That scales all their
+    weights alike, where a ridge could turn the answer to an input round.
     """
     model, plain, form = choice
-    ridges = [plain.ridge._replace(inputs=more) for more in _INPUT_RIDGES]
-    (trial,) = form.trials(ridges, [bool(model.relift)])
-    if plainest([plain, trial], 0.0) is plain:
+    blind, *blind_folds = form.without_inputs(plain.ridge)
+    trials = []
+    for share in _INPUT_SHARES:
+        pairs = zip(plain.models, blind_folds, strict=True)
+        trials.append(validation.trial(plain.ridge, [_blend(*pair, share) for pair in pairs]))
+    chosen = plainest([plain, plainest(trials, 0.0)])
+    if chosen is plain:
         return choice
-    shrunk, *of_folds = (
-        dataclasses.replace(fit, control_weights=whole.weights)
-        for fit, whole in zip(
-            [form.fitted(trial), *trial.models], [model, *plain.models], strict=True
-        )
+    return Choice(_blend(model, blind, chosen.models[0].input_share), chosen, form)
+
+
+def _blend(whole: KoopmanModel, blind: KoopmanModel, share: float) -> KoopmanModel:
+    weights = share * whole.weights + (1 - share) * blind.weights
+    return dataclasses.replace(
+        whole, weights=weights, control_weights=whole.weights, input_share=share
     )
-    return Choice(shrunk, trial._replace(models=of_folds), form)
