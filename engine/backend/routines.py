@@ -17,7 +17,7 @@ import numpy as np
 
 from ..ir import arrays
 from ..ir.functions import Function, calls_python, read_operands, result_sizes
-from ..ir.graph import ONE, SHIFT, Graph, Node, Ref, Run, run_of
+from ..ir.graph import ONE, SHIFT, ZERO, Graph, Node, Ref, Refs, Run, run_of
 from ..ir.ops import Elements, Kind, Op, Place
 from .layout import Layout, place_of
 from .reuse import Reuse
@@ -234,11 +234,26 @@ class _BodyDraft:
 
     def choose(self, condition: Ref, if_true: Sequence[Run], if_false: Sequence[Run]) -> None:
         """Take the results from one list or the other, lane by lane."""
-        chosen = (
-            arrays.elementwise(self.graph, Op.SELECT, np.array(condition), run_of(*a), run_of(*b))
-            for a, b in zip(if_true, if_false, strict=True)
-        )
-        self.results = arrays.packed(self.graph, chosen)
+        pairs = zip(if_true, if_false, strict=True)
+        self.results = arrays.packed(self.graph, (self._chosen(condition, *pair) for pair in pairs))
+
+    def _chosen(self, condition: Ref, if_true: Run, if_false: Run) -> Refs:
+        """Where one is the other with a change, only the change is chosen. It stays in place."""
+        graph, node, other = self.graph, self.graph.node(if_true.start), run_of(*if_false)
+
+        def select(first: Refs, second: Refs) -> Refs:
+            return arrays.elementwise(graph, Op.SELECT, np.array(condition), first, second)
+
+        is_whole = if_true == (if_true.node << SHIFT, node.size)
+        if is_whole and node.op in (Op.RANK_ONE, Op.SPLICE) and node.runs()[0] == if_false:
+            _, first, second = (run_of(*run) for run in node.runs())
+            if node.op is Op.SPLICE:
+                start = int(first[0])
+                values = select(second, arrays.slice_at(graph, other, start, second.size))
+                return arrays.splice(graph, other, start, values)
+            factors = (arrays.pack(graph, select(each, np.array(ZERO))) for each in (first, second))
+            return run_of(graph.add(node._replace(args=(if_false.start, *factors))), node.size)
+        return select(run_of(*if_true), other)
 
     def changed(self) -> dict[int, Run]:
         """The results that must be written, by position. None reads a place that is written."""

@@ -162,11 +162,19 @@ class _Search:
 
     def _split(self, state: _State, normal: Any) -> tuple[Any, Any]:
         """A normal as shares of the active ones, and a rest that is orthogonal to them."""
-        shares = (normal @ state.inverse) * state.is_active
-        rest = normal - shares @ state.normals
-        # A second round removes the errors that the inverse has gathered.
-        more = (rest @ state.inverse) * state.is_active
-        return shares + more, rest - more @ state.normals
+
+        def split(vector: Any) -> tuple[Any, Any]:
+            shares = (vector @ state.inverse) * state.is_active
+            return shares, vector - shares @ state.normals
+
+        def refined() -> tuple[Any, Any]:
+            more, smaller_rest = split(rest)
+            return shares + more, smaller_rest
+
+        shares, rest = split(normal)
+        # A second round removes the errors that the inverse has gathered, once they show.
+        is_orthogonal = abs(rest @ (normal - rest)) < 0.01 * self.precision * (rest @ rest)
+        return self.flow.cond(is_orthogonal, lambda: (shares, rest), refined)
 
     def one_pass(self, state: _State) -> _State:
         """Raise the violated constraint's multiplier, until it is met or another one is dropped."""

@@ -31,7 +31,7 @@ _CHUNK_FLOATS = 1 << 20
 
 
 class _CancellableCalls(Calls):
-    """Python's share of a run can jump, as when an MPC meets a limit, and prolong a slice."""
+    """Python's share of a run can jump, as when OSQP meets a limit, and prolong a slice."""
 
     def __init__(self, cancelled: threading.Event) -> None:
         super().__init__()

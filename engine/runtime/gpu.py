@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.c.cuda import KERNEL, kernel_source
+from ..backend.c.cuda import KERNEL, kernel_source, room
 from ..backend.c.functions import refuse_calls
 from ..backend.c.ranges import is_tiny, within_range
 from ..backend.c.text import Dialect
@@ -104,9 +104,10 @@ class Kernel:
             most_in_tick = self.plan.adaptive.hybrid.accuracy.most_steps
             self.most_ticks = max(1, min(self.most_ticks, _MOST_STEPS // most_in_tick))
         self.dtype = np.dtype(np.float32 if dialect.single else np.float64)
-        sizes = self.source.sizes
+        sizes, self.room = self.source.sizes, room(self.source, dialect)
         work = sizes[Area.WORK] + sizes[Area.LOCAL] if self.plan.adaptive else 3 * sizes[Area.X]
-        own = (sizes[Area.MEMORY] + sizes[Area.X] + work + sizes[Area.ROW]) * self.dtype.itemsize
+        floats = sizes[Area.MEMORY] - self.room + sizes[Area.X] + work + sizes[Area.ROW]
+        own = floats * self.dtype.itemsize
         if own > _THREAD_BYTES:
             raise DiagramError(
                 f"one run needs {own / 1e3:,.0f} kB, and a GPU's thread has "
@@ -130,14 +131,14 @@ class Kernel:
             raise DiagramError(
                 f"one run needs {own / 1e3:,.0f} kB, and the GPU's driver reserves that for each "
                 f"of its {threads:,} threads: {own * threads / 1e9:,.1f} GB, over half of the "
-                f"card's {total / 1e9:,.1f} GB. Shorten delays and vectors, or use device 'cpu'"
+                f"card's {total / 1e9:,.1f} GB. Use fewer continuous states, or use device 'cpu'"
             )
 
     def most_runs(self, rows: int) -> int:
         """How many runs of so many rows to put on the card at once."""
         sizes, cupy = self.source.sizes, self.cupy
         # The rows are copied once, to turn them for the host.
-        floats = sizes[Area.MEMORY] + sizes[Area.X] + 2 * rows * sizes[Area.ROW]
+        floats = sizes[Area.MEMORY] + sizes[Area.X] + self.room + 2 * rows * sizes[Area.ROW]
         needed = floats * self.dtype.itemsize + 8 * (HEADER + 1)
         with _explained():
             free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
@@ -154,12 +155,12 @@ class _CardMemory(RunMemory):
         super().__init__(kernel.plan, kernel.columns, kernel.offsets, lanes=count)
         self._cupy, self._dtype = cupy, dtype = kernel.cupy, kernel.dtype
         sizes, self._rests = kernel.source.sizes, kernel.source.rests
+        start, end = sizes[Area.MEMORY], sizes[Area.MEMORY] + sizes[Area.X]
         with _explained():
-            self.saved = cupy.zeros((1, sizes[Area.MEMORY] + sizes[Area.X], count), dtype)
+            self.saved = cupy.zeros((1, end + kernel.room, count), dtype)
             self.rows = cupy.zeros((1, rows, sizes[Area.ROW], count), dtype)
             self.records = cupy.zeros((1, HEADER, count), np.int64)
-        start = sizes[Area.MEMORY]
-        self.areas = {Area.MEMORY: self.saved[:, :start], Area.X: self.saved[:, start:]}
+        self.areas = {Area.MEMORY: self.saved[:, :start], Area.X: self.saved[:, start:end]}
 
     def _on_host(self, array: Any) -> np.ndarray:
         with _explained():

@@ -104,9 +104,11 @@ def test_a_run_is_refused_if_the_drivers_reserve_would_not_fit(cupy):
     def delay(samples):
         return diagram(1, 9, u=b.Clock(), y=(b.Delay(samples, sample_time=1), "u"))
 
+    wide = diagram(1, 9, u=b.Clock(), y=(b.Integrator(initial=np.zeros(6000)), "u"))
     with pytest.raises(bl.DiagramError, match=r"240 kB.*196,608 threads: 47.2 GB.*device 'cpu'"):
-        bl.sweep(delay(30_000), runs=2, device="cuda")
+        bl.sweep(wide, runs=2, device="cuda", solver="rk4")
     assert_like_cpu(delay(5000), runs=2)
+    assert_like_cpu(delay(100_000), runs=3)
 
 
 def test_ctrl_c_keeps_the_finished_runs(cupy):

@@ -11,6 +11,8 @@ from .functions import RUN_FIELDS, Source, functions
 from .text import Dialect, Lines
 
 KERNEL = "simulate"
+_OWN_BYTES = 64_000
+"""The driver reserves what a thread declares for all that the card can hold, however few run."""
 _PRELUDE = """\
 #ifdef __cplusplus
 #define ENTRY extern "C" __global__
@@ -30,12 +32,18 @@ _PARAMETERS = (
 )
 
 
+def room(source: Source, dialect: Dialect) -> int:
+    """The floats that a run needs beside those it saves. A large `memory` is worked on there."""
+    size = source.sizes[Area.MEMORY]
+    return size if size * (4 if dialect.single else 8) > _OWN_BYTES else 0
+
+
 def kernel_source(plan: Plan, dialect: Dialect) -> Source:
     """It runs from the tick `first` to `until`, as the scheduler of `kernel.py` does.
 
     FRESH in `flags` starts the runs. The last axis of every array is the run, so that neighbouring
-    threads read neighbouring addresses. `saved` holds `memory`, then `x`; `faults` holds the
-    header.
+    threads read neighbouring addresses. `saved` holds `memory`, then `x`, and then one `room`
+    after the other; `faults` holds the header.
     """
     code, source = Lines(dialect), functions(plan, dialect)
     sizes = source.sizes
@@ -50,8 +58,12 @@ def kernel_source(plan: Plan, dialect: Dialect) -> Source:
             "if (n >= count || faults[n]) return;",
             "run own = {(unsigned long long)first, seeds[n], 0, 0}, *r = &own;",
             f"int events = (int)flags & {FRESH}, due = events;",
-            f"real m[{sizes[Area.MEMORY]}], x[{max(sizes[Area.X], 1)}];",
+            f"real x[{max(sizes[Area.X], 1)}];",
         )
+        if size := room(source, dialect):
+            code.add(f"real *m = saved + {size + sizes[Area.X]} * count + {size} * n;")
+        else:
+            code.add(f"real m[{sizes[Area.MEMORY]}];")
         for area, size, offset in areas:
             code.each(size, f"{area}[i] = saved[({offset} + i) * count + n];")
         code.add("if (due) start(r, m, x);")

@@ -62,7 +62,7 @@ def refuse_calls(plan: Plan, consequence: str) -> None:
         names = listed(f"'{block}'" for block in blocks)
         subject = f"blocks {names} call" if len(blocks) > 1 else f"block {names} calls"
         raise DiagramError(
-            f"{subject} Python during the run (a callback, or the QP solver), {consequence}",
+            f"{subject} Python during the run (a callback, or OSQP), {consequence}",
             blocks=blocks,
         )
 

@@ -100,7 +100,10 @@ def _max(frame: Frame, node: Node, place: Place) -> None:
             loads = (frame.load(source, first, stride) for first in range(0, whole, stride))
             found[0] = functools.reduce(larger, loads)
         parts += [found[0].lane(lane) for lane in range(stride)] if stride > 1 else found
-    frame.store(place, functools.reduce(larger, parts))
+    # In pairs, so that few comparisons wait for each other.
+    while len(parts) > 1:
+        parts = [functools.reduce(larger, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+    frame.store(place, parts[0])
 
 
 def _slice(frame: Frame, node: Node, place: Place) -> None:
