@@ -112,6 +112,14 @@ def _read(graph: Graph, node: Node, operands: list[Refs], tangents: list[Sparse]
     return Sparse.full(found.reshape(node.size, width), columns)
 
 
+def _largest(graph: Graph, node: Node, operands: list[Refs], tangents: list[Sparse]) -> Sparse:
+    """That of the last element that equals the largest."""
+    (values,), positions = operands, graph.lift(np.arange(operands[0].size, dtype=float))
+    is_largest = arrays.elementwise(graph, Op.EQ, values, arrays.largest(graph, values))
+    last = arrays.largest(graph, arrays.elementwise(graph, Op.MUL, is_largest, positions))
+    return _read(graph, node, [values, last.reshape(1)], tangents)
+
+
 def _write(graph: Graph, node: Node, operands: list[Refs], tangents: list[Sparse]) -> Sparse:
     """PUT and SPLICE. With an unknown index, any element may get the directions written."""
     target, written = tangents[0], tangents[2::2]
@@ -183,6 +191,7 @@ RULES: dict[Op, Rule] = {
     Op.JOIN: _join,
     Op.TAKE: _read,
     Op.SLICE: _read,
+    Op.MAX: _largest,
     Op.PUT: _write,
     Op.SPLICE: _write,
     Op.MATMUL: _matmul,

@@ -220,7 +220,7 @@ class Op(enum.Enum):
     SLICE = _array(2, "source[start : start + size]")
     SPLICE = _array(3, "(target, start, values): the target, with the values written from start")
     MATMUL = _array(2, "the product of two matrices", Product)
-    MAX = _array(1, "the largest element, or NaN if there is one; it has no derivative")
+    MAX = _array(1, "the largest element, or NaN if there is one")
     RANK_ONE = _array(3, "(A, u, v): A plus the payload times outer(u, v); only a plan has it", int)
 
     CALL = _control("a function of its operands; its code exists once")

@@ -127,7 +127,7 @@ class _Search:
         self.give = flow.table(np.hstack([give, np.eye(slacks)]))
         self.lower = np.concatenate([lower, np.full(slacks, -np.inf)])
         self.upper = np.concatenate([upper, np.zeros(slacks)])
-        self.worst = np.max(larger(lower, -upper))
+        self.worst = flow.largest(larger(lower, -upper))
         is_float32 = self.worst + 1e-10 * self.worst == self.worst
         self.precision = np.where(is_float32, 1e-5, 1e-10)
 
@@ -152,8 +152,8 @@ class _Search:
         excesses = larger(above, below)
         if len(s):
             excesses = excesses - s @ self.give
-        excess = np.max(excesses)
-        chosen = _last(excesses == excess)
+        excess = self.flow.largest(excesses)
+        chosen = self._last(excesses == excess)
         side = np.where(_at(above, chosen) > _at(below, chosen), 1.0, -1.0)
         normal = side * _at(self.scales, chosen) * _column(self.normals, chosen)
         return _Violated(
@@ -180,17 +180,17 @@ class _Search:
         """Raise the violated constraint's multiplier, until it is met or another one is dropped."""
         normal, excess, multiplier = state.violated
         shares, rest = self._split(state, normal)
-        square, noise = rest @ rest, self.precision * (1 + np.max(abs(shares)))
-        can_move = (square > noise * noise) & (np.min(state.is_active) == 0)
+        square, noise = rest @ rest, self.precision * (1 + self.flow.largest(abs(shares)))
+        can_move = (square > noise * noise) & (self.flow.largest(1 - state.is_active) > 0)
         to_meet = np.where(can_move, excess / square, np.inf)
         room = np.where(shares > 0.1 * noise, larger(state.multipliers, 0.0) / shares, np.inf)
-        to_drop = np.min(room)
+        to_drop = -self.flow.largest(-room)
         is_stuck = ~can_move & (to_drop == np.inf)
         adds, drops = can_move & (to_meet <= to_drop), to_drop < to_meet
         length = np.where(is_stuck, 0.0, smaller(to_meet, to_drop))
         move = np.where(can_move, length, 0.0)
         point, multiplier = state.point - move * rest, multiplier + length
-        slot = _last(np.where(drops, room == to_drop, state.is_active == 0))
+        slot = self._last(np.where(drops, room == to_drop, state.is_active == 0))
         is_slot = 1.0 * (self.slots == slot)
 
         def without_slot() -> _Update:
@@ -206,7 +206,7 @@ class _Search:
         normals = state.normals
         normals[slot] = np.where(adds, normal, _at(normals, slot))
         multipliers = state.multipliers - length * shares
-        size = self.worst + np.max(abs(point))
+        size = self.worst + self.flow.largest(abs(point))
         # Limits that only just leave a point free, as they do after a plan that met them exactly,
         # may contradict each other by the errors of that plan.
         is_infeasible = is_stuck & (excess > np.sqrt(self.precision) * size)
@@ -224,10 +224,10 @@ class _Search:
             passes=state.passes + 1,
         )
 
-
-def _last(mask: Any) -> Any:
-    """The position of the last element that holds, or else 0."""
-    return np.max(np.where(mask, np.arange(len(mask), dtype=float), 0.0)).astype(int)
+    def _last(self, mask: Any) -> Any:
+        """The position of the last element that holds, or else 0."""
+        positions = np.arange(len(mask), dtype=float)
+        return self.flow.largest(np.where(mask, positions, 0.0)).astype(int)
 
 
 def _at(table: Any, index: Any) -> Any:

@@ -90,6 +90,10 @@ class ControlFlow:
         """
         return functools.partial(function, self)
 
+    def largest(self, values: Any) -> Any:
+        """`np.max`, in one pass. The solver `auto` sees no switch in it."""
+        return np.max(values)
+
     def table(self, values: Any) -> Any:
         """An array of constants, in the form that a loop can index."""
         return values

@@ -187,6 +187,11 @@ class TracedFlow(ControlFlow):
 
         return call
 
+    def largest(self, values: Any) -> Any:
+        if not is_live(values):
+            return np.max(values)
+        return self.tracer.wrap(arrays.largest(self.graph, self.tracer.refs(values)))
+
     def table(self, values: Any) -> Any:
         return values if is_live(values) else self.tracer.array(values)
 
