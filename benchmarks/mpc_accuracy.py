@@ -5,7 +5,6 @@ from mpc_flights import (
     INERTIA,
     MASS,
     TASKS,
-    HeadingMPC,
     TrueMPC,
     as_in_the_article,
     cascaded_pd,
@@ -52,10 +51,10 @@ def models():
         "Hover linearisation, heading frame": [hover()],
         "Cascaded PD with feed-forward": [cascaded_pd()],
         "Linear EDMD, quadratic, heading frame": [
-            flight(HeadingMPC, model=in_heading_frame(s, bilinear=False)) for s in SEEDS
+            flight(blocks.KoopmanMPC, model=in_heading_frame(s, bilinear=False)) for s in SEEDS
         ],
         "Bilinear, quadratic, heading frame": [
-            flight(HeadingMPC, model=in_heading_frame(s)) for s in SEEDS
+            flight(blocks.KoopmanMPC, model=in_heading_frame(s, bilinear=True)) for s in SEEDS
         ],
         "Bilinear, rigid body, rolled forward": [koopman(s, relift=False) for s in SEEDS],
         "Bilinear, rigid body, re-lifted": [koopman(s) for s in SEEDS],

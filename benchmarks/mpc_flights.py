@@ -6,7 +6,6 @@ import numpy as np
 
 import blockloop as bl
 from blockloop import blocks
-from blockloop.blocks.mpc.hover import turn
 from blockloop.blocks.quadrotor import attitude_of, quaternion_of
 from blockloop.learning import fit_koopman
 from blockloop.learning.koopman.data import from_diagram
@@ -50,29 +49,14 @@ def learned(seed, rotors=False, mismatch=False):
     return fit_koopman(x, u, sample_time=0.05, observables="rigid_body", past_inputs=1)
 
 
-def in_heading_frame(seed, **options):
-    """A model of single steps, each turned so that it starts at a yaw of 0."""
-    x, u = map(np.array, data(seed))
-    pairs = np.stack([x[:, :-1], x[:, 1:]], axis=2).reshape(-1, 2, 12)
-    pairs = to_heading(pairs, pairs[:, :1, 8])
-    options |= {"integrators": [0, 1, 2, 8], "angles": [8], "ridge": 1e-6, "held_out": 0}
-    return fit_koopman(pairs, u[:, :-1].reshape(-1, 1, 4), **options)
+def in_heading_frame(seed, bilinear):
+    x, u = data(seed)
+    return fit_koopman(x, u, heading_frame=True, bilinear=bilinear)
 
 
 def as_in_the_article(seed):
     x, u = data(seed, runs=8, parameters={"size": 1}, stop=20)
     return fit_koopman(x, u, bilinear=False, angles=[8], ridge=1e-5)
-
-
-def to_heading(state, yaw):
-    turned = turn(state, -yaw)
-    turned[..., 8] = state[..., 8] - yaw
-    return turned
-
-
-class HeadingMPC(blocks.KoopmanMPC):
-    def _decide(self, x, state, reference):
-        return super()._decide(x, to_heading(state, state[8]), to_heading(reference, state[8]))
 
 
 class TrueMPC(blocks.NonlinearMPC):
