@@ -123,9 +123,9 @@ class KoopmanModel:
             return kinds.rigid_body_of_quaternion(self.frame.rotation(local), local[..., 10:])
         return kinds.rigid_body(local)
 
-    def lift(self, x: Signal) -> Signal:
+    def lift(self, x: Signal, yaw: Signal = None) -> Signal:
         """z = the states, the constant 1 and the further observables; of one state, or of rows."""
-        local = self.frame.local(x)
+        local = self.frame.local(x, yaw)
         further, states = self.further(local), self.standardised(local)
         if self.mixing:
             further = (further - self.mixing[0]) @ self.mixing[1]
@@ -229,9 +229,11 @@ class KoopmanModel:
     def roll(self, x: np.ndarray, inputs: np.ndarray, past: Past, relift: bool) -> np.ndarray:
         """The states from `x` on, by one step after another."""
         count, z, states = x.shape[-1], self.lift(x), [x]
+        # A frame that turned along would make the change of a rolled z nonlinear.
+        yaw = None if relift else self.frame.yaw(x)
         for u in np.moveaxis(inputs, -2, 0):
             change = self.change(z, u, past, slice(count if relift else None))
-            x = self.frame.moved(x, change[..., :count])
+            x = self.frame.moved(x, change[..., :count], yaw)
             z = self.lift(x) if relift else z + change[..., count:]
             past = past.after(u, change[..., :count])
             states.append(x)

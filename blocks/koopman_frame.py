@@ -19,7 +19,7 @@ class Frame(NamedTuple):
     """Each method takes one state, or rows of them.
 
     The change of a quaternion is the turn in body axes, less (1, 0, 0, 0). That is the same for q
-    and -q, and at every attitude.
+    and -q, and at every attitude. The heading frame is turned by `yaw`, by default that of `x`.
     """
 
     angles: Sequence[int]
@@ -32,14 +32,14 @@ class Frame(NamedTuple):
         """Whether a change is simply added to the state."""
         return not (self.quaternion or self.follows_heading)
 
-    def local(self, x: Signal) -> Signal:
-        """The state as the observables see it: in the heading frame, turned to a yaw of 0."""
+    def local(self, x: Signal, yaw: Signal = None) -> Signal:
+        """The state as the observables see it."""
         if not self.follows_heading:
             return x
-        yaw = self._yaw(x)
+        yaw = self.yaw(x) if yaw is None else yaw
         turned = _turned(x, -yaw)
         if not self.quaternion:
-            return _with(turned, [YAW], [0 * yaw])
+            return _with(turned, [YAW], [x[..., YAW] - yaw])
         back = [np.cos(yaw / 2), 0, 0, -np.sin(yaw / 2)]
         return _with(turned, self.quaternion, _product(back, self._parts(x)))
 
@@ -63,11 +63,13 @@ class Frame(NamedTuple):
             sign = np.where(turn[0] < 0, -1.0, 1.0)
             shorter = [sign * part for part in turn]
             change = _with(change, self.quaternion, [shorter[0] - 1, *shorter[1:]])
-        return _turned(change, -self._yaw(x)) if self.follows_heading else change
+        return _turned(change, -self.yaw(x)) if self.follows_heading else change
 
-    def moved(self, x: Signal, change: Signal) -> Signal:
+    def moved(self, x: Signal, change: Signal, yaw: Signal = None) -> Signal:
         """The state after a change."""
-        later = x + (_turned(change, self._yaw(x)) if self.follows_heading else change)
+        if self.follows_heading:
+            change = _turned(change, self.yaw(x) if yaw is None else yaw)
+        later = x + change
         if not self.quaternion:
             return later
         w, *axis = self._parts(change)
@@ -79,14 +81,17 @@ class Frame(NamedTuple):
         overlap = sum(a * b for a, b in zip(q, self._parts(other), strict=True))
         return _with(x, self.quaternion, [np.where(overlap < 0, -part, part) for part in q])
 
-    def _parts(self, x: Signal) -> list[Signal]:
-        return [x[..., i] for i in self.quaternion]
-
-    def _yaw(self, x: Signal) -> Signal:
+    def yaw(self, x: Signal) -> Signal:
+        """That of the heading frame, or None without one."""
+        if not self.follows_heading:
+            return None
         if not self.quaternion:
             return x[..., YAW]
         matrix = rotation_of(self._parts(x))
         return np.arctan2(matrix[1, 0], matrix[0, 0])
+
+    def _parts(self, x: Signal) -> list[Signal]:
+        return [x[..., i] for i in self.quaternion]
 
 
 def _with(x: Signal, columns: Sequence[int], values: Sequence[Signal]) -> Signal:

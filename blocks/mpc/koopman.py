@@ -40,6 +40,11 @@ class KoopmanMPC(Fitted):
         return bool(next(choice for choice in choices if choice is not None))
 
     @property
+    def _keeps_heading(self) -> bool:
+        """A rolled model stays in the heading frame of its start."""
+        return bool(self._fitted.heading_frame and not self._relifts)
+
+    @property
     def sizes(self) -> tuple[int, int]:
         return len(self._fitted.state_mean), len(self._fitted.input_mean)
 
@@ -92,22 +97,29 @@ class KoopmanMPC(Fitted):
 
     def lift(self, state: Signal, x: Signal) -> Signal:
         lifted = [] if self._relifts else self._fitted.lift(state)
+        heading = []
+        if self._keeps_heading:
+            # As a direction, which does not jump as the yaw wraps around.
+            yaw = self._fitted.frame.yaw(state)
+            heading = [np.cos(yaw), np.sin(yaw)]
         inputs = x["past"][: self._fitted.past_inputs].ravel()
-        return np.concatenate([state, lifted, self._changes(state, x), inputs])
+        return np.concatenate([state, lifted, heading, self._changes(state, x), inputs])
 
     def advance(self, z: Signal, u: Signal) -> Signal:
         model, count = self._fitted, self.sizes[0]
         inputs_at = len(z) - model.past_inputs * len(u)
         changes_at = inputs_at - model.past_states * count
-        state, lifted = z[:count], z[count:changes_at]
+        heading_at = changes_at - (2 if self._keeps_heading else 0)
+        state, lifted, heading = z[:count], z[count:heading_at], z[heading_at:changes_at]
         past = Past(z[inputs_at:], z[changes_at:inputs_at])
         if self._relifts:
             change = model.change(model.lift(state), u, past, slice(count))
         else:
             change = model.change(lifted, u, past)
         past = past.after(u, change[:count])
-        moved = model.frame.moved(state, change[:count])
-        return np.concatenate([moved, lifted + change[count:], past.changes, past.inputs])
+        yaw = np.arctan2(heading[1], heading[0]) if self._keeps_heading else None
+        moved = model.frame.moved(state, change[:count], yaw)
+        return np.concatenate([moved, lifted + change[count:], heading, past.changes, past.inputs])
 
     @property
     def _is_linear(self) -> bool:

@@ -85,7 +85,7 @@ class Regression:
         model, steps = self.model, self._record.windows(samples, 1)
         now, later, past = steps.start, steps.truth[:, 0], steps.past(model)
         with np.errstate(all="ignore"):
-            z, following = model.lift(now), model.lift(later)
+            z, following = model.lift(now), model.lift(later, model.frame.yaw(now))
         if not (np.isfinite(z).all() and np.isfinite(following).all()):
             raise DiagramError(
                 "an observable is NaN or infinite at some state of the data. Change it"
