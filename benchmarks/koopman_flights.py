@@ -150,7 +150,7 @@ def roll_answer(model, period):
     past = np.tile(hover, (model.past_inputs, 1))
     level, rolled = (
         model.predict(np.zeros(12), np.tile(u, (round(after / period), 1)), past=past)[-1, 6]
-        for u in (hover, hover + [0, torque, 0, 0])
+        for u in (hover, hover + torque * np.eye(4)[1])
     )
     return (rolled - level) / (torque / INERTIA[0] * (after**2 / 2 - lag * after + lag**2))
 

@@ -66,8 +66,8 @@ def fit_koopman(
     for name, value, most in (("ridge", ridge or 0, 1e9), ("held_out", held_out, 0.9)):
         if not 0 <= value <= most:
             raise DiagramError(f"{name} = {shown(value)}: it should be from 0 to {most:g}", name)
-    if test is not None and (not isinstance(test, tuple) or len(test) != 2):
-        raise DiagramError("test should be a tuple: (states, inputs)", "test")
+    if test is not None and (not isinstance(test, tuple | list) or len(test) != 2):
+        raise DiagramError("test should be a pair: (states, inputs)", "test")
 
     episodes = read_episodes(states, inputs)
     size = episodes[0].states.shape[1]
