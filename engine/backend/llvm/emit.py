@@ -24,6 +24,8 @@ CALL_FAILED = -1
 UNIT = dict.fromkeys(("memory", "tables", "x", "dx", "row", "work", "local"), "ptr noalias")
 UNIT |= {"tick": "i64", "stage": "double"}
 """The parameters of every unit's function."""
+_ABREAST = 4
+"""Vectors that a search for the largest element takes at once."""
 
 
 def write_unit(frame: Frame, unit: Unit, inline_math: bool) -> None:
@@ -89,21 +91,26 @@ def _max(frame: Frame, node: Node, place: Place) -> None:
     def larger(a: Value, b: Value) -> Value:
         return ((b > a) | b.compare("uno", 0.0)).select(b, a)
 
-    whole = size - size % stride if size >= 2 * stride else 0
-    parts = [frame.load(source, position) for position in range(whole, size)]
-    if whole:
-        found = [frame.code.constant(-math.inf, stride * frame.lanes)]
-        if whole >= frame.code.module.least_looped * stride:
-            with frame.code.loop(whole, stride, found) as index:
-                found[0] = larger(found[0], frame.load(source, index, stride))
-        else:
-            loads = (frame.load(source, first, stride) for first in range(0, whole, stride))
-            found[0] = functools.reduce(larger, loads)
-        parts += [found[0].lane(lane) for lane in range(stride)] if stride > 1 else found
-    # In pairs, so that few comparisons wait for each other.
-    while len(parts) > 1:
-        parts = [functools.reduce(larger, parts[i : i + 2]) for i in range(0, len(parts), 2)]
-    frame.store(place, parts[0])
+    def largest(parts: list[Value]) -> Value:
+        """In pairs, so that few comparisons wait for each other."""
+        while len(parts) > 1:
+            parts = [functools.reduce(larger, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+        return parts[0]
+
+    if size < stride:
+        frame.store(place, largest([frame.load(source, position) for position in range(size)]))
+        return
+    is_looped = size >= frame.code.module.least_looped * stride
+    done, found = size - size % (_ABREAST * stride) if is_looped else 0, []
+    if done:
+        found.append(frame.code.constant(-math.inf, stride * frame.lanes))
+        with frame.code.loop(done, _ABREAST * stride, found) as index:
+            loads = [frame.load(source, index + i * stride, stride) for i in range(_ABREAST)]
+            found[0] = larger(found[0], largest(loads))
+    # The last vector may overlap the one before.
+    starts = (min(first, size - stride) for first in range(done, size, stride))
+    best = largest(found + [frame.load(source, first, stride) for first in starts])
+    frame.store(place, largest(list(map(best.lane, range(stride)))) if stride > 1 else best)
 
 
 def _slice(frame: Frame, node: Node, place: Place) -> None:
