@@ -84,7 +84,7 @@ def main():
         )
 
     for hold in (1000, 100):
-        for solver in ("osqp", "daqp"):
+        for solver in ("active_set", "osqp"):
             jobs = crane_loop(hold, solver), python_loop(hold)
             assert np.allclose(jobs[0](), jobs[1](), atol=1e-2)
             ours, theirs = (seconds / STEPS for seconds in best_times(*jobs, repeats=3))

@@ -31,14 +31,15 @@ def corrected(
         c, value, variance = row[:-2], row[-2], row[-1]
         shared = c @ P
         gain = shared / (shared @ c + variance)
-        # Joseph's form keeps the covariance symmetric and positive.
+        # Joseph's form keeps the covariance positive.
         kept = P - np.outer(shared, gain)
         P = kept + np.outer(gain, variance * gain - c @ kept)
         return (mean + gain * (value - c @ mean), P), ()
 
     flow = ControlFlow() if C.size <= _MOST_UNROLLED else flow
     mean, spread = flow.scan(take_one, len(C), mean, spread)
-    return mean, spread
+    # No measurement shrinks the part that rounding makes lopsided, and an unstable plant grows it.
+    return mean, (spread + spread.T) / 2
 
 
 class _Kalman(Block):

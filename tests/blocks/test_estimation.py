@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from back_ends import driven, on_each_back_end
+from c_code import exported
 from helpers import close, diagram, run
 
 import blockloop as bl
@@ -119,3 +121,20 @@ def test_the_quadrotors_fly_with_noisy_sensors_and_hover_in_wind(name, error, po
     quiet, noisy = (runs["plant.position"] - runs["reference.position"])[:, 200:]
     assert abs(quiet).max() < 1e-5
     assert abs(noisy.mean(axis=0)).max() < 0.004
+
+
+def test_the_covariance_of_an_unstable_plant_stays_the_riccati_solution():
+    A, C = np.array([[1.05, 0.3], [-0.2, 1.1]]), np.array([[1.0, 0.3]])
+    d = diagram(
+        1, 2000, y=b.Constant(0), filter=(b.KalmanFilter(A, C, 0.1, 0.7, sample_time=1), "y")
+    )
+    P = scipy.linalg.solve_discrete_are(A.T, C.T, 0.1 * np.eye(2), 0.7)
+    wanted = P - P @ C.T @ C @ P / (C @ P @ C.T + 0.7)
+    close(bl.simulate(d, record="filter.covariance")["filter.covariance"][-1], wanted, atol=1e-12)
+
+
+def test_a_noisy_flight_in_float32_is_the_simulations(tmp_path):
+    d, values = bl.load("quadrotor_linear_mpc"), {"noise": 1}
+    wanted = bl.simulate(d, values, solver="rk4")["plant.position"]
+    options = {"dtype": "float32", "record": "plant.position", "parameters": values}
+    close(exported(d, tmp_path, wanted.shape, **options), wanted, atol=1e-3)

@@ -39,10 +39,12 @@ VALUES = {
     "column": "y",
     "function": np.sin,
     "states": 1,
+    "initial": 0.5,
     "diagram": diagram(None, None, u=b.Input(), y=(b.Output(), "u")),
 }
 OWN_VALUES = {
     "NonlinearMPC": {"model": np.add},
+    "ExtendedKalmanFilter": {"model": lambda x, u: np.sin(x)},
     "HoverMPC": {"horizon": 2},
     "KoopmanMPC": {
         "model": EXAMPLES["quadrotor_koopman_mpc"].with_name("quadrotor_koopman.npz"),
@@ -72,6 +74,7 @@ def around(block, phase=0.3):
     d = diagram(0.01, 0.1)
     ports = block.input_ports(2 if isinstance(block, b.Mux) else 1)
     ports = [port for port in ports if port not in block.optional_inputs]
+    ports += [port for port in block.alternative_inputs if port in block.optional_inputs][:1]
     ports = ["a", "b"] if isinstance(block, b.Expression) else ports
     for number, port in enumerate(ports):
         is_flight = isinstance(block, b.HoverMPC | b.KoopmanMPC | b.SmoothPreview)
@@ -98,7 +101,7 @@ def test_compiled_equals_interpreted(block):
 
 def test_it_survives_yaml_and_fits_the_schema(block, tmp_path):
     d, path = around(block), tmp_path / "saved.yaml"
-    if isinstance(block, b.Callback | b.NonlinearMPC):
+    if isinstance(block, b.Callback | b.NonlinearMPC | b.ExtendedKalmanFilter):
         with pytest.raises(bl.DiagramError, match="holds no code"):
             bl.save(d, path)
         return
