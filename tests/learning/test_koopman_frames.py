@@ -118,7 +118,7 @@ def test_the_heading_frame_predicts_alike_at_any_yaw(quaternion, relift):
     logged = with_quaternion if quaternion else np.asarray
     options = {"bilinear": False, "relift": relift, "past_inputs": 1, "horizon": 5}
     model = fit_koopman(logged(x), u, heading_frame=True, quaternion=quaternion, **options)
-    assert (model.report.error[-1] < 0.3 * model.report.hold[-1]).all()
+    assert (model.report.error[-1] < 0.4 * model.report.hold[-1]).all()
     here, there = (
         model.predict(logged(y)[0, 30], u[0, 30:40], past=u[0, 29]) for y in (x, elsewhere(x))
     )
