@@ -7,6 +7,8 @@ import numpy as np
 from ...engine import DiagramError
 from .data import Episode
 
+LITTLE_EXCITATION = 0.2
+"""On simulated flights, models of logs below this share answered an input far too weakly."""
 _EARLIER_SAMPLES = 2
 _MOST_ROWS = 10_000
 

@@ -12,7 +12,7 @@ from ...blocks.koopman import MAX_PAST, KoopmanModel, Past
 from ...blocks.koopman_frame import YAW, Frame
 from ...engine import DiagramError, read_seconds, shown, whole_number
 from .data import make_continuous, read_episodes
-from .excitation import excitation, require_excitation
+from .excitation import LITTLE_EXCITATION, excitation, require_excitation
 from .lifting import checked_observables, mixing_of, shape_of
 from .multi_step import refine
 from .regression import MAX_REGRESSORS, Regression
@@ -114,17 +114,21 @@ def fit_koopman(
     least = (1e-6 if is_rigid else 1e-10) if ridge is None else ridge
     choice = choose(forms, _relifts(bilinear, relift), least, adds_ridge=ridge is None)
     is_free = all(option is None for option in (bilinear, relift, ridge, multi_step))
+    shares = excitation(episodes)
     if multi_step:
         choice = refine(choice, validation, with_inputs=True)
     elif is_free and choice.is_weak and validation.folds:
-        choice = refine(shrink_inputs(choice, validation), validation, with_inputs=False)
+        # Inputs that move freely show their true effect, which only a useless model gives up.
+        if (shares < LITTLE_EXCITATION).any() or choice.trial.errors.max() > 1:
+            choice = shrink_inputs(choice, validation)
+        choice = refine(choice, validation, with_inputs=False)
 
     rest = _upright(np.zeros(size) if is_rigid else local.mean(axis=0), frame)
     model = dataclasses.replace(
         choice.model,
         trim=_trim(choice.model.for_control, rest),
         backcast=_backcast(model, record) if past_states else None,
-        report=held_out_report(choice, validation, excitation(episodes)),
+        report=held_out_report(choice, validation, shares),
     )
     if test is None:
         return model

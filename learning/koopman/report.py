@@ -13,6 +13,7 @@ import numpy as np
 from ...blocks.koopman import KoopmanModel
 from ...engine import DiagramError, whole_number
 from .data import make_continuous, read_episodes
+from .excitation import LITTLE_EXCITATION
 from .regression import Ridge
 from .selection import Choice, Validation
 from .windows import Record, Windows, longest_run
@@ -23,8 +24,6 @@ _MOST_VALUES = 10_000_000
 _DIVERGED = 10
 """An error of this many times the state's whole range."""
 _ROUNDING = 1e-12
-_LITTLE_EXCITATION = 0.2
-"""On simulated flights, models of logs below this share answered an input far too weakly."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +143,7 @@ class Report:
         return lines
 
     def _on_excitation(self) -> list[str]:
-        if self.excitation is None or not (self.excitation < _LITTLE_EXCITATION).any():
+        if self.excitation is None or not (self.excitation < LITTLE_EXCITATION).any():
             return []
         least = self.excitation.argmin()
         return [

@@ -139,14 +139,24 @@ def test_the_default_keeps_the_sign_of_an_input(past_inputs):
     assert answer(model.for_control, [1]) == pytest.approx(1, abs=0.1)
 
 
-def test_inputs_that_mislead_are_trusted_less_but_not_for_control(tmp_path):
+def trimmed(spread):
     """Each episode has its own trim, which the pilot's input balances."""
     random, episodes = np.random.default_rng(0), []
-    for trim in np.linspace(-1, 1, 10):
+    for trim in np.linspace(-spread, spread, 10):
         noise, gusts = random.normal(size=(2, 500))
         x = lfilter([0, 1], [1, -0.7], 0.5 * noise + 0.1 * gusts)
-        episodes.append((x, 3 * trim + 0.5 * noise - 0.3 * x))
-    x, u = map(list, zip(*episodes, strict=True))
+        episodes.append((x, trim + 0.5 * noise - 0.3 * x))
+    return map(list, zip(*episodes, strict=True))
+
+
+def test_inputs_that_move_freely_keep_their_whole_effect():
+    model = fit_koopman(*trimmed(3))
+    assert model.report.excitation > 0.2
+    assert answer(model, [1]) == pytest.approx(answer(model.for_control, [1]))
+
+
+def test_inputs_that_mislead_are_trusted_less_but_not_for_control(tmp_path):
+    x, u = trimmed(6)
     model, plain = fit_koopman(x, u), fit_koopman(x, u, multi_step=False)
     assert model.input_share < 1
     assert model.report.error.mean() < plain.report.error.mean()
