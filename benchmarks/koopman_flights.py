@@ -39,7 +39,7 @@ FITS = {
         "past_states": states,
         "past_inputs": inputs,
     }
-    for states, inputs in ((0, 0), (10, 10), (20, 20), (10, 50), (20, 50))
+    for states, inputs in ((0, 0), (10, 10), (10, 50), (20, 50), (10, 100))
 }
 
 
@@ -159,9 +159,11 @@ def pilot_row(dither, period, seed):
     x, u = gusty_flights(dither, period, seed)
     default = fit_koopman(x, u, observables="rigid_body", past_inputs=1)
     options = {"observables": "linear", "heading_frame": True, "bilinear": False}
-    options |= {"past_inputs": 8, "past_states": 8, "horizon": round(0.5 / period)}
-    refined = fit_koopman(x, u, multi_step=True, **options)
-    models = default, default.for_control, refined, refined.for_control
+    options |= {"multi_step": True, "horizon": round(0.5 / period)}
+    refined, remembering = (
+        fit_koopman(x, u, past_inputs=past, past_states=past, **options) for past in (0, 8)
+    )
+    models = default.for_control, default, refined, remembering, remembering.for_control
     return [default.report.excitation.min(), *(roll_answer(model, period) for model in models)]
 
 
@@ -171,9 +173,10 @@ def pilot():
         "Sample time",
         "Noise on the torque, N·m",
         "Excitation",
+        "Default, `for_control`",
         "Default",
-        "Its `for_control`",
-        "Multi-step, 8 past samples",
+        "Multi-step",
+        "With 8 past samples",
         "Its `for_control`",
     )
     for period in (0.05, 0.01):

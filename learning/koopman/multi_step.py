@@ -7,6 +7,8 @@ and the inputs up to that step. For a linear model this is the best linear predi
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,15 +17,18 @@ from ...blocks.koopman import KoopmanModel
 from ...engine import DiagramError
 from .regression import MAX_REGRESSORS, Sums
 from .selection import SLIGHT, Choice, Validation, plainest
-from .windows import Windows
+from .windows import Windows, starts_within
 
 _RIDGES = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
-_REWEIGHTINGS = 1
+_REWEIGHTINGS = 2
 _REWEIGHTING_RIDGE = 1e-4
-_MOST_VALUES = 6_000_000
+_MOST_VALUES = 48_000_000
 """In all windows together, which bounds the time and the memory."""
+_FEWER_IN_A_FOLD = 5
+"""The folds only choose the ridge."""
 _FEWER_WITHOUT_INPUTS = 6
 """Far fewer regressors need fewer windows."""
+_WINDOWS_AT_ONCE = 1000
 
 
 def refine(choice: Choice, validation: Validation, with_inputs: bool) -> Choice:
@@ -36,21 +41,27 @@ def refine(choice: Choice, validation: Validation, with_inputs: bool) -> Choice:
         raise DiagramError(
             f"the multi-step fit has over {MAX_REGRESSORS:,} regressors. Lower the horizon"
         )
-    most = _MOST_VALUES // (steps * len(model.state_mean))
+    per_step = len(model.state_mean) + len(model.input_mean)
+    remembered = model.past_states * len(model.state_mean)
+    remembered += model.past_inputs * len(model.input_mean)
+    most = _MOST_VALUES // (len(model.weights) + remembered + steps * per_step)
     most = most if with_inputs else most // _FEWER_WITHOUT_INPUTS
 
-    def fit(model: KoopmanModel, samples: np.ndarray) -> _Corrections:
-        windows = record.windows_within(samples, steps, most)
+    def fit(model: KoopmanModel, samples: np.ndarray, most: int) -> _Corrections:
+        starts = starts_within(samples, steps, most + 1)
+        parts = np.array_split(starts, len(starts) // _WINDOWS_AT_ONCE + 1)
+        windows = (record.windows(part, steps) for part in parts)
         return _Corrections(model, windows, with_inputs, choice.trial.ridge.nonlinear)
 
     rests = [np.setdiff1d(record.samples, fold) for fold in validation.folds] or [record.samples]
-    fits = [fit(*pair) for pair in zip(choice.trial.models, rests, strict=True)]
+    pairs = zip(choice.trial.models, rests, strict=True)
+    fits = [fit(*pair, most // _FEWER_IN_A_FOLD) for pair in pairs]
     trials = [validation.trial(choice.trial.ridge, [f.solve(r) for f in fits]) for r in _RIDGES]
     # One who asks for the least error gets it, however slight the gain.
     chosen = plainest([choice.trial, *trials], 0.0 if with_inputs else SLIGHT)
     for ridge, trial in zip(_RIDGES, trials, strict=True):
         if trial is chosen:
-            return Choice(fit(model, record.samples).solve(ridge), trial, choice.form)
+            return Choice(fit(model, record.samples, most).solve(ridge), trial, choice.form)
     return choice
 
 
@@ -62,32 +73,31 @@ class _Corrections:
     """
 
     def __init__(
-        self, model: KoopmanModel, windows: Windows, with_inputs: bool, nonlinear_ridge: float
+        self,
+        model: KoopmanModel,
+        windows: Iterable[Windows],
+        with_inputs: bool,
+        nonlinear_ridge: float,
     ) -> None:
-        self._model, (count, steps, width) = model, windows.inputs.shape
-        known = model.known(windows.start, windows.inputs, windows.past(model))
-        if not with_inputs:
-            known, width = known[:, : known.shape[1] - (steps + model.past_inputs) * width], 0
+        self._model, states = model, len(model.state_mean)
+        parts = [_rows(model, part, with_inputs) for part in windows]
+        size, steps = parts[0][0].shape[1], parts[0][1].shape[1] // states
         # A step sees only the inputs before it, which are the first regressors.
-        unseen = width * np.repeat(np.arange(steps)[::-1], len(model.state_mean))
-        self._is_seen = np.arange(known.shape[1])[:, None] < known.shape[1] - unseen
+        unseen = with_inputs * len(model.input_mean) * np.repeat(np.arange(steps)[::-1], states)
+        self._is_seen = np.arange(size)[:, None] < size - unseen
         # The further observables are trusted no more than in the one-step fit.
-        further = slice(model.constant + 1, len(model.weights) - len(model.state_mean))
-        self._penalty = np.zeros(known.shape[1])
+        further = slice(model.constant + 1, len(model.weights) - states)
+        self._penalty = np.zeros(size)
         if np.isinf(nonlinear_ridge):
-            known[:, further] = 0
+            for known, _ in parts:
+                known[:, further] = 0
         else:
             self._penalty[further] = nonlinear_ridge
-        with np.errstate(all="ignore"):
-            misses = model.frame.difference(windows.truth, windows.predicted(model))
-        misses = misses.reshape(count, steps * len(model.state_mean))
-        # A prediction that diverged is beyond correction.
-        usable = (abs(misses) < 1e100).all(axis=1)
-        known, misses = known[usable], misses[usable]
-        self._sums = _weighted_sums(known, misses, misses)
+        self._sums = _weighted_sums(parts, [misses**2 for _, misses in parts])
         for _ in range(_REWEIGHTINGS):
-            left = misses - known @ self._gains(_REWEIGHTING_RIDGE)
-            self._sums = _weighted_sums(known, misses, left)
+            gains = self._gains(_REWEIGHTING_RIDGE)
+            squares = [(misses - known @ gains) ** 2 for known, misses in parts]
+            self._sums = _weighted_sums(parts, squares)
 
     def _gains(self, ridge: float) -> np.ndarray:
         gram, scale = self._sums.scaled()
@@ -102,10 +112,31 @@ class _Corrections:
         return dataclasses.replace(self._model, corrections=by_step)
 
 
-def _weighted_sums(known: np.ndarray, misses: np.ndarray, errors: np.ndarray) -> Sums:
-    squares = errors**2
-    sizes = squares @ (1 / np.maximum(squares.sum(axis=0), 1e-300))
+def _rows(
+    model: KoopmanModel, windows: Windows, with_inputs: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each window starts from, and what the model misses at each of its steps."""
+    count, steps, width = windows.inputs.shape
+    known = model.known(windows.start, windows.inputs, windows.past(model))
+    if not with_inputs:
+        known = known[:, : known.shape[1] - (steps + model.past_inputs) * width]
+    with np.errstate(all="ignore"):
+        misses = model.frame.difference(windows.truth, windows.predicted(model))
+    misses = misses.reshape(count, steps * len(model.state_mean))
+    # A prediction that diverged is beyond correction.
+    usable = (abs(misses) < 1e100).all(axis=1)
+    return known[usable], misses[usable]
+
+
+def _weighted_sums(parts: list[tuple[np.ndarray, np.ndarray]], squares: list[np.ndarray]) -> Sums:
+    """`squares` are those of the errors that are left in each part."""
+    scale = 1 / np.maximum(sum(part.sum(axis=0) for part in squares), 1e-300)
     # The floor keeps a window that happens to fit from taking all the weight.
-    floor = max(0.01 * sizes.sum() / max(len(sizes), 1), 1e-12)
-    weighted = known.T / np.sqrt(sizes + floor)
-    return Sums(weighted @ known, weighted @ misses)
+    floor = 0.01 * len(scale) / max(sum(map(len, squares)), 1)
+
+    def sums(part: tuple[np.ndarray, np.ndarray], errors: np.ndarray) -> Sums:
+        roots = (errors @ scale + floor)[:, None] ** -0.25
+        known = part[0] * roots
+        return Sums(known.T @ known, (known * roots).T @ part[1])
+
+    return functools.reduce(Sums.plus, map(sums, parts, squares))

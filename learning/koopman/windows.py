@@ -52,11 +52,14 @@ class Record:
         )
 
     def windows_within(self, samples: np.ndarray, steps: int, most: int) -> Windows:
-        """Up to `most` windows, evenly spread, of which every step is among the samples."""
-        firsts, lasts = samples[: max(len(samples) - steps + 1, 0)], samples[steps - 1 :]
-        starts = firsts[lasts - firsts == steps - 1]
-        picks = np.linspace(0, len(starts) - 1, min(most, len(starts)))
-        return self.windows(starts[picks.astype(int)], steps)
+        return self.windows(starts_within(samples, steps, most), steps)
+
+
+def starts_within(samples: np.ndarray, steps: int, most: int) -> np.ndarray:
+    """Those of up to `most` windows, evenly spread, of which every step is among the samples."""
+    firsts, lasts = samples[: max(len(samples) - steps + 1, 0)], samples[steps - 1 :]
+    starts = firsts[lasts - firsts == steps - 1]
+    return np.asarray(starts[np.linspace(0, len(starts) - 1, min(most, len(starts))).astype(int)])
 
 
 def folds(samples: np.ndarray, share: float, most: int) -> list[np.ndarray]:
