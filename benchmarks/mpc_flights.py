@@ -104,6 +104,8 @@ def flight(kind, rotors=False, mismatch=False, wind=(0, 0, 0), offset_free=False
     d = bl.load("quadrotor_koopman_mpc")
     shared = {k: v for k, v in d.entries["mpc"].block.given_parameters.items() if k != "model"}
     shared["disturbance_gain"] *= offset_free
+    # The baseline's own, since it is less accurate with the example's.
+    shared["R_change"] = bl.load("quadrotor_linear_mpc").entries["mpc"].block.R_change
     if not rotors:
         shared["u_min"], shared["u_max"] = DIRECT_LIMITS
     change(d, "mpc", kind(**shared | own))

@@ -14,6 +14,7 @@ import blockloop as bl
 from blockloop import blocks
 from blockloop.analysis.sweep import Sweeper
 from blockloop.engine import active_set, is_live
+from blockloop.engine.backend.llvm import executable
 
 EXAMPLES = {
     "crane_mpc": {},
@@ -81,14 +82,22 @@ def against_daqp():
 
 
 def in_lanes():
-    row = table("Runs of `crane_mpc`", "Swept", "One run, ms", "In a sweep, ms", "Gain")
-    d = bl.load("crane_mpc")
-    alone = rerun(bl.Simulation(d, record="crane", record_every=15))
-    for name, ends in {"rope": (2.5, 3.5), "swing_limit": (0.05, 0.15)}.items():
-        sweeper = Sweeper(d, {}, "last", threads=1, record="crane")
-        cases = sweeper.cases({name: np.linspace(*ends, RUNS)}, False, None)
-        one, all_ = best_times(alone, lambda sweeper=sweeper, cases=cases: sweeper.run(cases))
-        row(f"`{name}`", one * 1e3, all_ / RUNS * 1e3, one * RUNS / all_)
+    row = table("A sweep of `crane_mpc`, a run", "Swept", "One at a time, ms", "In lanes", "Gain")
+    for name, ends in [("rope", (3, 3)), ("rope", (2.5, 3.5)), ("swing_limit", (0.05, 0.15))]:
+        jobs = []
+        for lanes in (lambda _: 1, executable._lanes):
+            sweeper = Sweeper(bl.load("crane_mpc"), {}, "last", threads=1, record="crane")
+            cases = sweeper.cases(
+                {name: np.linspace(*ends, RUNS) + 1e-9 * np.arange(RUNS)}, False, None
+            )
+
+            def job(sweeper=sweeper, cases=cases, lanes=lanes):
+                with mock.patch.object(executable, "_lanes", lanes):
+                    return sweeper.run(cases)
+
+            jobs.append(job)
+        alone, together = (seconds / RUNS * 1e3 for seconds in best_times(*jobs))
+        row(f"`{name}` from {ends[0]} to {ends[1]}", alone, together, alone / together)
 
 
 def long_horizons():

@@ -4,6 +4,7 @@ step: 1 ms
 stop: 20 s
 
 parameters:
+  # Below 0.4 the eight cannot be flown, so the vehicle leaves it
   tilt_limit: {value: 0.785, range: [0.1, 1.1]}
   yaw: {value: 0, range: [-3.14, 3.14]}
   # 1 gives the sensors a noise of 2 cm, 3 cm/s, 3 mrad and 10 mrad/s
@@ -20,7 +21,7 @@ blocks:
     control_horizon: 10
     Q: [100, 100, 100, 5, 5, 5, 0, 0, 10, 0.05, 0.05, 0.05]
     R: [0.01, 1, 1, 1]
-    R_change: [0.01, 1, 1, 1]
+    R_change: [0.1, 5, 5, 300] # with less, the inputs ring while the tilt limit binds
     u_min: [4, -0.5, -0.5, -0.07]
     u_max: [24, 0.5, 0.5, 0.07]
     x_min: [-.inf, -.inf, -.inf, -.inf, -.inf, -.inf, -$tilt_limit, -$tilt_limit, -.inf, -.inf, -.inf, -.inf]
