@@ -19,16 +19,16 @@ blocks:
     model: quadrotor_koopman.npz
     horizon: 20
     control_horizon: 10
-    Q: [100, 100, 100, 5, 5, 5, 0, 0, 10, 0.05, 0.05, 0.05]
+    Q: [400, 400, 1000, 12, 12, 20, 0, 0, 60, 0, 0, 0.05]
     R: [0.01, 1, 1, 1]
-    R_change: [0.1, 5, 5, 300] # with less, the inputs ring while the tilt limit binds
+    R_change: [0.5, 10, 10, 3000] # with less, the inputs ring while the tilt limit binds
     u_min: [4, -0.5, -0.5, -0.07]
     u_max: [24, 0.5, 0.5, 0.07]
     x_min: [-.inf, -.inf, -.inf, -.inf, -.inf, -.inf, -$tilt_limit, -$tilt_limit, -.inf, -.inf, -.inf, -.inf]
     x_max: [.inf, .inf, .inf, .inf, .inf, .inf, $tilt_limit, $tilt_limit, .inf, .inf, .inf, .inf]
-    disturbance_gain: 0.3
+    disturbance_gain: 0.25
     measurement_noise: $noise * $spreads
-    process_noise: [1e-4, 1e-4, 1e-4, 0.01, 0.01, 0.01, 0.001, 0.001, 0.001, 0.02, 0.02, 0.02]
+    process_noise: [1e-5, 1e-5, 1e-5, 0.004, 0.004, 0.004, 0.001, 0.001, 0.001, 0.02, 0.02, 0.02]
     sample_time: 50 ms
     inputs: {measurement: measured, reference: smoothed}
   mixer: {type: Mixer, inputs: ["mpc[0]", "mpc[1:4]"]}

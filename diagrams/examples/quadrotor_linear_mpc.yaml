@@ -4,6 +4,7 @@ step: 1 ms
 stop: 20 s
 
 parameters:
+  # Below 0.4 the eight cannot be flown, so the vehicle leaves it
   tilt_limit: {value: 0.785, range: [0.1, 1.1]}
   yaw: {value: 0, range: [-3.14, 3.14]}
   # 1 gives the sensors a noise of 2 cm, 3 cm/s, 3 mrad and 10 mrad/s
@@ -20,6 +21,7 @@ blocks:
     lag: 20 ms
     horizon: 20
     control_horizon: 10
+    # With the Koopman example's weights it is 30 % closer, but crashes on unfiltered noise
     Q: [100, 100, 100, 5, 5, 5, 0, 0, 10, 0.05, 0.05, 0.05]
     R: [0.01, 1, 1, 1]
     R_change: [0.01, 1, 1, 1]

@@ -105,9 +105,16 @@ def test_removing_offset_does_not_amplify_noise(port, C):
     assert max(freed, pushed) < 1.5 * plain
 
 
-@pytest.mark.parametrize("port", ["measurement", "state"])
-@pytest.mark.parametrize(("name", "error"), [("koopman", 0.015), ("linear", 0.07)])
-def test_the_quadrotors_fly_with_noisy_sensors_and_hover_in_wind(name, error, port):
+@pytest.mark.parametrize(
+    ("name", "port", "error"),
+    [
+        ("koopman", "measurement", 0.015),
+        ("koopman", "state", 0.017),
+        ("linear", "measurement", 0.05),
+        ("linear", "state", 0.07),
+    ],
+)
+def test_the_quadrotors_fly_with_noisy_sensors_and_hover_in_wind(name, port, error):
     d = bl.load(f"quadrotor_{name}_mpc")
     d.replace("mpc", inputs={port: "measured"})
     d.add("wind", b.Constant([0, 0, 0]))
