@@ -42,11 +42,13 @@ def fly(d, **parameters):
 
 def flights():
     alike = {"efficiency": [1] * 4, "sensors/angle_noise.std": 0, "sensors/rate_noise.std": 0}
+    koopman = bl.load("quadrotor_koopman_mpc")
+    weights = {"mpc.Q": koopman.entries["mpc"].block.Q}
     return {
         "PD": fly(bl.load("quadrotor_pd"), mass=MASS),
         "DDPG-tuned PD": fly(with_position_loop(bl.load("quadrotor_ddpg_pd")), mass=MASS, **alike),
-        "Linear MPC": fly(bl.load("quadrotor_linear_mpc")),
-        "Koopman MPC": fly(bl.load("quadrotor_koopman_mpc")),
+        "Linear MPC": fly(bl.load("quadrotor_linear_mpc"), **weights),
+        "Koopman MPC": fly(koopman),
     }
 
 

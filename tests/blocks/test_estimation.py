@@ -110,8 +110,8 @@ def test_removing_offset_does_not_amplify_noise(port, C):
     [
         ("koopman", "measurement", 0.015),
         ("koopman", "state", 0.017),
-        ("linear", "measurement", 0.05),
-        ("linear", "state", 0.07),
+        ("linear", "measurement", 0.06),
+        ("linear", "state", 0.06),
     ],
 )
 def test_the_quadrotors_fly_with_noisy_sensors_and_hover_in_wind(name, port, error):

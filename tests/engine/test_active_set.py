@@ -3,7 +3,11 @@
 import daqp
 import numpy as np
 import pytest
+from back_ends import on_each_back_end
+from helpers import close, diagram
 
+import blockloop as bl
+from blockloop import blocks
 from blockloop.engine import ControlFlow, active_set
 
 SHAPES = {
@@ -80,3 +84,22 @@ def test_it_says_when_its_passes_run_out():
     limits = np.eye(5), np.ones(5), np.full(5, 2.0)
     assert nearest(*limits, limit=4)[1] == active_set.UNFINISHED
     assert nearest(*limits, limit=5)[1] == active_set.SOLVED
+
+
+@pytest.mark.parametrize("size", [3, 33, 301])
+def test_the_largest_value_and_its_slope_on_every_back_end(size, tmp_path):
+    slopes = np.random.default_rng(size).normal(size=size)
+
+    class Largest(bl.Block):
+        def output(self, t, x, u):
+            def largest(v):
+                return self.context.flow.largest(slopes * v[0] - 9)[None]
+
+            value, slope = self.context.jacobian(largest, np.array([u]))
+            return np.array([value[0], slope[0, 0]])
+
+    d = diagram(0.1, 1, u=blocks.Sine(1, 1, 0.4), y=(Largest(), "u"))
+    d.record = ["u", "y"]
+    result = on_each_back_end(d, tmp_path)
+    wanted = np.where(result["u"] > 0, slopes.max(), slopes.min())
+    close(result["y"], np.column_stack([wanted * result["u"] - 9, wanted]))
