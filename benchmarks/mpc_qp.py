@@ -4,6 +4,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # BLAS reads it on import, and all of this is on one core.
 
+import time
 from unittest import mock
 
 import daqp
@@ -101,19 +102,16 @@ def in_lanes():
 
 
 def long_horizons():
-    columns = "Compile, s", "Run, s", "OSQP: compile, s", "Run, s"
+    columns = "Compile and run, s", "Run again, s", "OSQP: compile and run, s", "Run again, s"
     row = table("`crane_mpc` with a longer horizon", "Horizon", *columns)
     for horizon in (30, 100, 300, 500, 1000):
         cells = []
         for solver in ("active_set", "osqp"):
-            values, made = {"mpc.horizon": horizon, "mpc.solver": solver}, []
-
-            def build(values=values, made=made):
-                made.append(bl.Simulation(bl.load("crane_mpc"), values))
-                made[0].step()
-
-            cells += best_times(build, repeats=1)
-            cells += best_times(rerun(made[0]), repeats=2)
+            values = {"mpc.horizon": horizon, "mpc.solver": solver}
+            started = time.perf_counter()
+            job = rerun(bl.Simulation(bl.load("crane_mpc"), values))
+            job()
+            cells += time.perf_counter() - started, *best_times(job, repeats=2)
         row(horizon, *cells)
 
 

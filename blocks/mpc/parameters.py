@@ -28,7 +28,7 @@ from ..control import require_weight, square
 MAX_UNKNOWNS = 1000
 """Of the dense QP."""
 LONG_HORIZON = 300
-"""From about so many unknowns on, the sparse QP is quicker."""
+"""From about so many unknowns on, the sparse QP finishes a first run sooner."""
 Share = Annotated[float, Field(ge=0, le=1)]
 _WEIGHTS = ("Q", "R", "R_change", "P")
 
@@ -152,7 +152,7 @@ class Parameters(Block, listed=False):
         if self.solver == "active_set" and unknowns >= LONG_HORIZON:
             return f"its QP has {unknowns} unknowns, so `solver: osqp` may be quicker"
         if self.solver == "osqp" and unknowns < LONG_HORIZON:
-            return f"its QP has only {unknowns} unknowns, so `solver: active_set` is quicker"
+            return f"its QP has only {unknowns} unknowns, so `solver: active_set` runs more quickly"
         return None
 
     def require_sample_time(self, fitted: float | None, within: float = 2 * TOLERANCE) -> None:
