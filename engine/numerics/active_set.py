@@ -174,7 +174,8 @@ class _Search:
         shares, rest = split(normal)
         # A second round removes the errors that the inverse has gathered, once they show.
         is_orthogonal = abs(rest @ (normal - rest)) < 0.01 * self.precision * (rest @ rest)
-        return self.flow.cond(is_orthogonal, lambda: (shares, rest), refined)
+        kept, left = self.flow.cond(is_orthogonal, lambda: (shares, rest), refined)
+        return kept, left
 
     def one_pass(self, state: _State) -> _State:
         """Raise the violated constraint's multiplier, until it is met or another one is dropped."""
