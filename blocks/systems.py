@@ -132,7 +132,7 @@ def regulator(A: Any, B: Any, Q: Any, R: Any, discrete: bool) -> tuple[Any, Any]
     A, B, Q, R = map(np.asarray, (A, B, Q, R))
     if design := _stabilising(A, B, Q, R, discrete):
         return design
-    kept = _without_idle_modes(A, Q, discrete)
+    kept = without_idle_modes(A, Q, discrete)
     if not kept.size:
         return np.zeros(A.shape), np.zeros(B.T.shape)
     weight = kept.T @ Q @ kept
@@ -156,7 +156,7 @@ def _stabilising(A: Any, B: Any, Q: Any, R: Any, discrete: bool) -> tuple[Any, A
         return None
 
 
-def _without_idle_modes(A: Any, Q: Any, discrete: bool) -> Any:
+def without_idle_modes(A: Any, Q: Any, discrete: bool) -> Any:
     """An orthonormal basis without the modes that never show in the cost and do not grow."""
     import scipy.linalg
 

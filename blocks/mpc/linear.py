@@ -120,7 +120,10 @@ class MPC(Predictive):
     def _rest(self) -> Rest:
         inputs = self.sizes[1]
         R = square(self.R, inputs) + 1e-6 * square(self.R_change, inputs)
-        return Rest.of(*self._model[:2], self._C, square(self.Q, self.tracked), R)
+        Q = square(self.Q, self.tracked)
+        weighed = self._C.T @ (Q if self.P is None else Q + square(self.P, self.tracked)) @ self._C
+        resting = systems.without_idle_modes(np.asarray(self._model.A), weighed, discrete=True)
+        return Rest.of(*self._model[:2], self._C, Q, R, resting.T)
 
     def problem(
         self, x: Signal, wires: Wires, belief: Belief, aim: Signal, measured: Signal
@@ -205,8 +208,20 @@ class MPC(Predictive):
             return super().first_belief(wires, resting)
         (A, B, offset, _, _), count = self._model, self.sizes[0]
         mean = np.linalg.pinv(np.eye(count) - np.asarray(A)) @ (B @ resting + offset)
-        spread = 1e4 * np.linalg.pinv(self._visibility, rtol=1e-10) + self.process_covariance()
+        spread = self._doubt_at_start() + self.process_covariance()
         return {"mean": mean, "spread": spread, "estimate": estimation.start(count + self.tracked)}
+
+    def _doubt_at_start(self) -> Any:
+        """The plant is taken to start near a rest, which the first measurement tells.
+
+        With much doubt in all directions, the filter would fit its first few errors exactly, and
+        predict wildly from them.
+        """
+        rests = self._rest.by_reference[: self.sizes[0]] * np.sqrt(plain(self.variances()))
+        sizes = np.sqrt(np.diag(self._visibility))
+        units = np.outer(*[np.where(sizes > 0, sizes, 1.0)] * 2)
+        clearly_seen = np.linalg.pinv(self._visibility / units, rtol=1e-2) / units
+        return 1e4 * rests @ rests.T + 10 * clearly_seen
 
     def believe(self, x: Signal, wires: Wires) -> Belief:
         """What the filter keeps correcting is a disturbance, and what it leaves is a bias."""

@@ -206,7 +206,8 @@ class Predictive(Parameters, listed=False):
         port = "measurement" if wires.state is None else "state"
         count = self.tracked if wires.state is None else self.sizes[0]
         if np.size(getattr(wires, port)) != count:
-            raise ValueError(f"input '{port}' should have {count} elements")
+            remedy = ". To use outputs, give C" if getattr(self, "C", 0) is None else ""
+            raise ValueError(f"input '{port}' should have {count} elements{remedy}")
         return np.ravel(getattr(wires, port))
 
     def estimates(self, sensed: Signal) -> bool:

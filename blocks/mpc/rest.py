@@ -23,12 +23,15 @@ class Rest(NamedTuple):
     """Each row leads to another rest, and costs as much as any other."""
 
     @classmethod
-    def of(cls, A: Any, B: Any, C: Any, Q: Any, R: Any) -> Rest:
-        """The outputs come as near as they can, by Q, and then the inputs to their trim, by R."""
+    def of(cls, A: Any, B: Any, C: Any, Q: Any, R: Any, resting: Any) -> Rest:
+        """The outputs come as near as they can, by Q, and then the inputs to their trim, by R.
+
+        Only `resting` @ x must stand still. So a position may run on where only speed is weighed.
+        """
         import scipy.linalg
 
         A, B, C, Q, R = map(np.asarray, (A, B, C, Q, R))
-        balance = np.hstack([np.eye(len(A)) - A, -B])
+        balance = resting @ np.hstack([np.eye(len(A)) - A, -B])
         whole, free = np.eye(balance.shape[1]), scipy.linalg.null_space(balance)
         outputs, inputs = C @ whole[: len(A)], whole[len(A) :]
         costs, directions = np.linalg.eigh(free.T @ outputs.T @ Q @ outputs @ free)
@@ -43,7 +46,7 @@ class Rest(NamedTuple):
             @ R
         )
         untied = whole - by_trim @ inputs
-        by_push = untied @ (whole - pull @ outputs) @ np.linalg.pinv(balance)
+        by_push = untied @ (whole - pull @ outputs) @ np.linalg.pinv(balance) @ resting
         tie = _TIE * costs[is_felt].min() if is_felt.any() else 1.0
         moves = np.hstack([felt / np.sqrt(costs[is_felt]), ties / np.sqrt(tie)]).T
         return cls(untied @ pull, by_push, by_trim, moves)

@@ -85,8 +85,8 @@ def whitening_of_numbers(matrix: np.ndarray) -> np.ndarray:
 
 
 def enough_passes(unknowns: int) -> int:
-    """Hard problems take about three for each unknown."""
-    return 10 * unknowns + 50
+    """Most problems take under three for each unknown, and the hardest that we know eleven."""
+    return 50 * unknowns + 100
 
 
 def nearest_point(

@@ -145,3 +145,16 @@ def test_a_noisy_flight_in_float32_is_the_simulations(tmp_path):
     wanted = bl.simulate(d, values, solver="rk4")["plant.position"]
     options = {"dtype": "float32", "record": "plant.position", "parameters": values}
     close(exported(d, tmp_path, wanted.shape, **options), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(("error", "noise"), [(1.1, 0), (1, 0.02)])
+def test_a_plant_of_high_order_starts_calmly(error, noise):
+    rng = np.random.default_rng(41)
+    A = 0.9 * np.eye(40) + 0.01 * rng.normal(size=(40, 40))
+    B, C, wanted = 0.1 * rng.normal(size=(40, 6)), rng.normal(size=(4, 40)), [1, -1, 0.5, 0]
+    mpc = b.MPC(A, B, C=C, R=0.01, horizon=10, disturbance_gain=0.2, sample_time=1)
+    d = diagram(1, 50, noise=b.Noise(std=[noise] * 4, sample_time=1))
+    d.add("y", b.DiscreteStateSpace(A, error * B, C, sample_time=1), "mpc")
+    d.add("sensor", b.Sum(), ["y", "noise"])
+    d.add("mpc", mpc, {"measurement": "sensor", "reference": wanted})
+    assert abs(bl.simulate(d)["y"][3:] - wanted).max() < 0.1

@@ -192,3 +192,11 @@ def test_the_koopman_example_keeps_a_tilt_limit_that_its_path_would_break():
     assert abs(runs["plant.position"]).max() < 5
     # Inputs that ring would amplify any difference.
     close(runs["plant.position"][1], runs["plant.position"][2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("weights", "reference"), [({"C": [0, 1]}, 1), ({"Q": [0, 1], "disturbance_gain": 0.3}, [0, 1])]
+)
+def test_a_speed_is_reached_though_the_position_never_rests(weights, reference):
+    d = loop(b.MPC(A, B, u_min=-1, u_max=1, **weights, **RATE), A, B, 20, reference=reference)
+    close(run(d)["x"][-1, 1], 1, atol=1e-6)
