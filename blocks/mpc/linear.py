@@ -231,10 +231,10 @@ class MPC(Predictive):
         mean, spread = corrected(
             self.context.flow, x["mean"], x["spread"], self._C, sensed, self.variances()
         )
-        if not self.estimates(sensed):
+        if not self.estimates(wires):
             return Belief(mean, np.zeros(count), np.zeros(self.tracked), spread)
         unexpected = np.append(mean - x["mean"], sensed - self._C @ mean)
-        estimate = estimation.of_innovation(x["estimate"], unexpected, self.disturbance_gain)
+        estimate = estimation.of_innovation(x["estimate"], unexpected, self.estimator_gain(wires))
         estimate = estimation.Estimate(*np.where(x["expects"], np.array(estimate), 0.0))
         return Belief(mean, estimate.value[:count], estimate.value[count:], spread, estimate)
 
@@ -251,7 +251,7 @@ class MPC(Predictive):
         if belief.estimate is not None:
             following |= {
                 "estimate": np.array(belief.estimate),
-                "expects": 1.0 * (self.disturbance_gain > 0),
+                "expects": 1.0 * (self.estimator_gain(wires) > 0),
             }
         return following
 

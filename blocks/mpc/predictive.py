@@ -30,6 +30,7 @@ from .stagewise import Stages
 Parts = dict[str, Signal]
 PROCESS_SHARE = 0.1
 """The default noise of the process, over that of the measurement."""
+_GAIN_BESIDE_INTEGRAL = 0.1
 
 
 class Belief(NamedTuple):
@@ -118,20 +119,22 @@ class Predictive(Parameters, listed=False):
         x = {"expected": np.zeros(self.lifted_size), "estimate": estimation.start(self.lifted_size)}
         if not self.filters(wires):
             return x
-        return x | {"mean": np.zeros(2 * self.sizes[0]), "spread": self._first_spread()}
+        return x | {"mean": np.zeros(2 * self.sizes[0]), "spread": self._first_spread(wires)}
 
-    def _first_spread(self) -> Signal:
+    def _first_spread(self, wires: Wires) -> Signal:
         """The filter estimates the state, and after it the disturbance on each of its elements."""
         unknown = np.append(self.variances(), np.zeros(self.sizes[0]))
-        return 100 * np.diag(unknown) + 4 * self._drift(None)
+        return 100 * np.diag(unknown) + 4 * self._drift(wires, None)
 
-    def _drift(self, estimate: estimation.Estimate | None) -> Signal:
+    def _drift(self, wires: Wires, estimate: estimation.Estimate | None) -> Signal:
         """A disturbance may change quickly only while the measurements clearly show that."""
         noise, count = self.process_covariance(), self.sizes[0]
         trust, error = (
             (1.0, 0.0) if estimate is None else (estimate.trust[:count], estimate.error[:count])
         )
-        change = (self.disturbance_gain * trust) ** 2 * (np.diagonal(noise) + (trust * error) ** 2)
+        change = (self.estimator_gain(wires) * trust) ** 2 * (
+            np.diagonal(noise) + (trust * error) ** 2
+        )
         return block_diagonal(noise, np.diag(change))
 
     def output(self, t: Signal, x: Signal, *inputs: Signal) -> Signal:
@@ -166,7 +169,9 @@ class Predictive(Parameters, listed=False):
             x, wires, belief, control, measured[0]
         )
         if not is_zero(self.integral_gain):
-            error = wanted[0] - (present[: self.tracked] + belief.bias)
+            # A filter's estimate has an offset wherever its model has one.
+            seen = self._near(self.sensed(wires), belief.state) if self.filters(wires) else present
+            error = wanted[0] - seen[: self.tracked]
             growth = self._growth(error, problem, solution, integral.at_ends(control, low, high))
             following["integral"] = x["integral"] + np.where(has_failed, 0.0, growth)
         if self.on_failure == "continue":
@@ -210,9 +215,16 @@ class Predictive(Parameters, listed=False):
             raise ValueError(f"input '{port}' should have {count} elements{remedy}")
         return np.ravel(getattr(wires, port))
 
-    def estimates(self, sensed: Signal) -> bool:
+    def estimator_gain(self, wires: Wires) -> Signal:
+        """A filter with an offset would keep the limits in the wrong place, despite an integral."""
+        if not self.filters(wires) or is_zero(self.integral_gain):
+            return self.disturbance_gain
+        is_needed = (self.disturbance_gain == 0) & np.any(self.integral_gain > 0)
+        return np.where(is_needed, _GAIN_BESIDE_INTEGRAL, self.disturbance_gain)
+
+    def estimates(self, wires: Wires) -> bool:
         """The interpreter cannot tell a gain that is always 0 from one that was set to 0."""
-        return not (is_live(sensed) and is_zero(self.disturbance_gain))
+        return not (is_live(self.sensed(wires)) and is_zero(self.estimator_gain(wires)))
 
     def variances(self) -> Signal:
         noise = 1.0 if self.measurement_noise is None else self.measurement_noise
@@ -231,15 +243,17 @@ class Predictive(Parameters, listed=False):
             seen = np.eye(count, 2 * count), self._near(state, mean), self.variances()
             mean, spread = corrected(self.context.flow, mean, x["spread"], *seen)
             belief = belief._replace(state=mean[:count], spread=spread)
-        if not self.estimates(state):
+        if not self.estimates(wires):
             return belief
         # It covers all of z, so that at rest the model predicts rest.
         surprise = self.lift(self._near(state, x["expected"]), x) - x["expected"]
-        estimate = estimation.of_one_step(x["estimate"], surprise, self.disturbance_gain)
+        estimate = estimation.of_one_step(x["estimate"], surprise, self.estimator_gain(wires))
         estimate = estimation.Estimate(*np.where(x["expects"], np.array(estimate), 0.0))
         disturbance = estimate.value
         if self.filters(wires):
-            disturbance = np.append((self.disturbance_gain > 0) * mean[count:], disturbance[count:])
+            disturbance = np.append(
+                (self.estimator_gain(wires) > 0) * mean[count:], disturbance[count:]
+            )
         return belief._replace(disturbance=disturbance, estimate=estimate)
 
     def next_belief(
@@ -257,15 +271,17 @@ class Predictive(Parameters, listed=False):
             A[:count, :count] = np.where(np.isfinite(slopes[:count]), slopes[:count], 0.0)
             disturbance = belief.disturbance[:count]
             following["mean"] = np.append(expected[:count] + disturbance, disturbance)
-            following["spread"] = A @ belief.spread @ A.T + self._drift(belief.estimate)
+            following["spread"] = A @ belief.spread @ A.T + self._drift(wires, belief.estimate)
         if belief.estimate is not None:
             following |= {
                 "expected": moved(self.sensed(wires)),
                 "estimate": np.array(belief.estimate),
             }
-            following["expects"] = 1.0 * (self.disturbance_gain > 0)
+            following["expects"] = 1.0 * (self.estimator_gain(wires) > 0)
             # At rest the cost of the input then vanishes, and leaves no offset.
-            following["resting"] = x["resting"] + 0.1 * self.disturbance_gain * (u - x["resting"])
+            following["resting"] = x["resting"] + 0.1 * self.estimator_gain(wires) * (
+                u - x["resting"]
+            )
         return following
 
     def problem(

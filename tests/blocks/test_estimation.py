@@ -158,3 +158,12 @@ def test_a_plant_of_high_order_starts_calmly(error, noise):
     d.add("sensor", b.Sum(), ["y", "noise"])
     d.add("mpc", mpc, {"measurement": "sensor", "reference": wanted})
     assert abs(bl.simulate(d)["y"][3:] - wanted).max() < 0.1
+
+
+@pytest.mark.parametrize("C", [None, 1])
+def test_integral_action_removes_the_offset_of_the_plant_and_not_of_the_estimate(C):
+    mpc = b.MPC(1, 0.1, C=C, y_max=1.1, integral_gain=0.3, sample_time=0.1)
+    d = diagram(0.1, 60, mpc=(mpc, {"measurement": "x", "reference": 1}))
+    d.add("rate", b.Sum(), ["mpc", -0.5])
+    d.add("x", b.Integrator(), "rate")
+    close(bl.simulate(d)["x"][-1], 1, atol=1e-5)
