@@ -120,7 +120,10 @@ class MPC(Predictive):
     def _rest(self) -> Rest:
         inputs = self.sizes[1]
         R = square(self.R, inputs) + 1e-6 * square(self.R_change, inputs)
-        return Rest.of(*self._model[:2], self._C, square(self.Q, self.tracked), R)
+        Q = square(self.Q, self.tracked)
+        weighed = self._C.T @ (Q if self.P is None else Q + square(self.P, self.tracked)) @ self._C
+        resting = systems.without_idle_modes(np.asarray(self._model.A), weighed, discrete=True)
+        return Rest.of(*self._model[:2], self._C, Q, R, resting.T)
 
     def problem(
         self, x: Signal, wires: Wires, belief: Belief, aim: Signal, measured: Signal
@@ -205,8 +208,20 @@ class MPC(Predictive):
             return super().first_belief(wires, resting)
         (A, B, offset, _, _), count = self._model, self.sizes[0]
         mean = np.linalg.pinv(np.eye(count) - np.asarray(A)) @ (B @ resting + offset)
-        spread = 1e4 * np.linalg.pinv(self._visibility, rtol=1e-10) + self.process_covariance()
+        spread = self._doubt_at_start() + self.process_covariance()
         return {"mean": mean, "spread": spread, "estimate": estimation.start(count + self.tracked)}
+
+    def _doubt_at_start(self) -> Any:
+        """The plant is taken to start near a rest, which the first measurement tells.
+
+        With much doubt in all directions, the filter would fit its first few errors exactly, and
+        predict wildly from them.
+        """
+        rests = self._rest.by_reference[: self.sizes[0]] * np.sqrt(plain(self.variances()))
+        sizes = np.sqrt(np.diag(self._visibility))
+        units = np.outer(*[np.where(sizes > 0, sizes, 1.0)] * 2)
+        clearly_seen = np.linalg.pinv(self._visibility / units, rtol=1e-2) / units
+        return 1e4 * rests @ rests.T + 10 * clearly_seen
 
     def believe(self, x: Signal, wires: Wires) -> Belief:
         """What the filter keeps correcting is a disturbance, and what it leaves is a bias."""
@@ -216,10 +231,10 @@ class MPC(Predictive):
         mean, spread = corrected(
             self.context.flow, x["mean"], x["spread"], self._C, sensed, self.variances()
         )
-        if not self.estimates(sensed):
+        if not self.estimates(wires):
             return Belief(mean, np.zeros(count), np.zeros(self.tracked), spread)
         unexpected = np.append(mean - x["mean"], sensed - self._C @ mean)
-        estimate = estimation.of_innovation(x["estimate"], unexpected, self.disturbance_gain)
+        estimate = estimation.of_innovation(x["estimate"], unexpected, self.estimator_gain(wires))
         estimate = estimation.Estimate(*np.where(x["expects"], np.array(estimate), 0.0))
         return Belief(mean, estimate.value[:count], estimate.value[count:], spread, estimate)
 
@@ -236,7 +251,7 @@ class MPC(Predictive):
         if belief.estimate is not None:
             following |= {
                 "estimate": np.array(belief.estimate),
-                "expects": 1.0 * (self.disturbance_gain > 0),
+                "expects": 1.0 * (self.estimator_gain(wires) > 0),
             }
         return following
 

@@ -145,3 +145,25 @@ def test_a_noisy_flight_in_float32_is_the_simulations(tmp_path):
     wanted = bl.simulate(d, values, solver="rk4")["plant.position"]
     options = {"dtype": "float32", "record": "plant.position", "parameters": values}
     close(exported(d, tmp_path, wanted.shape, **options), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(("error", "noise"), [(1.1, 0), (1, 0.02)])
+def test_a_plant_of_high_order_starts_calmly(error, noise):
+    rng = np.random.default_rng(41)
+    A = 0.9 * np.eye(40) + 0.01 * rng.normal(size=(40, 40))
+    B, C, wanted = 0.1 * rng.normal(size=(40, 6)), rng.normal(size=(4, 40)), [1, -1, 0.5, 0]
+    mpc = b.MPC(A, B, C=C, R=0.01, horizon=10, disturbance_gain=0.2, sample_time=1)
+    d = diagram(1, 50, noise=b.Noise(std=[noise] * 4, sample_time=1))
+    d.add("y", b.DiscreteStateSpace(A, error * B, C, sample_time=1), "mpc")
+    d.add("sensor", b.Sum(), ["y", "noise"])
+    d.add("mpc", mpc, {"measurement": "sensor", "reference": wanted})
+    assert abs(bl.simulate(d)["y"][3:] - wanted).max() < 0.1
+
+
+@pytest.mark.parametrize("C", [None, 1])
+def test_integral_action_removes_the_offset_of_the_plant_and_not_of_the_estimate(C):
+    mpc = b.MPC(1, 0.1, C=C, y_max=1.1, integral_gain=0.3, sample_time=0.1)
+    d = diagram(0.1, 60, mpc=(mpc, {"measurement": "x", "reference": 1}))
+    d.add("rate", b.Sum(), ["mpc", -0.5])
+    d.add("x", b.Integrator(), "rate")
+    close(bl.simulate(d)["x"][-1], 1, atol=1e-5)
