@@ -84,12 +84,14 @@ class TrueMPC(blocks.NonlinearMPC):
 
 
 def flight(kind, rotors=False, mismatch=False, wind=(0, 0, 0), offset_free=False, **own):
-    """The bundled flight, with another controller of the same weights."""
-    d = bl.load("quadrotor_koopman_mpc")
-    shared = {k: v for k, v in d.entries["mpc"].block.given_parameters.items() if k != "model"}
+    """The bundled flight, with any controller at the baseline's weights.
+
+    The Koopman example's are too tight for a model that is less accurate.
+    """
+    d = bl.load("quadrotor_linear_mpc")
+    given = d.entries["mpc"].block.given_parameters
+    shared = {k: v for k, v in given.items() if k not in ("mass", "inertia", "lag")}
     shared["disturbance_gain"] *= offset_free
-    # The baseline's own, since it is less accurate with the example's.
-    shared["R_change"] = bl.load("quadrotor_linear_mpc").entries["mpc"].block.R_change
     if not rotors:
         shared["u_min"], shared["u_max"] = DIRECT_LIMITS
     change(d, "mpc", kind(**shared | own))
