@@ -201,7 +201,7 @@ class KoopmanModel:
         if self.quaternion and not x[..., self.quaternion].any(axis=-1).all():
             raise DiagramError("the quaternion of `start` is 0. Level is w = 1")
         lead = x.shape[:-1]
-        if isinstance(inputs, int):
+        if isinstance(inputs, int | np.integer):
             inputs = np.zeros((*lead, inputs, width))
         u = _rows("inputs", inputs, lead, None, width)
         if not u.shape[-2]:

@@ -23,7 +23,7 @@ class KoopmanMPC(Fitted):
     It predicts with the one-step fit, `model.for_control`. With `relift` each predicted state is
     lifted anew, which makes it a learned nonlinear model. Without, the lifted state is rolled
     forward. The default is the fit's choice. P defaults to Q, and `u_trim` to the model's own input
-    at rest.
+    at rest. A model with `past_states` is its own filter, and takes a `measurement` as it is.
     """
 
     model: Path | KoopmanModel
@@ -61,6 +61,10 @@ class KoopmanMPC(Fitted):
 
     def memory(self) -> int:
         return max(int(self._fitted.past_inputs), 1)
+
+    def filters(self, wires: Wires) -> bool:
+        """Past states are a filter already, fitted to raw samples. A second one amplifies noise."""
+        return super().filters(wires) and not self._fitted.past_states
 
     def own_state(self) -> Parts:
         model, own = self._fitted, {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,14 +59,20 @@ def fit_koopman(
     error, or the one on `test`, a pair of states and inputs that has no part in the fit. The
     manual's page on Koopman models describes the options.
     """
-    whole_number("degree", degree, 2, 10)
+    degree = whole_number("degree", degree, 2, 10)
     whole_number("count", count, 1, MAX_REGRESSORS)
-    whole_number("past_inputs", past_inputs, 0, MAX_PAST)
-    whole_number("past_states", past_states, 0, MAX_PAST)
+    past_inputs = whole_number("past_inputs", past_inputs, 0, MAX_PAST)
+    past_states = whole_number("past_states", past_states, 0, MAX_PAST)
     whole_number("horizon", horizon, 1, MAX_HORIZON)
     for name, value, most in (("ridge", ridge or 0, 1e9), ("held_out", held_out, 0.9)):
-        if not 0 <= value <= most:
+        if not isinstance(value, numbers.Real) or not 0 <= value <= most:
             raise DiagramError(f"{name} = {shown(value)}: it should be from 0 to {most:g}", name)
+    for name, flag in (("bilinear", bilinear), ("relift", relift), ("multi_step", multi_step)):
+        if flag not in (True, False, None):
+            raise DiagramError(
+                f"{name} = {shown(flag)}: it should be True, False, or None to let the fit choose",
+                name,
+            )
     if test is not None and (not isinstance(test, tuple | list) or len(test) != 2):
         raise DiagramError("test should be a pair: (states, inputs)", "test")
 
@@ -144,10 +151,10 @@ def _layout(
     heading_frame: bool,
 ) -> tuple[list[int], Frame]:
     """The integrators and the frame, checked, and with the defaults of a rigid body."""
-    parts = [] if quaternion is None else [int(i) for i in np.ravel(quaternion)]
+    parts = [] if quaternion is None else np.ravel(quaternion).tolist()
     if quaternion is not None and (len(parts) != 4 or len(set(parts) & set(range(size))) != 4):
         raise DiagramError(
-            f"quaternion should be the columns of w, x, y and z, among the states 0 to {size - 1}",
+            f"quaternion should number the columns of w, x, y and z, from 0 to {size - 1}",
             "quaternion",
         )
     if is_rigid and (size, sorted(parts)) not in ((12, []), (13, [6, 7, 8, 9])):
@@ -156,6 +163,7 @@ def _layout(
             "attitude and rates, in that order: 12 states, or 13 with `quaternion` naming the "
             f"columns 6 to 9. There are {size}"
         )
+    parts = [int(i) for i in parts]
     yaw = [YAW] if is_rigid and not parts else []
     if integrators is None:
         integrators = [0, 1, 2, *yaw] if is_rigid else []

@@ -217,6 +217,8 @@ def score_koopman(
     model: KoopmanModel, states: Any, inputs: Any = None, *, horizon: int = 20
 ) -> Report:
     """The report of a model on other episodes, predicted from each sample for `horizon` steps."""
+    if not isinstance(model, KoopmanModel):
+        raise DiagramError("model should be a Koopman model. Read a file with load_koopman")
     whole_number("horizon", horizon, 1, MAX_HORIZON)
     episodes = read_episodes(states, inputs)
     sizes = len(model.state_mean), len(model.input_mean)

@@ -197,6 +197,9 @@ def test_corrections_start_anew_beyond_their_horizon():
         ({"test": np.ones((9, 1))}, r"a pair: \(states, inputs\)"),
         ({"test": (np.ones((9, 2)), np.ones(9))}, "2 states and 1 inputs, and the model 1 and 1"),
         ({"test": (np.ones(2), np.ones(2)), "past_states": 1}, "test data is too short"),
+        ({"quaternion": list("wxyz")}, "number the columns"),
+        ({"bilinear": "auto"}, "None to let the fit choose"),
+        ({"ridge": "auto"}, "should be from 0 to"),
         ({"past_states": -1}, "past_states"),
         ({"past_states": 70}, "0 samples are too few"),
         ({"heading_frame": True}, "heading_frame needs position, velocity"),
@@ -206,6 +209,14 @@ def test_corrections_start_anew_beyond_their_horizon():
 def test_options_that_do_not_fit_the_data(options, message):
     with pytest.raises(bl.DiagramError, match=message):
         fit_koopman(*record(lag), **options)
+
+
+def test_a_file_is_loaded_before_it_is_scored(tmp_path):
+    data, path = record(lag), tmp_path / "model.npz"
+    fit_koopman(*data, past_states=np.int64(1)).save(path)
+    assert score_koopman(load_koopman(path), *data).error.max() < 1e-6
+    with pytest.raises(bl.DiagramError, match="with load_koopman"):
+        score_koopman(path, *data)
 
 
 def test_a_file_whose_parts_disagree_is_refused(tmp_path):

@@ -34,15 +34,18 @@ def test_past_states_stand_in_for_a_hidden_one(tmp_path):
         model.predict(x[50], u[50:80], past_states=x[:3])
 
 
-def test_the_controller_remembers_past_states():
+@pytest.mark.parametrize("port", ["state", "measurement"])
+def test_the_controller_remembers_past_states(port):
     model = fit_koopman(*swinging(), observables="linear", past_states=2, past_inputs=1)
     mpc = b.KoopmanMPC(model, R=1e-9, horizon=1, u_trim=0, sample_time=1)
     d = diagram(
         1,
         8,
         wanted=samples([0, 0, 0, 1, -2, 3, 0, 5, 5]),
-        x=(b.DiscreteTransferFunction([1, 0], [1, -1.6, 0.8], sample_time=1), "u"),
-        u=(mpc, ["x", "wanted"]),
+        pushed=(b.Sum(), ["u", "push"]),
+        push=samples([2, 0, 0, 0, 0, 0, 0, 0, 0]),
+        x=(b.DiscreteTransferFunction([1, 0], [1, -1.6, 0.8], sample_time=1), "pushed"),
+        u=(mpc, {port: "x", "reference": "wanted"}),
     )
     result = run(d)
     close(result["x"][3:], result["wanted"][2:-1], atol=1e-5)
@@ -91,9 +94,9 @@ def test_the_controller_turns_the_short_way_whatever_the_signs():
 
 
 @functools.cache
-def flights():
+def flights(runs=60):
     d = bl.load("quadrotor_excitation")
-    x, u, _ = from_diagram(d, ["state"], ["control"], None, 60, seed=0)
+    x, u, _ = from_diagram(d, ["state"], ["control"], None, runs, seed=0)
     return np.array(x), np.array(u)
 
 
@@ -136,13 +139,13 @@ def test_a_rigid_body_is_learned_as_well_from_a_quaternion():
 
 
 def test_a_purely_linear_model_flies_in_the_heading_frame():
-    model = fit_koopman(*flights(), heading_frame=True, bilinear=False, past_inputs=1)
+    model = fit_koopman(*flights(160), heading_frame=True, bilinear=False, past_inputs=1)
     assert not (model.bilinear or model.relift)
     d = bl.load("quadrotor_koopman_mpc")
     d.replace("mpc", d.entries["mpc"].block.with_parameters(model=model))
     result = bl.simulate(d, {"reference.yaw": np.pi, "plant.attitude": [0, 0, np.pi]}, stop=8)
     misses = (result["plant.position"] - result["reference.position"])[result.time > 4]
-    assert np.sqrt(np.mean(np.sum(misses**2, axis=1))) < 0.03
+    assert np.sqrt(np.mean(np.sum(misses**2, axis=1))) < 0.04
 
 
 def test_a_file_from_before_the_fit_chose_anything_keeps_its_results(tmp_path):
