@@ -172,7 +172,7 @@ class Predictive(Parameters, listed=False):
             # A filter's estimate has an offset wherever its model has one.
             seen = self._near(self.sensed(wires), belief.state) if self.filters(wires) else present
             error = wanted[0] - seen[: self.tracked]
-            growth = self._growth(error, problem, solution, integral.at_ends(control, low, high))
+            growth = self._growth(x, error, problem, solution, integral.at_ends(control, low, high))
             following["integral"] = x["integral"] + np.where(has_failed, 0.0, growth)
         if self.on_failure == "continue":
             # A measurement of NaN must leave no trace.
@@ -312,9 +312,14 @@ class Predictive(Parameters, listed=False):
         )
 
     def _growth(
-        self, error: Signal, problem: Problem, solution: Solution, ends: tuple[Signal, Signal]
+        self,
+        x: Signal,
+        error: Signal,
+        problem: Problem,
+        solution: Solution,
+        ends: tuple[Signal, Signal],
     ) -> Signal:
-        """That of the integral. It pauses while an output is at a limit."""
+        """That of the integral. While an output is at a limit, it may only shrink."""
         count, gain = self.tracked, vector(self.integral_gain, self.tracked, "integral_gain")
         weight = problem.Q[:count, :count] * np.outer(gain > 0, gain > 0)
         growth = integral.achievable(
@@ -323,7 +328,7 @@ class Predictive(Parameters, listed=False):
         is_bound = np.any(
             np.logical_or(*integral.at_ends(solution.prediction, problem.low, problem.high))
         )
-        return np.where(is_bound | (gain == 0), 0.0, growth)
+        return np.where((is_bound & (growth * x["integral"] >= 0)) | (gain == 0), 0.0, growth)
 
     @functools.cached_property
     def _linear(self) -> Linear | None:
