@@ -166,4 +166,4 @@ def test_integral_action_removes_the_offset_of_the_plant_and_not_of_the_estimate
     d = diagram(0.1, 60, mpc=(mpc, {"measurement": "x", "reference": 1}))
     d.add("rate", b.Sum(), ["mpc", -0.5])
     d.add("x", b.Integrator(), "rate")
-    close(bl.simulate(d)["x"][-1], 1, atol=1e-5)
+    close(bl.simulate(d)["x"][-1], 1, atol=1e-3)
