@@ -54,13 +54,20 @@ def attitude_of(quaternion: Signal) -> Signal:
     return np.arctan2([R[2, 1], -R[2, 0], R[1, 0]], [R[2, 2], level, R[0, 0]])
 
 
+def _positive(signal: Signal, port: str) -> Signal:
+    if np.any(signal <= 0):
+        raise ValueError(f"input '{port}' should be above 0. Wire the vehicle's plus the load's")
+    return signal
+
+
 class Quadrotor(Block):
     """m v′ = R (0, 0, thrust) − m g ẑ − drag · v + force, and J ω′ = torque + moment − ω × Jω.
 
     `mass` is in kg, `inertia` is the three principal moments in kg·m², and `drag` is in N·s/m.
     `position` (m), `velocity` (m/s), `attitude` (rad) and `rates` (rad/s) are initial values.
     `thrust` and the world `force` are in N; `torque` and the body `moment` in N·m. The quaternion
-    is (w, x, y, z).
+    is (w, x, y, z). The inputs `mass` and `inertia` replace the parameters. A change in them keeps
+    the velocity and the rates, as if what is picked up or dropped moved with the vehicle.
     """
 
     mass: Positive = 1.4
@@ -72,7 +79,7 @@ class Quadrotor(Block):
     rates: Array = (0.0, 0.0, 0.0)
 
     inputs = ("thrust", "torque")
-    optional_inputs = ("force", "moment")
+    optional_inputs = ("force", "moment", "mass", "inertia")
     outputs = ("position", "velocity", "attitude", "rates", "quaternion")
     output_units = {"position": "m", "velocity": "m/s", "attitude": "rad", "rates": "rad/s"}
     output_elements = {
@@ -105,9 +112,14 @@ class Quadrotor(Block):
         torque: Signal,
         force: Signal = None,
         moment: Signal = None,
+        mass: Signal = None,
+        inertia: Signal = None,
     ) -> Signal:
-        if np.size(thrust) != 1:
-            raise ValueError("input 'thrust' should be a scalar")
+        for port, signal in (("thrust", thrust), ("mass", mass)):
+            if signal is not None and np.size(signal) != 1:
+                raise ValueError(f"input '{port}' should be a scalar")
+        mass = self.mass if mass is None else _positive(mass, "mass")
+        J = self.inertia if inertia is None else _positive(vector(inertia, 3, "inertia"), "inertia")
         force = 0.0 if force is None else vector(force, 3, "force")
         torque = vector(torque, 3, "torque") + (
             0.0 if moment is None else vector(moment, 3, "moment")
@@ -122,11 +134,11 @@ class Quadrotor(Block):
             w * q + k * p - i * r,
             w * r + i * q - j * p,
         ]
-        J, following, last = self.inertia, [1, 2, 0], [2, 0, 1]
+        following, last = [1, 2, 0], [2, 0, 1]
         coupling = (J[following] - J[last]) / J * (x["rates"][following] * x["rates"][last])
         return {
             "position": x["velocity"],
-            "velocity": push * (1 / self.mass) - np.array([0.0, 0.0, GRAVITY]),
+            "velocity": push * (1 / mass) - np.array([0.0, 0.0, GRAVITY]),
             "quaternion": np.array(turning) * 0.5,
             "rates": torque * (1 / J) + coupling,
         }

@@ -20,6 +20,35 @@ def test_thrust_acts_along_the_body_axis_against_gravity_and_drag():
     close(result["plant.attitude"][-1], attitude)
 
 
+def test_a_wired_mass_and_inertia_act_as_the_parameters_do():
+    body, start = {"mass": 2, "inertia": [0.01, 0.02, 0.04]}, {"drag": 0.5, "rates": [1, 2, 3]}
+    inputs = {"thrust": 10, "torque": 0.01}
+    given = run(diagram(plant=(b.Quadrotor(**body, **start), inputs)))
+    wired = run(diagram(plant=(b.Quadrotor(**start), inputs | body)))
+    close(wired.rows, given.rows)
+
+
+def test_a_load_between_ticks_changes_the_accelerations_and_keeps_the_speeds():
+    inputs = {"thrust": 20, "torque": [0, 0, 0.03], "mass": "mass", "inertia": "inertia"}
+    mass, inertia = b.Step(0.255, 1, 2), b.Step(0.255, 0.01, 0.03)
+    result = run(diagram(mass=mass, inertia=inertia, plant=(b.Quadrotor(), inputs)))
+    t, early = result.time, np.minimum(result.time, 0.255)
+    close(result["plant.velocity[2]"], 20 * early + 10 * (t - early) - 9.81 * t, atol=1e-5)
+    close(result["plant.rates[2]"], 3 * early + (t - early), atol=1e-5)
+
+
+@pytest.mark.parametrize("port", ["mass", "inertia"])
+def test_a_wired_mass_or_inertia_must_fit_and_stay_above_zero(port):
+    def fly(source):
+        inputs = {"thrust": 10, "torque": 0, port: "source"}
+        bl.simulate(diagram(source=source, plant=(b.Quadrotor(), inputs)))
+
+    with pytest.raises(bl.SimulationError, match=f"input '{port}' should be above 0"):
+        fly(b.Step(0.5, 1, 0))
+    with pytest.raises(bl.DiagramError, match=f"input '{port}' should"):
+        fly(b.Constant([1, 2]))
+
+
 def test_a_tumbling_body_keeps_its_energy_and_momentum_to_the_solvers_order():
     inertia = np.array([0.01, 0.02, 0.03])
 
