@@ -8,18 +8,19 @@ from timing import table
 
 import blockloop as bl
 from blockloop import blocks, learning
+from blockloop.learning.rl.settings import read_settings
 
 EXAMPLE = bl.load("quadrotor_ddpg_pd")
 SEEDS = range(5)
 SCORED_FROM = 2.0
-MOST_CHATTER = 0.08
 TUNING_SEED = 1
 """The test has the diagram's own seed, 0."""
-FINE = {"learned": 0.15, "typical": [0.002, 0.03, 0.002, 0.5], "tolerance": 0.2, "smoothness": 1.5}
+SETTINGS = read_settings(EXAMPLE.entries["actor"].block.training)
+NO_ACTOR = {"learned": 0, "actor.model": None}
+FINE = {"learned": 0.15, "typical": [0.002, 0.03, 0.002, 0.5]}
 """On a tuned base the errors are small, so the actor gets less reach and a sharper eye."""
-PATIENT = {"updates": 12_000, "updates_per_step": 1, "batch": 256, "episode": 5}
-PATIENT |= {"tau": 0.05, "critic_rate": 2e-3, "final_rate": 0.05, "ranges": {"wind": [1, 1.6]}}
-PATIENT |= {"validation_episodes": 64, "validate_every": 500}
+PATIENT = {"updates": 12_000, "updates_per_step": 1, "batch": 256, "validation_episodes": 64}
+PATIENT |= {"tau": 0.05, "critic_rate": 2e-3, "final_rate": 0.05}
 UNTRAINED = {
     "Square gusts": {"square": 1},
     "40 ms lag": {"lag": 0.04},
@@ -41,26 +42,37 @@ def scores(parameters):
     return np.array([errors[..., :2].max(), errors.mean(), np.sqrt(np.mean(changes**2))])
 
 
-def tuned(chatter, **bounds):
-    """The gains with the least worst error at that chatter, on episodes that are not the test's."""
+def as_trained():
+    """The example with the actor's training episodes, and with minus its mean reward as `cost`."""
     d = EXAMPLE.copy()
-    d.add("tilt", blocks.Expression("max(abs(a))", sample_time="5 ms"), "plant.attitude[0:2]")
-    d.add("worst", blocks.Statistic("peak", SCORED_FROM), "tilt")
-    d.add("change", blocks.Sum("+-"), ["torque[0:2]", "features/previous"])
-    d.add("chatter", blocks.Statistic("rms", SCORED_FROM), "change")
-    cost = f"degrees(worst) + 100 * max(mean(chatter) - {chatter}, 0)"
-    d.add("cost", blocks.Expression(cost), ["worst", "chatter"])
-    fixed = {"learned": 0, "actor.model": None}
-    search = {"runs": 32, "over": "worst", "generations": 25, "seed": TUNING_SEED, "threads": 1}
+    d.stop = SETTINGS.episode
+    for name, ends in SETTINGS.ranges.items():
+        d.parameter(name, d.parameters.pop(name).value, uniform=ends)
+    d.add("loss", blocks.Expression("-mean(reward)"), "features.reward")
+    d.add("cost", blocks.Statistic("mean"), "loss")
+    return d
+
+
+def cost(d, parameters):
+    """The mean over 500 episodes that no tuning or training has met."""
+    runs = bl.sweep(d, runs=500, parameters=parameters, record="cost", keep="last", threads=1)
+    assert not runs.failed.any()
+    return runs["cost"].mean()
+
+
+def tuned(d, bounds, fixed):
+    """The parameters with the least mean cost, on episodes that are not the test's."""
+    search = {"runs": 128, "generations": 60, "seed": TUNING_SEED, "threads": 1}
     best = bl.tune(d, bounds, "cost", parameters=fixed, **search).parameters
-    return {name: float(f"{value:.3g}") for name, value in best.items()}
+    rounded = np.vectorize(lambda value: float(f"{value:.3g}"))
+    return fixed | {name: rounded(value).tolist() for name, value in best.items()}
 
 
-def trained(folder, label, parameters=None, **settings):
+def trained(d, folder, label, parameters=None, **settings):
     """For each seed, the parameters that run its actor."""
     models = [Path(folder, f"{label}{seed}.npz") for seed in SEEDS]
     for seed, model in zip(SEEDS, models, strict=True):
-        learning.train(EXAMPLE, parameters, out=model, seed=seed, **settings)
+        learning.train(d, parameters, out=model, seed=seed, **settings)
     return [{"actor.model": model, **(parameters or {})} for model in models]
 
 
@@ -71,24 +83,26 @@ def spread(values, digits):
 
 
 def main():
-    bounds = {"kp": (1, 200), "kd": (0.1, 10)}
-    pd = tuned(MOST_CHATTER, **bounds)
-    pid, harsh = (tuned(most, ki=(0, 3000), **bounds) for most in (MOST_CHATTER, np.inf))
-    print(f"\nTuned: PD {pd}, PID {pid}, PID with any chatter {harsh}")
+    task, bounds = as_trained(), {"kp": (1, 100), "kd": (0.1, 5)}
+    pd = tuned(task, bounds, NO_ACTOR)
+    pid = tuned(task, bounds | {"ki": (0, 1500)}, NO_ACTOR)
+    print(f"\nTuned: PD {pd}, PID {pid}")
     with tempfile.TemporaryDirectory() as folder:
         controllers = {
-            "Fixed PD": [{"learned": 0}],
-            "PD at the actor's highest gains": [{"learned": 0, "kp": 20, "kd": 1.5}],
-            "Tuned PD": [{"learned": 0, **pd}],
-            "Tuned PID": [{"learned": 0, **pid}],
-            "Tuned PID, any chatter": [{"learned": 0, **harsh}],
+            "Fixed PD": [NO_ACTOR],
+            "Tuned PD": [pd],
+            "Tuned PID": [pid],
+            "PID with kp 24, ki 400, kd 1.7": [NO_ACTOR | {"kp": 24, "ki": 400, "kd": 1.7}],
             "The shipped actor": [{}],
-            "DDPG, 5 seeds": trained(folder, "plain"),
-            "DDPG on the tuned PID, 5 seeds": trained(folder, "fine", pid | FINE, **PATIENT),
+            "DDPG, 5 seeds": trained(EXAMPLE, folder, "plain"),
+            "DDPG on the tuned PID, 5 seeds": trained(
+                EXAMPLE, folder, "fine", {k: pid[k] for k in ("kp", "ki", "kd")} | FINE, **PATIENT
+            ),
         }
-        row = table("DDPG: the test", "Controller", "Worst, °", "Mean, °", "Chatter, N·m")
+        row = table("DDPG: the test", "Controller", "Cost", "Worst, °", "Mean, °", "Chatter, N·m")
         for name, variants in controllers.items():
-            row(name, *map(spread, np.transpose([scores(v) for v in variants]), (2, 2, 3)))
+            figures = np.transpose([[cost(task, v), *scores(v)] for v in variants])
+            row(name, *map(spread, figures, (4, 2, 2, 3)))
         row = table("DDPG: the worst error, °, in conditions not trained on", "", *UNTRAINED)
         for name, variants in controllers.items():
             worst = ([scores(v | change)[0] for v in variants] for change in UNTRAINED.values())

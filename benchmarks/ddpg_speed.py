@@ -13,7 +13,7 @@ import pytorch_lightning as pl
 import stable_baselines3 as sb3
 import torch
 from against_peers import jaxonomy_batch
-from ddpg import EXAMPLE, SEEDS, scores
+from ddpg import EXAMPLE, SEEDS, SETTINGS, scores
 from gymnasium.spaces import Box
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv
@@ -22,9 +22,7 @@ from timing import best_times, table
 from blockloop import learning
 from blockloop.blocks.actor import Policy
 from blockloop.learning.rl.episodes import Episodes, Task
-from blockloop.learning.rl.settings import read_settings
 
-SETTINGS = read_settings(EXAMPLE.entries["actor"].block.training)
 TARGET = 0.95
 UPDATES, STAGE = 2000, 50
 
