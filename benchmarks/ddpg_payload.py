@@ -75,20 +75,14 @@ def pickup_scores(d, parameters):
 
 
 def main():
-    controllers = {
-        "Best fixed PID": (EXAMPLE, [tuned(EXAMPLE, PID, NO_ACTOR)]),
-        "Schedule on the true payload": schedule("$by_load * load", ["by_load"]),
-        "Schedule on the error and the rotor speeds": schedule(
-            "$by_load * {effort} + ($by_size + $by_both * {effort}) * {size}",
-            ["by_load", "by_size", "by_both"],
-        ),
-    }
-    for name, (_, (parameters,)) in controllers.items():
-        print(f"{name}: {parameters}", flush=True)
-    fixed = cost(EXAMPLE, controllers["Best fixed PID"][1][0])
+    pid = tuned(EXAMPLE, PID, NO_ACTOR)
+    print(f"Tuned: {pid}")
     with tempfile.TemporaryDirectory() as folder:
-        controllers["The shipped actor"] = EXAMPLE, [{}]
-        controllers["DDPG, 5 seeds"] = EXAMPLE, trained(EXAMPLE, folder, "payload")
+        controllers = {"Best fixed PID": [pid], "DDPG": trained(EXAMPLE, folder, "payload")}
+        row = table("Payload: the test", "Controller", "Cost")
+        for name, variants in controllers.items():
+            row(name, spread([cost(EXAMPLE, v) for v in variants], 3))
 
-        row = table("Payload: the test", "Controller", "Cost", "Over the PID's", "Chatter, N·m")
-        ...
+
+if __name__ == "__main__":
+    main()

@@ -84,17 +84,21 @@ blocks:
         observation: {type: Output, inputs: rows}
         reward: {type: Output, inputs: score}
 
+  # Gains that last only 5 ms change too little for the critic to tell good ones from bad
+  earned: {type: MovingAverage, samples: 10, sample_time: 5 ms, inputs: features.reward}
   actor:
     type: Actor
     lower: [-1, -1, -1]
     upper: [1, 1, 1]
-    sample_time: 5 ms
-    inputs: [features.observation, features.reward]
+    model: quadrotor_ddpg_payload.npz
+    sample_time: 50 ms
+    inputs: [features.observation, earned]
     training:
       updates: 12000
       validate_every: 1000
       validation_episodes: 64
       envs: 64
+      discount: 0.85
       mirror: [[-1, -1, -1, -1, -1, 1], [1, 1, 1]]
 
   # The actor only scales the three gains. Yaw stays on a fixed PD
