@@ -92,8 +92,9 @@ class Actor(Block):
     The bounds are numbers for one action, or lists for several. The rows of a matrix observation
     share the network, and each gives a row of the action. `model` is a file from `blockloop train`;
     without one, the action is the middle of its range. Only training reads `reward` (a number, or
-    one for each row) and `done` (which ends an episode when above 0). `training` holds this
-    diagram's defaults for the settings of training.
+    one for each row), `done` (which ends an episode when above 0) and `skip` (when above 0, nothing
+    is learned from the last period). `training` holds this diagram's defaults for the settings of
+    training.
     """
 
     lower: Array = -1.0
@@ -104,7 +105,7 @@ class Actor(Block):
     """The action that an environment gives, in place of the network's."""
 
     inputs = ("observation", "reward")
-    optional_inputs = ("done",)
+    optional_inputs = ("done", "skip")
     outputs = ("action",)
     traits = Trait.NEEDS_RATE
 
@@ -154,12 +155,14 @@ class Actor(Block):
     def _fits(self, observation: Signal) -> bool:
         return bool(self._policy and np.atleast_1d(observation).shape[-1] == self._policy.width)
 
-    def initial_state(self, observation: Signal, reward: Signal, done: Signal = None) -> Signal:
+    def initial_state(
+        self, observation: Signal, reward: Signal, done: Signal = None, skip: Signal = None
+    ) -> Signal:
         # Checked here, so that `output` gives its shape even while those around a loop are open.
         *rows, width = np.atleast_1d(observation).shape
         if len(rows) > 1:
             raise ValueError("input 'observation' should be a number, a vector or a matrix")
-        for port, signal in (("reward", reward), ("done", done)):
+        for port, signal in (("reward", reward), ("done", done), ("skip", skip)):
             if np.shape(signal) not in ((), (1,), tuple(rows)):
                 raise ValueError(f"input '{port}' should be a number, or one for each row observed")
         if self._policy and not self._fits(observation):

@@ -81,18 +81,22 @@ blocks:
           type: Expression
           expr: -(log1p(abs(degrees(aim - angle))) + 2 * abs(u - before))
           inputs: {aim: aim, angle: "attitude[0:2]", u: previous, before: earlier}
+        change: {type: Expression, expr: "max(abs(c - aim)) > 0", inputs: ["command[0:2]", aim]}
         observation: {type: Output, inputs: rows}
         reward: {type: Output, inputs: score}
+        is_new: {type: Output, inputs: change}
 
   # Gains that last only 5 ms change too little for the critic to tell good ones from bad
   earned: {type: MovingAverage, samples: 10, sample_time: 5 ms, inputs: features.reward}
+  # A new command follows a settled error, so the critic would learn that settling does harm
+  interrupted: {type: MovingAverage, samples: 10, sample_time: 5 ms, inputs: features.is_new}
   actor:
     type: Actor
     lower: [-1, -1, -1]
     upper: [1, 1, 1]
     model: quadrotor_ddpg_payload.npz
     sample_time: 50 ms
-    inputs: [features.observation, earned]
+    inputs: {observation: features.observation, reward: earned, skip: interrupted}
     training:
       updates: 12000
       validate_every: 1000

@@ -123,6 +123,11 @@ class DDPG(pl.LightningModule):
     def warm_up(self) -> None:
         """Gather the first transitions, and take from them the scales that the networks see."""
         rows = np.vstack([self.explore() for _ in range(self.settings.warmup_steps)])
+        if not len(rows) and not self.causes:
+            raise SimulationError(
+                "the actor's input 'skip' was above 0 all through the warm-up. Check its wire, or "
+                "raise warmup_steps"
+            )
         if not len(rows):
             cause = next(iter(self.causes.values()))
             raise SimulationError(f"every episode diverged in its first step: {cause}")
@@ -169,7 +174,8 @@ class DDPG(pl.LightningModule):
         reward = outcome.rewards.ravel() / self.reward_scale
         following = self.normalized(outcome.observations)
         rows = np.column_stack([seen, action, reward, following, discount])
-        rows, self.causes = rows[np.repeat(~outcome.diverged, task.rows)], outcome.causes
+        is_kept = ~(outcome.diverged | outcome.skipped)
+        rows, self.causes = rows[np.repeat(is_kept, task.rows)], outcome.causes
         if self.mirror:
             signs = np.hstack([*self.mirror, 1, self.mirror[0], 1])
             rows = np.vstack([rows, rows * signs])

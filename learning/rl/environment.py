@@ -138,7 +138,7 @@ class DiagramVectorEnv(VectorEnv[np.ndarray, np.ndarray, np.ndarray]):
             raise DiagramError(
                 f"the episode of environment {over[0]} has ended. Call reset with a reset_mask"
             )
-        last, rewards, terminated, truncated, diverged, _ = episodes.step(actions)
+        last, rewards, terminated, truncated, diverged, *_ = episodes.step(actions)
         rewards = rewards.sum(axis=1)
         if len(over):
             episodes.restart(over)

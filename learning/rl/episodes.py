@@ -43,6 +43,8 @@ class Outcome(NamedTuple):
     diverged: np.ndarray
     causes: dict[int, str]
     """Why each episode that diverged did so."""
+    skipped: np.ndarray
+    """Where the diagram asks that nothing be learned from this step."""
 
 
 def find_actor(diagram: Diagram, name: str | None = None) -> tuple[str, Actor]:
@@ -223,6 +225,12 @@ class Episodes:
         observed: np.ndarray = columns[self.task.columns["observation"]]
         return observed.T.reshape(-1, *self.task.observation_shape)
 
+    def _flagged(self, columns: np.ndarray, port: str) -> np.ndarray:
+        """The episodes in which an element of this optional input is above 0."""
+        if port not in self.task.columns:
+            return np.zeros(self.count, bool)
+        return np.asarray((columns[self.task.columns[port]] > 0).any(axis=0))
+
     def step(self, actions: Any) -> Outcome:
         """Hold the actions for one period. The caller restarts the episodes that end."""
         task = self.task
@@ -230,10 +238,8 @@ class Episodes:
         self._lanes.advance(task.period)
         columns = self._lanes.columns()
         observations, rewards = self._observed(columns), columns[task.columns["reward"]]
-        terminated, diverged = np.zeros(self.count, bool), np.zeros(self.count, bool)
-        if "done" in task.columns:
-            terminated |= (columns[task.columns["done"]] > 0).any(axis=0)
-        causes = {}
+        terminated, skipped = self._flagged(columns, "done"), self._flagged(columns, "skip")
+        diverged, causes = np.zeros(self.count, bool), {}
         if not abs(columns).max() <= task.limit:
             beyond = np.flatnonzero(~(abs(columns) <= task.limit).all(axis=0)).tolist()
             causes = dict.fromkeys(beyond, f"an input of the actor is not within ±{task.limit:g}")
@@ -249,7 +255,7 @@ class Episodes:
             rewards[:, diverged] = self._lowest[:, diverged]
         self.observations, self._lowest = observations, np.minimum(self._lowest, rewards)
         truncated = (self._lanes.ticks >= task.offset + task.steps * task.period) & ~terminated
-        return Outcome(observations, rewards.T, terminated, truncated, diverged, causes)
+        return Outcome(observations, rewards.T, terminated, truncated, diverged, causes, skipped)
 
     def _checked(self, actions: Any) -> np.ndarray:
         if not self.has_begun:

@@ -68,6 +68,19 @@ def test_the_critic_does_not_look_past_done():
     assert np.array_equal(discount == 0, following > 360)
 
 
+def test_a_skipped_step_is_not_stored_and_its_episode_goes_on():
+    def stored(condition):
+        d = oven(updates=1, warmup_steps=40, normalize=False)
+        d.connect(d.add("odd", b.Expression(condition), "x"), "actor.skip")
+        return learning.train(d).replay.rows()
+
+    every, some = stored("x > 1000"), stored("x > 360")
+    assert 0 < len(some) < len(every)
+    assert np.array_equal(some, every[every[:, 3] <= 360])
+    with pytest.raises(bl.SimulationError, match="'skip' was above 0 all through the warm-up"):
+        stored("x > 0")
+
+
 def test_divergence_reaches_neither_the_buffer_nor_the_networks():
     agent = learning.train(oven("100 * sqrt(2 - u)", normalize=False))
     rows = agent.replay.rows()
