@@ -60,12 +60,14 @@ def cost(d, parameters):
     return runs["cost"].mean()
 
 
-def tuned(d, bounds, fixed):
+def tuned(d, bounds, fixed, generations=60):
     """The parameters with the least mean cost, on episodes that are not the test's."""
-    search = {"runs": 128, "generations": 60, "seed": TUNING_SEED, "threads": 1}
+    search = {"runs": 128, "generations": generations, "seed": TUNING_SEED, "threads": 1}
     best = bl.tune(d, bounds, "cost", parameters=fixed, **search).parameters
     rounded = np.vectorize(lambda value: float(f"{value:.3g}"))
-    return fixed | {name: rounded(value).tolist() for name, value in best.items()}
+    best = {name: rounded(value).tolist() for name, value in best.items()}
+    print(f"Tuned: {best}", flush=True)
+    return fixed | best
 
 
 def trained(d, folder, label, parameters=None, **settings):
@@ -86,7 +88,6 @@ def main():
     task, bounds = as_trained(), {"kp": (1, 100), "kd": (0.1, 5)}
     pd = tuned(task, bounds, NO_ACTOR)
     pid = tuned(task, bounds | {"ki": (0, 1500)}, NO_ACTOR)
-    print(f"\nTuned: PD {pd}, PID {pid}")
     with tempfile.TemporaryDirectory() as folder:
         controllers = {
             "Fixed PD": [NO_ACTOR],

@@ -9,7 +9,8 @@ from timing import table
 import blockloop as bl
 from blockloop import blocks
 
-EXAMPLE = bl.load("quadrotor_ddpg_payload")
+NAME = "quadrotor_ddpg_payload"
+EXAMPLE = bl.load(NAME)
 COMMANDS, TICKS = 6, 200
 """An episode's commands, and the ticks of each."""
 PID = {
@@ -26,22 +27,43 @@ UNTRAINED = {
     "Wind × 1.5": {"wind": 1.5},
     "30 ms lag": {"lag": 0.03},
     "40 ms lag": {"lag": 0.04},
+    "Commands 25 ms late": {"wish.sample_offset": 0.025},
 }
 
 
-def schedule(action, slopes):
-    """The example with a formula in the actor's place, and the tuned values of it and of the PID.
+def limited():
+    """The PID that clips its proportional error, and integrates only near the command."""
+    d = bl.load(NAME)
+    d.parameter("reach", 0.8)
+    d.parameter("near", 0.8)
+    control = d.entries["control"].block.diagram
+    summed = control.entries["summed"].block.expr
+    control.replace("tilt", blocks.Expression("kp * clip(e, -$reach, $reach) + i + kd * r"))
+    control.replace("summed", blocks.Expression(f"{summed} * (abs(e) < $near)"))
+    return d, [tuned(d, PID | {"reach": (0.02, 0.8), "near": (0.005, 0.8)}, NO_ACTOR)]
 
-    The formula gives an axis's action from the true `load`, the observed `size` of the error and
-    `effort` of the rotors, and the `slopes`, which hold a number for each gain.
+
+def schedule(source, generations, **terms):
+    """The example with a tuned formula in the actor's place, on a PID that is tuned with it.
+
+    An axis's action is the sum of the terms, each times a slope for each gain. In a term, `o` is
+    the source and `{n}` is the axis.
     """
     d = EXAMPLE.copy()
-    for name in slopes:
+    for name in terms:
         d.parameter(name, [0, 0, 0])
-    rows = ", ".join(action.format(size=f"abs(o[{n}, 0]) / 3", effort="o[0, 5]") for n in (0, 1))
-    formula = blocks.Expression(f"clip([{rows}], -1, 1) + 0 * load", sample_time="5 ms")
-    d.replace("actor", formula, ["features.observation", "load"])
-    return d, [tuned(d, PID | dict.fromkeys(slopes, (-1, 1)), {})]
+    action = " + ".join(f"${name} * {term}" for name, term in terms.items())
+    formula = f"clip([{action.format(n=0)}, {action.format(n=1)}], -1, 1)"
+    d.replace("actor", blocks.Expression(formula, sample_time="5 ms"), [source])
+    return d, [tuned(d, PID | dict.fromkeys(terms, (-1, 1)), {}, generations)]
+
+
+def blind(folder):
+    """Actors that observe constant rotor speeds."""
+    d = EXAMPLE.copy()
+    d.add("unseen", blocks.Constant([640] * 4))
+    d.replace("features", inputs={"speeds": "unseen"})
+    return d, trained(d, folder, "blind")
 
 
 def flights(d, parameters):
@@ -74,14 +96,52 @@ def pickup_scores(d, parameters):
     return after.max(axis=1).mean(), 1000 * recovery.mean()
 
 
+def classical():
+    return {
+        "Best fixed PID": (EXAMPLE, [tuned(EXAMPLE, PID, NO_ACTOR)]),
+        "PID with limits on its error": limited(),
+        "Schedule on the true payload": schedule("load", 60, by_load="o"),
+        "Schedule on the actor's observation": schedule(
+            "features.observation",
+            150,
+            by_effort="o[{n}, 5]",
+            by_error="abs(o[{n}, 0]) / 3",
+            by_rate="abs(o[{n}, 1]) / 2",
+            by_bias="o[{n}, 0] * o[{n}, 2]",
+        ),
+    }
+
+
+def report(controllers):
+    d, (pid,) = controllers["Best fixed PID"]
+    fixed = cost(d, pid)
+
+    def show(title, columns, scores):
+        row = table(f"Payload: {title}", "Controller", *columns)
+        for name, (d, variants) in controllers.items():
+            figures = np.transpose([scores(d, v) for v in variants])
+            row(name, *map(spread, figures, columns.values()))
+
+    show(
+        f"the test, in which the PID costs {fixed:.3f}",
+        {"Cost": 3, "Chatter, N·m": 3, "Empty, ms": 0, "Loaded, ms": 0, "Late, %": 1},
+        lambda d, v: [cost(d, v) / fixed, *command_scores(d, v)],
+    )
+    show("a pickup in hover", {"Peak, °": 2, "Recovery, ms": 0}, pickup_scores)
+    show(
+        "the cost in conditions not trained on",
+        dict.fromkeys(UNTRAINED, 2),
+        lambda d, v: [cost(d, v | change) / fixed for change in UNTRAINED.values()],
+    )
+
+
 def main():
-    pid = tuned(EXAMPLE, PID, NO_ACTOR)
-    print(f"Tuned: {pid}")
+    controllers = classical()
     with tempfile.TemporaryDirectory() as folder:
-        controllers = {"Best fixed PID": [pid], "DDPG": trained(EXAMPLE, folder, "payload")}
-        row = table("Payload: the test", "Controller", "Cost")
-        for name, variants in controllers.items():
-            row(name, spread([cost(EXAMPLE, v) for v in variants], 3))
+        controllers["The shipped actor"] = EXAMPLE, [{}]
+        controllers["DDPG, 5 seeds"] = EXAMPLE, trained(EXAMPLE, folder, "payload")
+        controllers["DDPG without rotor speeds, 5 seeds"] = blind(folder)
+        report(controllers)
 
 
 if __name__ == "__main__":
