@@ -93,7 +93,6 @@ def main():
             "Fixed PD": [NO_ACTOR],
             "Tuned PD": [pd],
             "Tuned PID": [pid],
-            "PID with kp 24, ki 400, kd 1.7": [NO_ACTOR | {"kp": 24, "ki": 400, "kd": 1.7}],
             "The shipped actor": [{}],
             "DDPG, 5 seeds": trained(EXAMPLE, folder, "plain"),
             "DDPG on the tuned PID, 5 seeds": trained(
