@@ -67,33 +67,24 @@ def blind(folder):
 
 
 def flights(d, parameters):
-    """The test's runs, and their roll and pitch errors in degrees."""
+    """The test's runs, and the ms from each command until roll and pitch stay within 1° of it."""
     record = ["command", "plant.attitude", "torque", "load"]
     runs = bl.sweep(d, runs=500, parameters=parameters, record=record, threads=1)
     assert not runs.failed.any()
-    return runs, np.degrees(abs(runs["command"] - runs["plant.attitude"]))[:, :-1, :2]
+    errors = np.degrees(abs(runs["command"] - runs["plant.attitude"]))[:, :-1, :2]
+    is_outside = errors.max(axis=2).reshape(-1, COMMANDS, TICKS) > 1
+    return runs, 1000 * np.max(is_outside * runs.time[1 : TICKS + 1], axis=2)
 
 
 def command_scores(d, parameters):
-    """The chatter, the mean recovery time without and with the load, and the share too late.
-
-    Recovery lasts from a command until roll and pitch stay within 1° of it, or until the next.
-    """
-    runs, errors = flights(d, parameters)
+    """The chatter, and the mean recovery before, at and after the pickup."""
+    runs, recovery = flights(d, parameters)
     chatter = np.sqrt(np.mean(np.diff(runs["torque"][..., :2], axis=1) ** 2))
-    is_outside = errors.max(axis=2).reshape(-1, COMMANDS, TICKS) > 1
-    recovery = np.max(is_outside * runs.time[1 : TICKS + 1], axis=2)
     is_loaded = runs["load"][:, :-1].reshape(-1, COMMANDS, TICKS) > 0
     empty, loaded = recovery[~is_loaded.any(axis=2)], recovery[is_loaded.all(axis=2)]
-    return chatter, 1000 * empty.mean(), 1000 * loaded.mean(), 100 * is_outside[..., -1].mean()
-
-
-def pickup_scores(d, parameters):
-    """In hover: the mean peak error after the pickup, and the mean time until it stays in 0.25°."""
-    runs, errors = flights(d, parameters | {"wish.std": [0, 0, 0], "pickup": 3})
-    after = errors.max(axis=2)[:, 3 * TICKS : 4 * TICKS]
-    recovery = np.max((after > 0.25) * runs.time[1 : TICKS + 1], axis=1)
-    return after.max(axis=1).mean(), 1000 * recovery.mean()
+    # The hardest case: the load comes with a command, before the rotor speeds can show it.
+    at_pickup = flights(d, parameters | {"pickup": 3})[1][:, 3]
+    return chatter, empty.mean(), at_pickup.mean(), loaded.mean()
 
 
 def classical():
@@ -124,10 +115,9 @@ def report(controllers):
 
     show(
         f"the test, in which the PID costs {fixed:.3f}",
-        {"Cost": 3, "Chatter, N·m": 3, "Empty, ms": 0, "Loaded, ms": 0, "Late, %": 1},
+        {"Cost": 3, "Chatter, N·m": 3, "Empty, ms": 0, "At pickup, ms": 0, "Loaded, ms": 0},
         lambda d, v: [cost(d, v) / fixed, *command_scores(d, v)],
     )
-    show("a pickup in hover", {"Peak, °": 2, "Recovery, ms": 0}, pickup_scores)
     show(
         "the cost in conditions not trained on",
         dict.fromkeys(UNTRAINED, 2),
