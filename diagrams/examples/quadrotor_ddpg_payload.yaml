@@ -10,7 +10,7 @@ parameters:
   wind: {value: 1, range: [0, 2]}
   lag: {value: 0.02, range: [0.01, 0.05]}
 
-  # The best fixed PID for roll and pitch, from benchmarks/ddpg_payload.py
+  # The fixed PID for roll and pitch, tuned for the least `cost`
   kp: {value: 20.5, range: [0, 60]}
   ki: {value: 279, range: [0, 1000]}
   kd: {value: 1.95, range: [0, 6]}

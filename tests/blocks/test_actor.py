@@ -10,7 +10,7 @@ import blockloop as bl
 from blockloop import blocks as b
 from blockloop.blocks.actor import Policy
 from blockloop.blocks.trained import save_model
-from blockloop.learning.rl.episodes import Task
+from blockloop.learning.rl.episodes import Episodes, Task
 
 LOWER, UPPER = np.array([0.0, -3.0]), np.array([5.0, -1.0])
 BOUNDS = {"lower": LOWER, "upper": UPPER, "sample_time": 0.05}
@@ -125,6 +125,20 @@ def test_the_shipped_actor_meets_the_targets_and_the_fixed_pd_does_not():
     assert errors[:100].mean() < 0.2
     assert np.sqrt(np.mean(changes**2)) < 0.08
     assert 5.3 < errors[100:, :, :2].max() < 6.8
+
+
+def test_the_shipped_payload_actor_costs_less_than_its_tuned_pid():
+    d = bl.load("quadrotor_ddpg_payload")
+    runs = bl.sweep(d, {"learned": [1, 0]}, runs=100, record="cost", keep="last")
+    actor, pid = runs["cost"].reshape(2, 100).mean(axis=1)
+    assert actor < 0.85 * pid
+
+
+def test_the_payload_example_skips_only_the_periods_that_end_in_a_new_command():
+    episodes = Episodes(Task(bl.load("quadrotor_ddpg_payload")), 1)
+    episodes.reset(0)
+    skipped = [episodes.step(np.zeros((2, 3))).skipped[0] for _ in range(45)]
+    assert np.flatnonzero(skipped).tolist() == [19, 39]
 
 
 def test_the_shipped_pendulum_swings_up_without_torch():
