@@ -5,14 +5,18 @@ from .actor import Actor
 from .algebra import Callback, Expression, Gain, Mux, Product, Sum
 from .arx.control import QuasiARXController
 from .arx.predictor import ARXPredictor
-from .control import LQR, PD, PID
-from .delays import Delay, MovingAverage, TransportDelay, UnitDelay, ZeroOrderHold
+from .control import LQR, PD
+from .delays import Delay, MovingAverage, TappedDelay, TransportDelay, UnitDelay, ZeroOrderHold
+from .drives import PMSM, PWM, Clarke, Park, SpaceVectorModulation
 from .environment import IMU, Wind
 from .filters import Butterworth, Derivative, LowPass, Statistic
 from .guidance import AttitudeError, SmoothPreview, ThrustAndAttitude, Trajectory, Waypoints
 from .integrators import DiscreteIntegrator, Integrator
 from .kalman import ExtendedKalmanFilter, KalmanFilter
 from .linear import DiscreteStateSpace, DiscreteTransferFunction, StateSpace, TransferFunction, c2d
+from .logic import EdgeDetector, Select, ToInteger
+from .lookups import Lookup, Lookup1D, Lookup2D
+from .mechanics import Clutch, SecondOrderIntegrator
 from .mpc import ARXMPC, MPC, HoverMPC, KoopmanMPC, NonlinearMPC
 from .nonlinear import (
     Backlash,
@@ -25,6 +29,7 @@ from .nonlinear import (
     Switch,
     WrapAngle,
 )
+from .pid import PID
 from .quadrotor import Mixer, Quadrotor, Rotors
 from .sinks import Assert, Scope, Stop, XYScope
 from .solve import Solve
@@ -40,8 +45,9 @@ from .sources import (
     Ramp,
     Sine,
     Step,
+    UniformNoise,
 )
-from .tables import Breakpoints, FromFile, Lookup1D, Lookup2D
+from .tables import Breakpoints, FromFile
 
 __all__ = [
     "ARXMPC",
@@ -50,7 +56,9 @@ __all__ = [
     "MPC",
     "PD",
     "PID",
+    "PMSM",
     "PRBS",
+    "PWM",
     "ARXPredictor",
     "Actor",
     "Assert",
@@ -61,7 +69,9 @@ __all__ = [
     "Butterworth",
     "Callback",
     "Chirp",
+    "Clarke",
     "Clock",
+    "Clutch",
     "Constant",
     "DeadZone",
     "Delay",
@@ -69,6 +79,7 @@ __all__ = [
     "DiscreteIntegrator",
     "DiscreteStateSpace",
     "DiscreteTransferFunction",
+    "EdgeDetector",
     "Expression",
     "ExtendedKalmanFilter",
     "Friction",
@@ -79,6 +90,7 @@ __all__ = [
     "Integrator",
     "KalmanFilter",
     "KoopmanMPC",
+    "Lookup",
     "Lookup1D",
     "Lookup2D",
     "LowPass",
@@ -89,6 +101,7 @@ __all__ = [
     "Noise",
     "NonlinearMPC",
     "Output",
+    "Park",
     "Product",
     "Pulse",
     "Quadrotor",
@@ -100,9 +113,12 @@ __all__ = [
     "Rotors",
     "Saturation",
     "Scope",
+    "SecondOrderIntegrator",
+    "Select",
     "Sine",
     "SmoothPreview",
     "Solve",
+    "SpaceVectorModulation",
     "StateSpace",
     "Statistic",
     "Step",
@@ -110,10 +126,13 @@ __all__ = [
     "Subsystem",
     "Sum",
     "Switch",
+    "TappedDelay",
     "ThrustAndAttitude",
+    "ToInteger",
     "Trajectory",
     "TransferFunction",
     "TransportDelay",
+    "UniformNoise",
     "UnitDelay",
     "Waypoints",
     "Wind",

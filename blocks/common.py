@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ class Elementwise(Block, listed=False):
     traits = Trait.STRICT_SHAPES
 
 
+class Extensible(Elementwise, listed=False):
+    """One whose methods get the optional inputs only if any is wired.
+
+    So a subclass that wires none may leave them out of its methods.
+    """
+
+    def input_ports(self, wired: int | Collection[str]) -> tuple[str, ...]:
+        is_plain = wired <= 1 if isinstance(wired, int) else set(wired) <= {"u"}
+        return ("u",) if is_plain else super().input_ports(wired)
+
+
 def scaled(gain: Signal, signal: Signal) -> Signal:
     """gain × signal. A fixed gain of zero does not read the signal, so it closes no loop."""
     return np.zeros(np.shape(gain))[()] if is_zero(gain) else gain * signal
@@ -30,6 +42,12 @@ def is_unlimited(limit: Signal) -> bool:
 
 def may_be_infinite(value: Signal) -> bool:
     return is_live(value) or bool(np.any(np.isinf(plain(value))))
+
+
+def within(value: Signal, lower: Signal, upper: Signal) -> Signal:
+    """`np.clip`, which leaves out a limit that is infinite."""
+    value = value if is_unlimited(lower) else np.maximum(value, lower)
+    return value if is_unlimited(upper) else np.minimum(value, upper)
 
 
 def pushes_past(value: Signal, rate: Signal, lower: Signal, upper: Signal) -> Signal:

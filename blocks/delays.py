@@ -88,6 +88,29 @@ class Delay(Elementwise):
         return self.samples * self.sample_time
 
 
+class TappedDelay(Block):
+    """y[k] = [u[k − 1], …, u[k − samples]], with `initial` before the start, in the unit of u.
+
+    With `includes_present`, u[k] comes first. A vector u gives a row for each sample.
+    """
+
+    samples: Annotated[int, Field(ge=1, le=100_000)]
+    initial: Array = 0.0
+    includes_present: bool = False
+
+    def initial_state(self, u: Signal) -> Signal:
+        return _ring(self.samples, self.initial + shaped_like(u))
+
+    def _with_present(self, x: Signal, u: Signal) -> Signal:
+        return np.concatenate([np.broadcast_to(u, (1, *np.shape(x)[1:])), x])
+
+    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self._with_present(x, u) if self.includes_present else x
+
+    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
+        return self._with_present(x, u)[:-1]
+
+
 class MovingAverage(Elementwise):
     """y[k] = the mean of u[k − samples + 1 .. k], or of all so far, in the unit of u."""
 

@@ -212,16 +212,21 @@ def _is_discrete(kind: type[Block]) -> bool:
     return Trait.NEEDS_RATE in kind.traits
 
 
-def c2d(system: Any, sample_time: Any, method: str = "zoh") -> DiscreteStateSpace:
+def c2d(
+    system: Any, sample_time: Any, method: str = "zoh", prewarp: float | None = None
+) -> DiscreteStateSpace:
     """Discretise a TransferFunction, a StateSpace, or a system of scipy.signal or python-control.
 
     `method` is `zoh`, `foh` or `tustin`. The result is in state space, where high orders stay
-    accurate. Under `zoh` a StateSpace keeps its states and their initial values.
+    accurate. Under `zoh` a StateSpace keeps its states and their initial values. Under `tustin` the
+    response is exact at the frequency `prewarp`, in rad/s.
     """
     block = StateSpace(system) if systems.is_system(system) else system
     if not isinstance(block, TransferFunction | StateSpace) or has_formula(block.given_parameters):
         raise DiagramError("c2d needs a continuous linear system whose values are plain numbers")
     seconds = read_seconds("sample_time", sample_time or 0) or 0.0
+    if prewarp is not None:
+        seconds = _warped(seconds, method, prewarp)
     if isinstance(block, TransferFunction):
         sampled = systems.discretise(systems.companion(block.num, block.den), seconds, method)
         return DiscreteStateSpace(*sampled, sample_time=sample_time)
@@ -229,3 +234,12 @@ def c2d(system: Any, sample_time: Any, method: str = "zoh") -> DiscreteStateSpac
         raise DiagramError(f"c2d: {method} changes the states, so `initial` must be 0. Use zoh")
     sampled = systems.discretise(block.matrices, seconds, method)
     return DiscreteStateSpace(*sampled, initial=block.initial, sample_time=sample_time)
+
+
+def _warped(seconds: float, method: str, frequency: float) -> float:
+    """The sample time with which Tustin's rule maps that frequency to itself."""
+    if method != "tustin":
+        raise DiagramError("c2d: prewarp needs the method tustin")
+    if not 0 <= frequency * seconds < np.pi:
+        raise DiagramError(f"c2d: prewarp should be from 0 to below {np.pi / seconds:g} rad/s")
+    return float(2 * np.tan(frequency * seconds / 2) / frequency) if frequency else seconds

@@ -5,20 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from ..engine import Array, Block, Limit, NonNegativeArray, PositiveArray, Signal, keep_nan
-from .common import Elementwise, may_be_infinite, require, require_ordered
+from .common import Elementwise, Extensible, may_be_infinite, require, require_ordered
 
 
-class Saturation(Elementwise):
-    """y = min(max(u, lower), upper), in the unit of u."""
+class Saturation(Extensible):
+    """y = min(max(u, lower), upper), in the unit of u. Those inputs replace the parameters."""
 
     lower: Limit = -np.inf
     upper: Limit = np.inf
 
+    optional_inputs = ("lower", "upper")
+
     def check_parameters(self) -> None:
         require_ordered(self)
 
-    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return np.clip(u, self.lower, self.upper)
+    def output(
+        self, t: Signal, x: Signal, u: Signal, lower: Signal = None, upper: Signal = None
+    ) -> Signal:
+        return np.clip(
+            u, self.lower if lower is None else lower, self.upper if upper is None else upper
+        )
 
 
 class DeadZone(Elementwise):
@@ -73,16 +79,19 @@ class _FlowingRelay(Relay):
         return self.update(t, x, u)
 
 
-class RateLimiter(Elementwise):
+class RateLimiter(Extensible):
     """y = u, but it rises at most `rising` and falls at most `falling` per second.
 
-    Both are positive; `falling` defaults to `rising`. It starts at `initial`, by default the input.
-    Under the solver `auto` it moves between ticks, unless it has or inherits a sample time.
+    Both are positive, and `falling` defaults to `rising`. The inputs of those names replace them.
+    It starts at `initial`, by default the input. Under the solver `auto` it moves between ticks,
+    unless it has or inherits a sample time.
     """
 
-    rising: Limit
+    rising: Limit = np.inf
     falling: Limit | None = None
     initial: Array | None = None
+
+    optional_inputs = ("rising", "falling")
 
     def check_parameters(self) -> None:
         require(self.rising >= 0, self, "rising", "it should not be negative")
@@ -96,17 +105,20 @@ class RateLimiter(Elementwise):
     def adaptive_type(self) -> type[Block]:
         return _FlowingRateLimiter
 
-    @property
-    def fall(self) -> Signal:
-        return self.rising if self.falling is None else self.falling
+    def rates(self, rising: Signal = None, falling: Signal = None) -> tuple[Signal, Signal]:
+        up = self.rising if rising is None else rising
+        down = self.falling if falling is None else falling
+        return up, up if down is None else down
 
-    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        down = self.fall * self.sample_time
-        limited = np.clip(u, x["last"] - down, x["last"] + self.rising * self.sample_time)
+    def output(self, t: Signal, x: Signal, u: Signal, *wired: Signal) -> Signal:
+        up, down = (rate * self.sample_time for rate in self.rates(*wired))
+        limited = np.clip(u, x["last"] - down, x["last"] + up)
         return np.where(x["started"], limited, u if self.initial is None else self.initial)
 
-    def update(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return {"last": self.output(t, x, u), "started": 1.0}
+    def update(self, t: Signal, x: Signal, u: Signal, *wired: Signal) -> Signal:
+        if any(rate is not None and not np.all(rate >= 0) for rate in wired):
+            raise ValueError("the inputs 'rising' and 'falling' should be positive rates, or 0")
+        return {"last": self.output(t, x, u, *wired), "started": 1.0}
 
 
 class _FlowingRateLimiter(RateLimiter):
@@ -116,31 +128,29 @@ class _FlowingRateLimiter(RateLimiter):
     these cases hides u from the comparisons of the others, which the solver would follow too.
     """
 
-    @property
-    def _is_unlimited(self) -> Signal:
-        return np.isinf(self.rising) & np.isinf(self.fall)
-
-    def _caught_up(self, last: Signal, u: Signal) -> Signal:
-        if not may_be_infinite(self.rising) and not may_be_infinite(self.fall):
+    def _caught_up(self, last: Signal, u: Signal, rise: Signal, fall: Signal) -> Signal:
+        if not may_be_infinite(rise) and not may_be_infinite(fall):
             return last
-        rises_at_once, falls_at_once = np.isinf(self.rising), np.isinf(self.fall)
+        rises_at_once, falls_at_once = np.isinf(rise), np.isinf(fall)
         target = np.where(rises_at_once != falls_at_once, u, last)
         return np.where(np.where(rises_at_once, target > last, target < last), target, last)
 
-    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        first = u if self.initial is None else self.initial
-        value = np.where(self._is_unlimited, u, self._caught_up(x["last"], u))
+    def output(self, t: Signal, x: Signal, u: Signal, *wired: Signal) -> Signal:
+        first, (rise, fall) = u if self.initial is None else self.initial, self.rates(*wired)
+        is_unlimited = np.isinf(rise) & np.isinf(fall)
+        value = np.where(is_unlimited, u, self._caught_up(x["last"], u, rise, fall))
         return np.where(x["started"], keep_nan(u, value), first)
 
-    def derivative(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        up, down = (np.where(np.isinf(rate), 0.0, rate) for rate in (self.rising, self.fall))
-        jumps = np.isinf(self.rising) | np.isinf(self.fall)
+    def derivative(self, t: Signal, x: Signal, u: Signal, *wired: Signal) -> Signal:
+        rise, fall = self.rates(*wired)
+        up, down = (np.where(np.isinf(rate), 0.0, rate) for rate in (rise, fall))
+        jumps = np.isinf(rise) | np.isinf(fall)
         target = np.where(jumps, x["last"], u)
         chasing = np.where(target > x["last"], up, np.where(target < x["last"], -down, 0.0))
         return {"last": np.where(jumps, up - down, chasing)}
 
-    def jump(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return {"last": self._caught_up(x["last"], u)}
+    def jump(self, t: Signal, x: Signal, u: Signal, *wired: Signal) -> Signal:
+        return {"last": self._caught_up(x["last"], u, *self.rates(*wired))}
 
 
 class Quantizer(Elementwise):

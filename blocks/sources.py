@@ -21,7 +21,7 @@ from ..engine import (
     Time,
     Trait,
 )
-from .common import Elementwise, require, shaped_like
+from .common import Elementwise, require, require_ordered, shaped_like
 from .edges import edge_time, has_reached
 
 
@@ -109,6 +109,22 @@ class Noise(_Source):
         return self.mean + self.std * self.context.normal(
             np.shape(shaped_like(self.std, self.mean))
         )
+
+
+class UniformNoise(_Source):
+    """y = a draw at each hit, with each value from `lower` to `upper` as likely. Any unit."""
+
+    lower: Array = -1.0
+    upper: Array = 1.0
+
+    traits = Trait.STRICT_SHAPES | Trait.NEEDS_RATE
+
+    def check_parameters(self) -> None:
+        require_ordered(self)
+
+    def output(self, t: Signal, x: Signal) -> Signal:
+        width = self.upper - self.lower
+        return self.lower + width * self.context.uniform(np.shape(width))
 
 
 class BandLimitedNoise(_Source):

@@ -1,87 +1,20 @@
-"""Blocks that look values up in a table: typed in, or read from a file."""
+"""Signals that follow a table in time: typed in, or read from a file."""
 
 from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..engine import Array, Block, DiagramError, Duration, Signal, Time, keep_nan
-from .common import Elementwise, require, require_rising
+from ..engine import Array, Block, DiagramError, Duration, Signal, Time
+from .common import require, require_rising
 from .edges import are_located, play
+from .lookups import Interpolation, look_up, require_rows
 
 if TYPE_CHECKING:
     from .logs.reading import Series
-
-Interpolation = Literal["linear", "hold"]
-
-
-def _per_column(lookup: Signal, values: Signal) -> Signal:
-    return lookup(values) if np.ndim(values) == 1 else np.stack([lookup(v) for v in values.T], -1)
-
-
-def _look_up(u: Signal, knots: Signal, values: Signal, interpolation: Interpolation) -> Signal:
-    if interpolation == "linear":
-        return _per_column(lambda column: np.interp(u, knots, column), values)
-    row = np.searchsorted(knots, u, side="right") - 1
-    return _per_column(lambda column: keep_nan(u, np.take(column, row, mode="clip")), values)
-
-
-def _require_rows(block: Block, knots: str) -> None:
-    values, count = vars(block)["values"], len(getattr(block, knots))
-    fits = np.ndim(values) in (1, 2) and len(values) == count
-    require(fits, block, "values", f"it should have a number or a row for each of {count} {knots}")
-
-
-class Lookup1D(Elementwise):
-    """y = the value at u, between `breakpoints` that rise; flat past their ends. Any units."""
-
-    breakpoints: Array
-    values: Array
-    interpolation: Interpolation = "linear"
-
-    def check_parameters(self) -> None:
-        require_rising(self, "breakpoints")
-        _require_rows(self, "breakpoints")
-
-    def output(self, t: Signal, x: Signal, u: Signal) -> Signal:
-        return _look_up(u, self.breakpoints, self.values, self.interpolation)
-
-
-class Lookup2D(Elementwise):
-    """y = values[i][j] at (rows[i], columns[j]); bilinear between, flat outside. Any units."""
-
-    rows: Array
-    columns: Array
-    values: Array
-
-    inputs = ("row", "column")
-
-    def check_parameters(self) -> None:
-        require_rising(self, "rows")
-        require_rising(self, "columns")
-        shape = len(self.rows), len(self.columns)
-        require(np.shape(self.values) == shape, self, "values", f"it should have the shape {shape}")
-
-    def output(self, t: Signal, x: Signal, row: Signal, column: Signal) -> Signal:
-        (i, down), (j, across) = _cell(row, self.rows), _cell(column, self.columns)
-        width = len(self.columns)
-
-        def along_row(start: Signal) -> Signal:
-            left, right = (np.take(self.values, start + k, mode="clip") for k in (0, 1))
-            return (1 - across) * left + across * right
-
-        return (1 - down) * along_row(i * width + j) + down * along_row((i + 1) * width + j)
-
-
-def _cell(u: Signal, knots: Signal) -> tuple[Signal, Signal]:
-    """The interval that holds u, and how far along it u is."""
-    inside = np.clip(u, knots[0], knots[-1])
-    index = np.minimum(np.searchsorted(knots, inside, side="right") - 1, len(knots) - 2)
-    start, width = (np.take(table, index, mode="clip") for table in (knots, np.diff(knots)))
-    return index, (inside - start) / width
 
 
 class Breakpoints(Block):
@@ -99,7 +32,7 @@ class Breakpoints(Block):
 
     def check_parameters(self) -> None:
         require_rising(self, "times")
-        _require_rows(self, "times")
+        require_rows(self, "times")
         require(not self.repeat or self.times[-1] > 0, self, "times", "to repeat, end after 0")
 
     def output(self, t: Signal, x: Signal) -> Signal:
@@ -118,7 +51,7 @@ class Breakpoints(Block):
         moment = t if self.interpolation == "linear" else now
         if self.repeat:
             moment = moment - self.times[-1] * self._laps(now)
-        return _look_up(moment, self.times, self.values, self.interpolation)
+        return look_up(moment, self.times, self.values, self.interpolation)
 
 
 class FromFile(Block):
@@ -202,7 +135,7 @@ class FromFile(Block):
                     np.take(at, stretch, mode="clip") for at in (track.starts, track.ends)
                 )
                 moment = np.clip(moment, start, end)
-            return _look_up(moment, track.times, track.values, self.interpolation)
+            return look_up(moment, track.times, track.values, self.interpolation)
 
         def count(now: Signal) -> Signal:
             assert knots is not None

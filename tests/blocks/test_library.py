@@ -45,6 +45,8 @@ VALUES = {
 OWN_VALUES = {
     "NonlinearMPC": {"model": np.add},
     "ExtendedKalmanFilter": {"model": lambda x, u: np.sin(x)},
+    "Lookup": {"breakpoints": [[0, 1], [0, 0.6]]},
+    "RateLimiter": {"rising": 0.5},
     "HoverMPC": {"horizon": 2},
     "KoopmanMPC": {
         "model": EXAMPLES["quadrotor_koopman_mpc"].with_name("quadrotor_koopman.npz"),
@@ -72,7 +74,7 @@ def block(request, tmp_path):
 
 def around(block, phase=0.3):
     d = diagram(0.01, 0.1)
-    ports = block.input_ports(2 if isinstance(block, b.Mux) else 1)
+    ports = block.input_ports(2 if isinstance(block, b.Mux | b.Select) else 1)
     ports = [port for port in ports if port not in block.optional_inputs]
     ports += [port for port in block.alternative_inputs if port in block.optional_inputs][:1]
     ports = ["a", "b"] if isinstance(block, b.Expression) else ports
