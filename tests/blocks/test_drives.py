@@ -52,7 +52,7 @@ def test_a_pwm_keeps_the_duty_that_the_periods_first_tick_has(solver):
 def test_a_pwm_is_linearised_as_its_mean_and_refuses_a_fixed_step_of_its_period():
     d = diagram(1, 1, u=b.Input(0.3), pwm=(b.PWM(1, 24), "u"))
     d.add("y", b.TransferFunction([1], [5, 1]), "pwm")
-    close(bl.linearize(d, "u", "y").dc_gain, 24, atol=1e-6)
+    close(bl.linearize(d, "u", "y").frequency_response([0]).ravel(), 24, atol=1e-6)
     with pytest.raises(bl.DiagramError, match="switches only on ticks"):
         bl.simulate(d, solver="rk4")
 

@@ -94,3 +94,23 @@ def test_van_der_pol_has_its_published_amplitude_and_period():
     x = example("van_der_pol")["x"][20_000:]
     assert x.max() == pytest.approx(2.00862, abs=1e-5)
     assert np.diff(scipy.signal.find_peaks(x)[0]).mean() / 1000 == pytest.approx(6.6633, abs=1e-3)
+
+
+@pytest.mark.parametrize("dead_time", [0, 1e-6])
+def test_the_motor_holds_its_speed_with_the_current_that_the_load_takes(dead_time):
+    result = bl.simulate(bl.load("pmsm_foc"), {"dead_time": dead_time})
+    late = result.time > 0.32
+    assert abs(result["motor.speed"][late] - 200).max() < 0.1
+    torque = 0.4 + 1e-4 * 200
+    wanted = [0, torque / (1.5 * 4 * 0.02)]
+    np.testing.assert_allclose(result["motor.dq"][late].mean(axis=0), wanted, atol=0.02)
+
+
+def test_the_clutch_locks_and_breaks_away_when_the_torques_say_so():
+    result = bl.simulate(bl.load("clutch_lockup"), record="all", step="1 ms")
+    # The slip is 100 + 120 t + 10 (t − 1) − 93.75 t². Locked, the clutch passes 52 N·m.
+    locks, slips = max(np.roots([-93.75, 130, 90])), 7 - 52 / 1.5 / 75
+    t = result.time
+    assert np.array_equal(result["clutch.locked"], (t > locks) & (t < slips))
+    momentum = 50 + 60 * t - 20 * np.maximum(t - 1, 0)
+    np.testing.assert_allclose(result["clutch"] @ [0.5, 2], momentum, rtol=1e-9)
