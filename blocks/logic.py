@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import numpy as np
@@ -58,7 +58,7 @@ class EdgeDetector(Elementwise):
         return u
 
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Signal], Signal]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "zero": np.trunc,

@@ -11,7 +11,6 @@ import functools
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from ...blocks.koopman import KoopmanModel
 from ...engine import DiagramError
@@ -100,6 +99,8 @@ class _Corrections:
             self._sums = _weighted_sums(parts, squares)
 
     def _gains(self, ridge: float) -> np.ndarray:
+        from scipy.linalg import solve_triangular
+
         gram, scale = self._sums.scaled()
         # The Cholesky factor of the first regressors is a corner of the whole, so one serves all.
         factor = np.linalg.cholesky(gram + np.diag(ridge + self._penalty))

@@ -47,6 +47,7 @@ OWN_VALUES = {
     "ExtendedKalmanFilter": {"model": lambda x, u: np.sin(x)},
     "Lookup": {"breakpoints": [[0, 1], [0, 0.6]]},
     "RateLimiter": {"rising": 0.5},
+    "PMSM": {"inductance": 0.1},
     "HoverMPC": {"horizon": 2},
     "KoopmanMPC": {
         "model": EXAMPLES["quadrotor_koopman_mpc"].with_name("quadrotor_koopman.npz"),
