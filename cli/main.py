@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import sys
 import warnings
@@ -21,6 +22,7 @@ from . import (
     run,
     train,
 )
+from .report import LastingOutput
 
 app = typer.Typer(
     help="Simulate block diagrams at the speed of C.",
@@ -61,6 +63,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        app()
+        with contextlib.redirect_stdout(LastingOutput(sys.stdout)):
+            app()
     except (DiagramError, SimulationError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -4,15 +4,34 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from ..engine import Instance, Loop, Model, SolverReport, listed
 
 _QUIET_SECONDS = 0.5
 _MOST_LOOPS = 30
+
+
+class LastingOutput:
+    """A stream that outlives its reader, such as `head`, so that the files are still saved."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

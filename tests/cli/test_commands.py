@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -127,6 +128,16 @@ def test_a_plain_run_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     )
     assert not {"numba", "scipy", "pandas", "matplotlib", "torch"} & set(modules.stdout.split())
+
+
+def test_a_run_is_saved_though_nobody_reads_its_summary(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = [sys.executable, "-u", "-m", "blockloop", "run", "van_der_pol", "--out", "y.csv"]
+    done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE, cwd=tmp_path)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert len(pd.read_csv(tmp_path / "y.csv")) > 100
 
 
 def test_plot_and_draw(command, tmp_path):
