@@ -9,6 +9,8 @@ from hypothesis import settings
 # A suite that is started in the background would otherwise ignore Ctrl-C, as would its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+# Without bytecode, each command that a test starts takes half a second longer.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 verifying.after_each_pass()

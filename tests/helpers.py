@@ -9,8 +9,11 @@ import pytest
 
 import blockloop as bl
 from blockloop import blocks
+from blockloop.diagrams.catalog import EXAMPLES
 
 M = np.array([[2.0, 1.0, 0.0], [0.5, 3.0, 1.0], [0.0, -1.0, 4.0]])
+# The one left out compiles slowly, and the Koopman example has all that it has.
+DISTINCT_EXAMPLES = [name for name in EXAMPLES if name != "quadrotor_linear_mpc"]
 
 
 def diagram(step=0.01, stop=1, **entries):

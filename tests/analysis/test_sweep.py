@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from helpers import close, diagram
+from helpers import DISTINCT_EXAMPLES, close, diagram
 from matplotlib import pyplot
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.diagrams.catalog import EXAMPLES
 
 
 @pytest.fixture
@@ -22,11 +21,12 @@ def cruise():
     return d
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", DISTINCT_EXAMPLES)
 def test_each_run_has_the_bits_of_a_single_run(name):
     d = bl.load(name)
     key, parameter = next(iter(d.parameters.items()))
-    values, stop = parameter.value * np.linspace(0.9, 1.1, 11), 700 * bl.Simulation(d).settings.step
+    values = parameter.value * np.linspace(0.9, 1.1, 11)
+    stop = 700 * bl.Simulation(d, compiled=False).settings.step
     runs = bl.sweep(d, {key: values}, stop=stop)
     for run in (0, 10):
         assert np.array_equal(runs.rows[run], bl.simulate(d, {key: values[run]}, stop=stop).rows)

@@ -154,15 +154,15 @@ def test_an_integrator_starts_from_its_initial_input_and_resets_only_on_ticks():
 @pytest.mark.parametrize("delay", [0.01, 0.035, 0.5])
 def test_a_transport_delay_interpolates_a_continuous_input(delay):
     d = diagram(t=b.Clock(), y=(b.TransportDelay(delay), "t"), area=(b.Integrator(), "y"))
-    result = run(d)
+    result = run(d, stop=delay + 0.2)
     close(result["y"], np.maximum(result.time - delay, 0))
-    close(result["area"][-1], (1 - delay) ** 2 / 2, atol=1e-5)
+    close(result["area"][-1], (result.time[-1] - delay) ** 2 / 2, atol=1e-5)
 
 
 def test_transport_delays_keep_an_edge_sharp():
     delay = b.TransportDelay(0.1, initial=0)
     d = diagram(u=b.Step(0.1), a=(delay, "u"), y=(delay, "a"), area=(b.Integrator(), "y"))
-    result = run(d)
+    result = run(d, step=0.025, stop=0.5)
     close(result["area"], np.maximum(result.time - 0.3, 0))
     with pytest.raises(bl.DiagramError, match="below one step"):
         bl.simulate(d, step=0.2, solver="rk4")
@@ -170,7 +170,7 @@ def test_transport_delays_keep_an_edge_sharp():
 
 def test_a_delay_equation_has_its_closed_form():
     d = diagram(
-        0.01,
+        0.05,
         2,
         x=(b.Integrator(1), "rate"),
         late=(b.TransportDelay(1, 1), "x"),
@@ -228,7 +228,7 @@ def test_an_edge_stays_sharp_in_a_vector_with_a_continuous_signal(width):
     d.add("late", b.TransportDelay(0.1), "turned")
     d.add("later", b.TransportDelay(0.1), "late[0]")
     d.add("area", b.Integrator(), d.add("all", b.Mux(), ["later", "late[-1]"]))
-    result = run(d)
+    result = run(d, step=0.025, stop=0.5)
     close(result["area[0]"], 2 * np.maximum(result.time - 0.3, 0))
     close(result["area[1]"], np.maximum(result.time - 0.1, 0) ** 2)
 

@@ -10,13 +10,12 @@ import pandas as pd
 import pyqtgraph as pg
 import pytest
 import shiboken6
-from helpers import diagram, interrupted
+from helpers import DISTINCT_EXAMPLES, diagram, interrupted
 from pydantic import AfterValidator
 from PySide6 import QtCore, QtWidgets
 
 import blockloop as bl
 from blockloop import blocks as b
-from blockloop.diagrams.catalog import EXAMPLES
 from blockloop.scope.window.main import Window
 from blockloop.scope.window.session import Session
 
@@ -75,7 +74,7 @@ def drawn(window, panel=0, curve=0, faint=False):
     return window.traces.views[panel].items[faint][curve].getData()
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", DISTINCT_EXAMPLES)
 def test_a_live_run_gives_the_bits_of_simulate(qtbot, open_window, name):
     result, expected = finish(qtbot, open_window(bl.load(name))), bl.simulate(bl.load(name))
     assert np.array_equal(result.rows, expected.rows)
