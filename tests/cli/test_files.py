@@ -20,7 +20,8 @@ LOGARITHM = """{step: 1, stop: 3, parameters: {k: 1}, blocks: {
 
 
 def contents():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    files = [path for path in Path().rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    return {path: path.read_bytes() for path in files}
 
 
 @pytest.fixture

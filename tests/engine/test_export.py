@@ -3,13 +3,12 @@ import subprocess
 import numpy as np
 import pytest
 from c_code import cc, exported, side_by_side, simulated_as_exported
-from helpers import block_of, diagram, wave
+from helpers import DISTINCT_EXAMPLES, block_of, diagram, wave
 from typer.testing import CliRunner
 
 import blockloop as bl
 from blockloop import blocks as b
 from blockloop.cli.main import app
-from blockloop.diagrams.catalog import EXAMPLES
 from blockloop.engine.ir.ops import EXACT, MATH, Op
 
 CONTROLLER = ["position_error", "velocity_error", "position_pd", "acceleration", "command"]
@@ -23,7 +22,7 @@ def assert_like_simulation(d, folder, dtype="float64", tolerance=1e-9, **options
     np.testing.assert_allclose(rows, wanted, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", DISTINCT_EXAMPLES)
 def test_an_example_is_its_simulation_or_is_refused_by_name(name, tmp_path):
     d = bl.load(name)
     model = bl.Simulation(d, compiled=False)
