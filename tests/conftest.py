@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import sys
@@ -15,12 +14,6 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 verifying.after_each_pass()
-
-
-def pytest_collection_finish():
-    # Compiling sets off many collections, and each would search all of the imported libraries.
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])

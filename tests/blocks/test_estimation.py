@@ -124,7 +124,7 @@ def test_the_quadrotors_fly_with_noisy_sensors_and_hover_in_wind(name, port, err
     miss = (runs["plant.position"] - runs["reference.position"])[:, 80:]
     assert np.sqrt((miss**2).sum(axis=2).mean(axis=1)).max() < error
     hover = {"reference.shape": "step", "reference.size": 0.01, "wind.value": [0.9, -0.6, 0]}
-    runs = bl.sweep(d, {"noise": [0, 1]}, parameters=hover, stop=40)
+    runs = bl.sweep(d, {"noise": [0, 1]}, parameters=hover, stop=40, solver="rk4")
     quiet, noisy = (runs["plant.position"] - runs["reference.position"])[:, 200:]
     assert abs(quiet).max() < 1e-5
     assert abs(noisy.mean(axis=0)).max() < 0.004

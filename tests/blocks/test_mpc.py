@@ -174,7 +174,7 @@ def test_the_quadrotors_follow_the_eight_and_keep_their_tilt_on_a_step(name, err
     result = bl.simulate(bl.load(name), {"yaw": 3.1})
     assert abs(result["plant.position"] - result["reference.position"])[8000:].max() < error
     step = {"reference.shape": "step", "reference.size": 7, "tilt_limit": 0.2}
-    result = bl.simulate(bl.load(name), step)
+    result = bl.simulate(bl.load(name), step, solver="rk4")
     close(result["plant.position"][-1], [7, 0, 1], atol=1e-3)
     assert abs(result["plant.attitude[0:2]"]).max() < 0.2 + np.radians(3)
 

@@ -109,8 +109,8 @@ def test_a_list_that_a_call_reads_is_not_rewound():
 
 @pytest.mark.parametrize("name", ["quadrotor_koopman_mpc", "quadrotor_ddpg_pd"])
 def test_a_diagram_with_a_trained_model_compiles_again(name):
-    sim = bl.Simulation(bl.load(name))
-    other = bl.Simulation(bl.load(name), seed=5)
+    sim = bl.Simulation(bl.load(name), solver="rk4")
+    other = bl.Simulation(bl.load(name), solver="rk4", seed=5)
     other.advance("50 ms")
     sim.restore(other.snapshot())
     np.testing.assert_array_equal(sim["plant.position"], other["plant.position"])

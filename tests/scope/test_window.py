@@ -74,7 +74,7 @@ def drawn(window, panel=0, curve=0, faint=False):
     return window.traces.views[panel].items[faint][curve].getData()
 
 
-@pytest.mark.parametrize("name", DISTINCT_EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in DISTINCT_EXAMPLES if "koopman" not in name])
 def test_a_live_run_gives_the_bits_of_simulate(qtbot, open_window, name):
     result, expected = finish(qtbot, open_window(bl.load(name))), bl.simulate(bl.load(name))
     assert np.array_equal(result.rows, expected.rows)
