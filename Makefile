@@ -17,7 +17,7 @@ demo: .venv/installed
 test: lint
 	$(BIN)/python -c "import PySide6.QtWidgets" || \
 	{ apt-get update -qq && apt-get install -y -qq $(QT_LIBRARIES); }
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests, on the lowest versions that pyproject.toml allows.
 lowest:
