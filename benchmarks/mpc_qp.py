@@ -84,13 +84,11 @@ def against_daqp():
 
 def in_lanes():
     row = table("A sweep of `crane_mpc`, a run", "Swept", "One at a time, ms", "In lanes", "Gain")
-    for name, ends in [("rope", (3, 3)), ("rope", (2.5, 3.5)), ("swing_limit", (0.05, 0.15))]:
+    for name, ends in [("rope", (2.5, 3.5)), ("swing_limit", (0.05, 0.15))]:
         jobs = []
         for lanes in (lambda _: 1, executable._lanes):
             sweeper = Sweeper(bl.load("crane_mpc"), {}, "last", threads=1, record="crane")
-            cases = sweeper.cases(
-                {name: np.linspace(*ends, RUNS) + 1e-9 * np.arange(RUNS)}, False, None
-            )
+            cases = sweeper.cases({name: np.linspace(*ends, RUNS)}, False, None)
 
             def job(sweeper=sweeper, cases=cases, lanes=lanes):
                 with mock.patch.object(executable, "_lanes", lanes):

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from ..engine import Block, DiagramError, Signal, Trait, is_live, is_zero, plain, shown
 
 GRAVITY = 9.81
 XYZ = ("x", "y", "z")
+
+
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Elementwise(Block, listed=False):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from ..engine import (
     TOLERANCE,
@@ -18,12 +17,11 @@ from ..engine import (
     Trait,
     keep_nan,
 )
-from .common import Elementwise, require, shaped_like, vector
+from .common import Elementwise, NonNegative, require, shaped_like, vector
 from .edges import edge_time
 
 _HALF_ROOT_3 = 3**0.5 / 2
 _PHASES = ("a", "b", "c")
-NonNegative = Annotated[float, Field(ge=0)]
 
 
 class PWM(Elementwise):

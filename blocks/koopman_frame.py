@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine import Signal
 from .nonlinear import wrapped
-from .quadrotor import rotation_of
+from .quadrotor import rotation_of, turn_about_vertical
 
 YAW = 8
 """A rigid body's states are position, velocity, attitude and rates."""
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
         if not self.follows_heading:
             return x
         yaw = self.yaw(x) if yaw is None else yaw
-        turned = _turned(x, -yaw)
+        turned = turn_about_vertical(x, -yaw)
         if not self.quaternion:
             return _with(turned, [YAW], [x[..., YAW] - yaw])
         back = [np.cos(yaw / 2), 0, 0, -np.sin(yaw / 2)]
@@ -63,12 +63,12 @@ class Frame(NamedTuple):
             sign = np.where(turn[0] < 0, -1.0, 1.0)
             shorter = [sign * part for part in turn]
             change = _with(change, self.quaternion, [shorter[0] - 1, *shorter[1:]])
-        return _turned(change, -self.yaw(x)) if self.follows_heading else change
+        return turn_about_vertical(change, -self.yaw(x)) if self.follows_heading else change
 
     def moved(self, x: Signal, change: Signal, yaw: Signal = None) -> Signal:
         """The state after a change."""
         if self.follows_heading:
-            change = _turned(change, self.yaw(x) if yaw is None else yaw)
+            change = turn_about_vertical(change, self.yaw(x) if yaw is None else yaw)
         later = x + change
         if not self.quaternion:
             return later
@@ -100,14 +100,6 @@ def _with(x: Signal, columns: Sequence[int], values: Sequence[Signal]) -> Signal
     for column, value in zip(columns, values, strict=True):
         copy[..., column] = value
     return copy
-
-
-def _turned(x: Signal, angle: Signal) -> Signal:
-    """With position and velocity turned about the vertical."""
-    sin, cos, values = np.sin(angle), np.cos(angle), []
-    for i in (0, 3):
-        values += [cos * x[..., i] - sin * x[..., i + 1], sin * x[..., i] + cos * x[..., i + 1]]
-    return _with(x, [0, 1, 3, 4], values)
 
 
 def _product(first: Sequence[Signal], second: Sequence[Signal]) -> list[Signal]:

@@ -8,7 +8,15 @@ import numpy as np
 from pydantic import Field
 
 from ..engine import Array, Block, Limit, NonNegativeArray, PositiveArray, Signal
-from .common import Elementwise, pushes_past, require, require_ordered, shaped_like, within
+from .common import (
+    Elementwise,
+    pushes_past,
+    require,
+    require_length,
+    require_ordered,
+    shaped_like,
+    within,
+)
 
 
 class SecondOrderIntegrator(Elementwise):
@@ -82,9 +90,7 @@ class Clutch(Block):
     output_elements = {"speed": ("driving", "driven")}
 
     def check_parameters(self) -> None:
-        for field in ("inertia", "damping", "speed"):
-            fits = np.shape(getattr(self, field)) in ((), (2,))
-            require(fits, self, field, "it should be a number, or one for each shaft")
+        require_length(self, 2, "inertia", "damping", "speed", or_scalar=True)
 
     def initial_state(self, *inputs: Signal) -> Signal:
         if any(np.ndim(each) for each in inputs):

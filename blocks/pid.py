@@ -11,7 +11,7 @@ from ..engine import TOLERANCE, Array, Block, Limit, PositiveArray, Signal, is_z
 from . import resets
 from .common import Extensible, pushes_past, require, require_ordered, scaled
 
-_QUICK = 100.0
+_DEFAULT_RATE = 100.0
 """In 1/s: the default of `filter` and `tracking`."""
 
 
@@ -68,11 +68,11 @@ class PID(Extensible):
 
     @property
     def bandwidth(self) -> Signal:
-        return self.quick if self.filter is None else self.filter
+        return self.default_rate if self.filter is None else self.filter
 
     @property
-    def quick(self) -> Signal:
-        return _QUICK
+    def default_rate(self) -> Signal:
+        return _DEFAULT_RATE
 
     def wires(self, inputs: tuple[Signal, ...]) -> _Wires:
         """With the parameter for each gain that is not wired."""
@@ -104,10 +104,10 @@ class PID(Extensible):
         if self.tracking is not None:
             return self.tracking
         rate = abs(wires.ki / np.where(wires.kp == 0, 1.0, wires.kp))
-        return np.where(wires.kp == 0, self.quick, np.minimum(rate, self.quickest))
+        return np.where(wires.kp == 0, self.default_rate, np.minimum(rate, self.highest_rate))
 
     @property
-    def quickest(self) -> Signal:
+    def highest_rate(self) -> Signal:
         return np.inf
 
     def rates(self, x: Signal, wires: _Wires) -> Signal:
@@ -118,7 +118,7 @@ class PID(Extensible):
         elif self.anti_windup == "back_calculation":
             growth = growth + self._unwinding_rate(wires) * (limited - wanted)
         if wires.track is not None:
-            rate = self.quick if self.tracking is None else self.tracking
+            rate = self.default_rate if self.tracking is None else self.tracking
             growth = growth + rate * (wires.track - limited)
         if "filtered" not in x:
             return {"integral": growth}
@@ -179,11 +179,11 @@ class _LocatedResetPID(_ResetPID, _LocatedPID):
 
 class _SampledPID(PID):
     @property
-    def quick(self) -> Signal:
-        return min(_QUICK, self.quickest)
+    def default_rate(self) -> Signal:
+        return min(_DEFAULT_RATE, self.highest_rate)
 
     @property
-    def quickest(self) -> Signal:
+    def highest_rate(self) -> Signal:
         return 1 / self.sample_time
 
     def initial_state(self, *inputs: Signal) -> Signal:

@@ -54,6 +54,15 @@ def attitude_of(quaternion: Signal) -> Signal:
     return np.arctan2([R[2, 1], -R[2, 0], R[1, 0]], [R[2, 2], level, R[0, 0]])
 
 
+def turn_about_vertical(state: Signal, angle: Signal) -> Signal:
+    """A vehicle's states, or rows of them, with its position and velocity turned."""
+    turned, sin, cos = np.array(state), np.sin(angle), np.cos(angle)
+    for i in (0, 3):
+        x, y = state[..., i], state[..., i + 1]
+        turned[..., i], turned[..., i + 1] = cos * x - sin * y, sin * x + cos * y
+    return turned
+
+
 def _positive(signal: Signal, port: str) -> Signal:
     if np.any(signal <= 0):
         raise ValueError(f"input '{port}' should be above 0. Wire the vehicle's plus the load's")

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from ...engine import Signal
 
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Forgetting = Annotated[float, Field(gt=0, le=1)]
 _CACHE_LINE = 8
 """The rows of P are padded with zeros to a multiple of this, which makes a step faster."""

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from ...engine import Array, Block, Positive, Signal, Trait
-from ..common import require, require_length
+from ..common import NonNegative, require, require_length
 from ..encoder import encoder_gradient
-from .adaptation import Adaptation, Forgetting, NonNegative
+from .adaptation import Adaptation, Forgetting
 from .kernels import MAX_PARAMETERS, Kernel, KernelName, default_knots, regressor
 
 Order = Annotated[int, Field(ge=1, le=200)]

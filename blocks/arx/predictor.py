@@ -12,8 +12,8 @@ from pydantic import Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
 from ...engine import Block, Positive, Signal, Trait, format_time
-from ..common import require
-from .adaptation import Adaptation, Forgetting, NonNegative
+from ..common import NonNegative, require
+from .adaptation import Adaptation, Forgetting
 from .model import ARXModel
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...engine import Delay, Positive, PositiveArray, Signal
 from .. import systems
 from ..common import GRAVITY, require_length
+from ..quadrotor import turn_about_vertical
 from .predictive import Predictive
 
 
@@ -65,15 +66,6 @@ class HoverMPC(Predictive):
 
     def advance(self, z: Signal, u: Signal) -> Signal:
         inputs = np.append(u, z[12:])
-        turned = turn(z[:12], -z[8])
+        turned = turn_about_vertical(z[:12], -z[8])
         change = self._discrete @ np.append(turned, inputs - np.tile(self.resting_input(), 3))
-        return np.append(z[:12] + turn(change, z[8]), inputs[:8])
-
-
-def turn(state: Signal, angle: Signal) -> Signal:
-    """A quadrotor's states, with position and velocity turned about the vertical."""
-    turned, sin, cos = np.array(state), np.sin(angle), np.cos(angle)
-    for i in (0, 3):
-        x, y = state[..., i], state[..., i + 1]
-        turned[..., i], turned[..., i + 1] = cos * x - sin * y, sin * x + cos * y
-    return turned
+        return np.append(z[:12] + turn_about_vertical(change, z[8]), inputs[:8])

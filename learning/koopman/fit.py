@@ -83,6 +83,7 @@ def fit_koopman(
     require_excitation(episodes)
     make_continuous(episodes, frame)
     local = frame.local(np.concatenate([x for x, _ in episodes]))
+    # A quaternion's 4 columns enter as the 9 of its rotation matrix.
     moving = size - len(integrators) + (9 - 4 if frame.quaternion else 0)
     model = KoopmanModel(
         observables=checked_observables(observables, size, moving, degree),
