@@ -63,7 +63,7 @@ _ROUNDINGS: dict[str, Callable[[Signal], Signal]] = {
     "ceil": np.ceil,
     "zero": np.trunc,
     "nearest": lambda u: np.trunc(u) + np.trunc(2 * (u - np.trunc(u))),
-    "half_up": lambda u: np.floor(u) + np.floor(2 * (u - np.floor(u))),
+    "half_up": lambda u: np.floor(u) + (u - np.floor(u) >= 0.5),
     "half_even": np.rint,
 }
 

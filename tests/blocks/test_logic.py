@@ -49,6 +49,10 @@ def test_rounding(rounding, wanted):
     assert response(b.ToInteger(rounding=rounding), values).tolist() == wanted
 
 
+def test_a_tiny_negative_number_rounds_to_zero():
+    assert response(b.ToInteger(rounding="half_up"), [-1e-20, -0.5]).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32])
 def test_overflow_is_that_of_the_integer_type(dtype):
     values, info = np.array([-(2**40) - 3, -129, -1, 127, 128, 70000, 2**31]), np.iinfo(dtype)
