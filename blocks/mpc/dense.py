@@ -62,7 +62,7 @@ def solve(
         (problem.R_change, inputs.changes(problem.previous)),
     )
     H, g = _cost(context, terms)
-    W = _whitening(context.flow, H)
+    W = whitening(context.flow, H)
     free = -((W @ g) @ W)
     inputs, outputs = (
         Prediction(each.at(context, free), each.slopes) for each in (inputs, outputs)
@@ -106,7 +106,7 @@ def _cost(context: Context, terms: Iterable[tuple[Signal, Prediction]]) -> tuple
     return H, g
 
 
-def _whitening(flow: ControlFlow, H: Signal) -> Signal:
+def whitening(flow: ControlFlow, H: Signal) -> Signal:
     if is_live(H):
         return flow.method(active_set.whitening, H)[0]
     return active_set.whitening_of_numbers(plain(H))

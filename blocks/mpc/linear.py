@@ -15,6 +15,7 @@ from ..control import square
 from ..kalman import corrected
 from ..linear import state_equation
 from . import estimation
+from .dense import whitening
 from .horizon import Linear
 from .parameters import Wires
 from .predictive import PROCESS_SHARE, Belief, Parts, Predictive
@@ -106,6 +107,9 @@ class MPC(Predictive):
         Q, R = square(self.Q, self.tracked), square(self.R, self.sizes[1])
         return systems.regulator(*self._model[:2], self._C.T @ Q @ self._C, R, discrete=True)
 
+    def _ends_with_riccati(self, wires: Wires) -> bool:
+        return self.P is None and wires.P is None and self._riccati is not None
+
     def linear_model(self) -> Linear:
         return self._model._replace(gain=self._riccati[1] if self._riccati else 0.0)
 
@@ -117,21 +121,61 @@ class MPC(Predictive):
         return self._C if self.C is None else np.vstack([self._C, np.eye(self.sizes[0])])
 
     @functools.cached_property
-    def _rest(self) -> Rest:
-        inputs = self.sizes[1]
-        R = square(self.R, inputs) + 1e-6 * square(self.R_change, inputs)
+    def _resting(self) -> Any:
+        """A row for each direction of the state that has to stand still."""
         Q = square(self.Q, self.tracked)
         weighed = self._C.T @ (Q if self.P is None else Q + square(self.P, self.tracked)) @ self._C
-        resting = systems.without_idle_modes(np.asarray(self._model.A), weighed, discrete=True)
-        return Rest.of(*self._model[:2], self._C, Q, R, resting.T)
+        return systems.without_idle_modes(np.asarray(self._model.A), weighed, discrete=True).T
+
+    def _rest_by(self, Q: Any) -> Rest:
+        inputs = self.sizes[1]
+        R = square(self.R, inputs) + 1e-6 * square(self.R_change, inputs)
+        return Rest.of(*self._model[:2], self._C, square(Q, self.tracked), R, self._resting)
+
+    @functools.cached_property
+    def _rest(self) -> Rest:
+        return self._rest_by(self.Q)
+
+    @functools.cached_property
+    def _even_rest(self) -> Rest:
+        """A signal may weigh an output that the parameter does not."""
+        return self._rest_by(1.0)
+
+    def _rest_for(self, wires: Wires, problem: Problem) -> Rest:
+        if wires.Q is None and wires.R is None:
+            return self._rest
+        start = self._rest if wires.Q is None else self._even_rest
+        return start.reweighed(self.context, self._C, problem.Q, problem.R)
+
+    @functools.cached_property
+    def _integrators(self) -> Any:
+        """A column of outputs for each integrator that has to stand still."""
+        import scipy.linalg
+
+        A = self._resting @ np.asarray(self._model.A) @ self._resting.T
+        return self._C @ self._resting.T @ scipy.linalg.null_space(np.eye(len(A)) - A)
+
+    def _require_weighed_integrators(self, problem: Problem, miss: Signal) -> None:
+        """Which states may run on is fixed before the run, so a signal cannot free another."""
+        if not self._integrators.size:
+            return
+        weight, wanted = problem.Q + problem.P, problem.wanted[-1]
+        costs = self._integrators.T @ weight @ self._integrators
+        least = 1e-12 * np.trace(weight) * np.eye(len(costs))
+        is_freed = np.any(np.isnan(whitening(self.context.flow, costs - least)))
+        if is_freed & (miss @ problem.Q @ miss > 1e-6 * np.trace(weight) * (1 + wanted @ wanted)):
+            raise ValueError(
+                "the input Q gives an integrator no weight, but the parameter holds it still, "
+                "which puts the reference out of reach. Give the parameter Q the same zeros"
+            )
 
     def problem(
         self, x: Signal, wires: Wires, belief: Belief, aim: Signal, measured: Signal
     ) -> Problem:
         problem = super().problem(x, wires, belief, aim - belief.bias, measured)
-        is_riccati = self.P is None and wires.P is None and self._riccati is not None
+        is_riccati = self._ends_with_riccati(wires)
         low, high = (_shifted(end, -belief.bias) for end in self.limits(wires, "y"))
-        aim, states, resting = self._targets(problem, belief.disturbance, measured)
+        aim, states, resting = self._targets(wires, problem, belief.disturbance, measured)
         if self.C is None:
             return problem._replace(
                 P=self._riccati[0] if self._riccati and is_riccati else problem.P,
@@ -156,7 +200,7 @@ class MPC(Predictive):
         )
 
     def _targets(
-        self, problem: Problem, disturbance: Signal, measured: Signal
+        self, wires: Wires, problem: Problem, disturbance: Signal, measured: Signal
     ) -> tuple[Signal, Signal, Signal]:
         """The outputs, the states and the inputs that the cost pulls towards."""
         reference, count = problem.wanted, self.sizes[0]
@@ -166,13 +210,17 @@ class MPC(Predictive):
         push = (disturbance + self._model.c)[None]
         push = push + measured @ self._model.E.T if measured.size else push
         trim = np.zeros(self.sizes[1]) + (0.0 if self.u_trim is None else self.u_trim)
-        rest = self._rest.at(reference, push, trim)
-        rest = rest + self._rest.correction(self.context, rest[-1], problem.u_low, problem.u_high)
+        rests = self._rest_for(wires, problem)
+        rest = rests.at(reference, push, trim)
+        is_on = always or self.disturbance_gain > 0
+        if wires.Q is not None and not self._ends_with_riccati(wires) and len(reference) == 1:
+            miss = self._C @ rest[-1, :count] - reference[0]
+            self._require_weighed_integrators(problem, np.where(is_on, miss, 0.0))
+        rest = rest + rests.correction(self.context, rest[-1], problem.u_low, problem.u_high)
         aim = rest[:, :count] @ self._C.T
         if len(reference) > 1:
             # A path that is given ahead is no state of rest, so only the push moves it.
-            aim = reference + (push - self._model.c) @ (self._C @ self._rest.by_push[:count]).T
-        is_on = always or self.disturbance_gain > 0
+            aim = reference + (push - self._model.c) @ (self._C @ rests.by_push[:count]).T
         return (
             np.where(is_on, aim, reference),
             rest[:, :count],

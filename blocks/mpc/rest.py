@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine import Context, Signal, active_set
+from .dense import whitening
 from .problem import limited
 
 _TIE = 1e-6
@@ -21,6 +22,10 @@ class Rest(NamedTuple):
     by_trim: Any
     moves: Any
     """Each row leads to another rest, and costs as much as any other."""
+    felt: int
+    """So many of the first moves change the outputs."""
+    movable: list[int]
+    """The inputs that a move can change. One that drives an integrator has one value at rest."""
 
     @classmethod
     def of(cls, A: Any, B: Any, C: Any, Q: Any, R: Any, resting: Any) -> Rest:
@@ -49,7 +54,24 @@ class Rest(NamedTuple):
         by_push = untied @ (whole - pull @ outputs) @ np.linalg.pinv(balance) @ resting
         tie = _TIE * costs[is_felt].min() if is_felt.any() else 1.0
         moves = np.hstack([felt / np.sqrt(costs[is_felt]), ties / np.sqrt(tie)]).T
-        return cls(untied @ pull, by_push, by_trim, moves)
+        shares = moves[:, len(A) :] / np.linalg.norm(moves, axis=1)[:, None]
+        movable = np.flatnonzero(np.linalg.norm(shares, axis=0) > 1e-9).tolist()
+        return cls(untied @ pull, by_push, by_trim, moves, int(is_felt.sum()), movable)
+
+    def reweighed(self, context: Context, C: Any, Q: Signal, R: Signal) -> Rest:
+        """For weights that are signals. It corrects this rest, so what is in reach stays exact."""
+        whole, ties = np.eye(len(self.by_trim)), self.moves[self.felt :]
+        outputs, inputs = C @ whole[: C.shape[1]], whole[C.shape[1] :]
+        felt, pull = _least_squares(context, self.moves[: self.felt], outputs, Q)
+        _, by_trim = _least_squares(context, ties, inputs, R)
+        untied = whole - by_trim @ inputs
+        kept = untied @ (whole - pull @ outputs)
+        return self._replace(
+            by_reference=kept @ self.by_reference + untied @ pull,
+            by_push=kept @ self.by_push,
+            by_trim=kept @ self.by_trim + by_trim,
+            moves=np.vstack([felt, ties]),
+        )
 
     def at(self, reference: Signal, push: Signal, trim: Signal) -> Signal:
         """A row for each row of `reference` or `push`."""
@@ -59,11 +81,7 @@ class Rest(NamedTuple):
         """The cheapest move to a rest whose inputs keep their limits. It is 0 if there is none."""
         first, unchanged = len(rest) - low.shape[1], np.zeros(len(rest))
         lengths = np.linalg.norm(self.moves[:, first:], axis=0)
-        shares = np.linalg.norm(
-            self.moves[:, first:] / np.linalg.norm(self.moves, axis=1)[:, None], axis=0
-        )
-        # An input that drives an integrator has only one value at rest.
-        which = [i for i in limited(low, high) if shares[i] > 1e-9]
+        which = [i for i in limited(low, high) if i in self.movable]
         if not which:
             return unchanged
         normals, inputs = self.moves[:, first:][:, which], rest[first:][which]
@@ -77,3 +95,18 @@ class Rest(NamedTuple):
             return np.where(outcome == active_set.SOLVED, y @ self.moves, 0.0)
 
         return context.cond(np.any((lower > 0) | (upper < 0)), moved, lambda: unchanged)
+
+
+def _least_squares(
+    context: Context, moves: Any, seen: Any, weight: Signal
+) -> tuple[Signal, Signal]:
+    """Mixes of the moves that cost alike, and the gain from an error in `seen` to the best move."""
+    if not len(moves):
+        return moves, np.zeros(seen.T.shape)
+    effects = moves @ seen.T
+    costs = effects @ weight @ effects.T
+    # Without the floor, moves that the weight does not see would be judged by their rounding.
+    floor = 1e-8 * np.trace(weight) * np.mean(moves**2) * np.mean(seen**2)
+    mean = np.trace(costs) / len(moves) + floor + 1e-30
+    mixes = whitening(context.flow, costs / mean + _TIE * np.eye(len(moves))) @ moves
+    return mixes, mixes.T @ (mixes @ seen.T @ weight) / mean

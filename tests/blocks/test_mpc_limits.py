@@ -112,6 +112,41 @@ def test_signals_replace_the_limits_and_the_weights(options):
     assert simulation.run()["mpc"].min() == pytest.approx(-0.25)
 
 
+@pytest.mark.parametrize(
+    ("B", "name", "weights", "limit", "output", "wanted"),
+    [
+        # One input cannot part two states, so they rest at the weighted mean of their references.
+        ([0.5, 0.5], "Q", [9, 1], 9, "x", [1.2, 1.2]),
+        ([0.5, 0.5], "Q", [0, 1], 9, "x", [3, 3]),
+        ([0.5, 0.5], "Q", [1, 9], 2, "x", [2, 2]),
+        # The second state is out of reach, and the first has two inputs to share its work.
+        ([[0.5, 0.5], [0, 0]], "R", [1, 3], 9, "mpc", [0.75, 0.25]),
+        # x₁ = u₂ − u₁ / 10 and x₂ = u₂. With u₁ at its limit, 3 (x₂ − 1.2)² + (x₂ − 3)² is least.
+        ([[-0.05, 0.5], [0, 0.5]], "Q", [3, 1], 2, "x", [1.45, 1.65]),
+    ],
+)
+def test_weights_that_are_signals_decide_the_rest(B, name, weights, limit, output, wanted):
+    A = 0.5 * np.eye(2)
+    mpc = b.MPC(A, B, u_min=-limit, u_max=limit, disturbance_gain=0.3, **RATE)
+    d = loop(mpc, A, B, 6, reference=[1, 3], **{name: "weights"})
+    d.add("weights", b.Input(weights))
+    # At a rest that lies on a limit, rounding decides `status`.
+    d.solver, d.record = "rk4", ["x", "mpc"]
+    close(run(d)[output][-1], wanted, atol=1e-4)
+
+
+def test_a_signal_that_leaves_an_integrator_unweighed_needs_the_parameter_to_agree():
+    def flight(**weights):
+        mpc = b.MPC(A, B, P=[0, 1], disturbance_gain=0.3, **weights, **RATE)
+        d = loop(mpc, A, B, 20, reference=[0, 1], Q="weights")
+        d.add("weights", b.Input([0, 5]))
+        return bl.simulate(d)
+
+    with pytest.raises(bl.SimulationError, match="Give the parameter Q the same zeros"):
+        flight()
+    close(flight(Q=[0, 1])["x"][-1, 1], 1, atol=1e-6)
+
+
 def test_a_limit_may_have_a_row_for_each_step(options):
     ceiling = np.where(np.arange(20) < 5, 9.0, 0.2)[:, None]
     mpc = b.MPC(1, 0.1, 1000, u_min=-1, u_max=1, **options)
